@@ -1,0 +1,22 @@
+"""Benchmark every GPU of a Ray cluster and compare the pools.
+
+The names below are the whole public interface; the subpackages are private.
+"""
+
+from fleetmark.orchestrator import VERSION
+from fleetmark.orchestrator.api import compare, load, run
+from fleetmark.orchestrator.errors import FleetmarkError
+from fleetmark.workloads.api import Benchmark, Device, Unsupported, WrongResult, workload
+
+__version__ = VERSION
+__all__ = [
+    "Benchmark",
+    "Device",
+    "FleetmarkError",
+    "Unsupported",
+    "WrongResult",
+    "compare",
+    "load",
+    "run",
+    "workload",
+]

@@ -1,0 +1,3 @@
+from fleetmark.orchestrator.cli import main
+
+main()

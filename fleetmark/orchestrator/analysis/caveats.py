@@ -1,0 +1,60 @@
+"""What a reader should know before trusting a comparison."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from fleetmark.orchestrator.analysis.comparison import Comparison
+from fleetmark.orchestrator.records import Row
+from fleetmark.orchestrator.store.reader import Run
+
+ENVIRONMENT = {"driver_version": "driver", "torch_version": "torch", "host_cpu": "host CPU"}
+KEPT_APART = {
+    "workload_version": "workload version",
+    "implementation": "implementation",
+    "node_load": "node load",
+    "variant": "default parameters",
+    "case_id": "definition",
+}
+
+
+def caveats(comparison: Comparison, runs: Sequence[Run]) -> list[str]:
+    notes = [f"{run.folder} is {state}." for run in runs if (state := _unfinished(run))]
+    notes += [warning for run in runs for warning in run.manifest.get("warnings", ())]
+    devices = [row for run in runs for row in run.devices.select(["pool", *ENVIRONMENT]).to_pylist()]
+    for column, name in ENVIRONMENT.items():
+        notes += _difference(name, [(device["pool"], device[column]) for device in devices])
+
+    by_case: dict[str, list[Row]] = defaultdict(list)
+    for row in comparison.rows:
+        by_case[row["case"]].append(row)
+    for rows in by_case.values():
+        differing = (name for column, name in KEPT_APART.items() if len({row[column] for row in rows}) > 1)
+        if what := next(differing, None):
+            notes.append(f"{rows[0]['workload']} differs in {what}; unlike figures are kept apart.")
+        notes += _difference("thread count", [(row["pool"], n) for row in rows for n in row["threads"]])
+
+    hosts: dict[str, int] = defaultdict(int)
+    for row in comparison.rows:
+        if row["devices"] > 1:
+            hosts[row["pool"]] = max(hosts[row["pool"]], row["hosts"])
+    if alone := sorted(pool for pool, count in hosts.items() if count == 1):
+        notes.append(f"Measured on one host only, so the devices are not independent: {'; '.join(alone)}.")
+    return list(dict.fromkeys(notes))
+
+
+def _unfinished(run: Run) -> str | None:
+    state = str(run.manifest.get("state"))
+    return {"finished": None, "running": "unfinished: it is still running, or its driver died"}.get(
+        state, state
+    )
+
+
+def _difference(name: str, pairs: list[tuple[str, object]]) -> list[str]:
+    by_pool: dict[str, set[str]] = defaultdict(set)
+    for pool, value in pairs:
+        if value is not None:
+            by_pool[pool].add(str(value))
+    if len(set().union(*by_pool.values())) < 2:
+        return []
+    listed = "; ".join(f"{pool}: {', '.join(sorted(values))}" for pool, values in sorted(by_pool.items()))
+    return [f"The {name} differs. {listed}."]

@@ -1,0 +1,63 @@
+"""The public functions. Each imports what it needs when called, so that `import fleetmark` stays quick."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Location = str | os.PathLike[str]
+
+
+def run(
+    sweep: Location | None = None,
+    *,
+    workloads: str | Sequence[str] = (),
+    overrides: str | Sequence[str] = (),
+    output: Location | None = None,
+    address: str | None = None,
+    device: Literal["auto", "gpu", "cpu"] = "auto",
+    on_busy: Literal["wait", "skip", "run"] | None = None,
+) -> Path:
+    """Run a sweep as `fleetmark run` does, and return its run folder.
+
+    `workloads` and `overrides` are the `--workload` and `--set` options.
+    Failed measurements are rows, not exceptions.
+    """
+    from fleetmark.orchestrator.fleet import detached
+    from fleetmark.orchestrator.fleet.session import Request
+
+    return detached.run(
+        Request(
+            sweep=None if sweep is None else os.fspath(sweep),
+            workloads=_several(workloads),
+            overrides=_several(overrides),
+            output=None if output is None else os.fspath(output),
+            address=address,
+            device=device,
+            on_busy=on_busy,
+        )
+    )
+
+
+def load(*runs: Location) -> pd.DataFrame:
+    """Every row of the runs' measurements.parquet, retries included. The runs may be unfinished."""
+    from fleetmark.orchestrator.store.reader import read_runs
+
+    return read_runs(runs)[1].to_pandas(maps_as_pydicts="lossy")
+
+
+def compare(*runs: Location, baseline: str | None = None, case: str | Sequence[str] = ()) -> pd.DataFrame:
+    """The rows of `fleetmark compare`: one per pool and case."""
+    from fleetmark.orchestrator.analysis import comparison
+    from fleetmark.orchestrator.store.reader import read_runs
+
+    return comparison.compare(read_runs(runs)[1], baseline, _several(case)).table.to_pandas()
+
+
+def _several(values: str | Sequence[str]) -> list[str]:
+    return [values] if isinstance(values, str) else list(values)

@@ -1,0 +1,25 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fleetmark.orchestrator.cli.options import FormatOption
+from fleetmark.orchestrator.report.tables import Format
+
+
+def workloads(
+    file: Annotated[Path | None, typer.Argument(help="List the workloads of this .py file instead.")] = None,
+    form: FormatOption = Format.table,
+) -> None:
+    """List the workloads, with their parameters and defaults."""
+    from fleetmark.orchestrator.node.describe import describe_file
+    from fleetmark.orchestrator.report.catalogue import print_catalogue
+    from fleetmark.orchestrator.sweep.expand import BUILT_IN
+    from fleetmark.orchestrator.sweep.inputs import Inputs
+
+    if file is None:
+        print_catalogue(list(BUILT_IN.values()), form)
+        return
+    inputs = Inputs()
+    source = inputs.add(file)
+    print_catalogue(describe_file(source, inputs.contents[source], {}), form)

@@ -1,0 +1,1 @@
+"""All that knows Ray: connecting, discovery, the device actors and the driver loop."""

@@ -1,0 +1,136 @@
+"""Joins a cluster, or starts a private one. Must run before anything imports Ray."""
+
+import contextlib
+import logging
+import os
+import secrets
+import shutil
+import site
+import socket
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import psutil
+
+from fleetmark.orchestrator.errors import ClusterError, InputError
+from fleetmark.orchestrator.node.process.workspace import Restored
+
+CONNECT_SECONDS = 5
+SOCKET_FOLDER_LENGTH = 35  # a Unix socket's path has 107 bytes, and Ray's part takes about 70
+OBJECT_STORE_BYTES = 100 << 20
+
+
+@contextlib.contextmanager
+def connect(address: str | None) -> Iterator[Restored]:
+    """Yields the variables that were changed for Ray's sake, as the workloads should see them."""
+    address = address or os.environ.get("RAY_ADDRESS")
+    if not address and "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:
+        address = "auto"
+    # Under `uv run`, Ray would upload the current folder and start its workers through uv.
+    os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
+    if address and address != "local":
+        _reach(address)
+        with _ray(f"join the cluster at {address}", address=address):
+            yield {}
+        return
+
+    base = tempfile.gettempdir()
+    home = Path(tempfile.mkdtemp(prefix="fm-", dir=base if len(base) + 12 < SOCKET_FOLDER_LENGTH else "/tmp"))
+    changes = private_environment(home)
+    original = {name: os.environ.get(name) for name in changes}
+    os.environ.update(changes)
+    options = {"include_dashboard": False, "object_store_memory": OBJECT_STORE_BYTES, "_temp_dir": str(home)}
+    try:
+        with _ray("start Ray", address="local", **options):
+            if original["HOME"]:  # Ray's processes have their copy, and `~` in a sweep needs the real one
+                os.environ["HOME"] = original["HOME"]
+            yield original
+    finally:
+        shutil.rmtree(home, ignore_errors=True)
+
+
+def private_environment(home: Path) -> dict[str, str]:
+    """What makes a Ray head listen on loopback only and contact nothing. Prepares `home`."""
+    # Without this file the head asks cloud metadata addresses who hosts it, whatever its settings.
+    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\nmax_workers: 0\n")
+    return {
+        "HOME": str(home),
+        # Packages installed with `pip install --user` must outlive the change of HOME.
+        "PYTHONUSERBASE": site.getuserbase(),
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this is the switch for loopback
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_AUTH_MODE": "token",  # other users of this machine can reach loopback
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_worker_niceness": "0",
+        "RAY_memory_monitor_refresh_ms": "0",  # it would kill the actor for what a case does
+    }
+
+
+@contextlib.contextmanager
+def _ray(purpose: str, **options: Any) -> Iterator[None]:
+    import ray
+
+    others = set(psutil.Process().children(recursive=True))
+    try:
+        try:
+            with contextlib.redirect_stdout(sys.stderr):  # stdout is for data
+                ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
+        except Exception as error:
+            raise ClusterError(f"Can't {purpose}: {first_line(error)}") from error
+        yield
+    finally:
+        # Listed now, while a private Ray's agents and workers still have their parents.
+        started = set(psutil.Process().children(recursive=True)) - others
+        ray.shutdown()
+        _end(started)
+
+
+def first_line(error: BaseException) -> str:
+    cause = getattr(error, "cause", None) or error
+    return next(iter(str(cause).strip().splitlines()), type(cause).__name__)
+
+
+def _reach(address: str) -> None:
+    """Ray itself retries a dead address for minutes."""
+    if address == "auto":
+        return
+    try:
+        parts = urlsplit(address if "://" in address else f"//{address}")
+        host, port = parts.hostname, parts.port
+    except ValueError:
+        host = port = None
+    if address.startswith(("http://", "https://")):
+        raise InputError(
+            f"{address} is a dashboard's address. Give the head's HOST:PORT (6379 by default), or use "
+            f"`ray job submit --address {address} -- fleetmark run`."
+        )
+    if not host or not port:
+        raise InputError(f"The address '{address}' must be HOST:PORT, 'auto' or 'local'.")
+    try:
+        socket.create_connection((host, port), CONNECT_SECONDS).close()
+    except OSError as error:
+        raise ClusterError(
+            f"Nothing answers at {address} ({error.strerror or error}). Check that the Ray head is running."
+        ) from error
+
+
+def _end(processes: set[psutil.Process]) -> None:
+    """Ray's shutdown leaves its agents to notice for themselves."""
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.kill()
+    deadline = time.monotonic() + 2
+    while time.monotonic() < deadline and any(map(_is_alive, processes)):
+        time.sleep(0.01)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False

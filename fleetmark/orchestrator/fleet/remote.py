@@ -1,0 +1,72 @@
+"""What runs in Ray's workers. Thin: the work itself is in `node`."""
+
+import contextlib
+import os
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import psutil
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from fleetmark.orchestrator.node import describe, inventory, runner
+from fleetmark.orchestrator.node.checks.cpu import Family
+from fleetmark.orchestrator.node.checks.watch import Check
+from fleetmark.orchestrator.node.process.workspace import Restored
+from fleetmark.orchestrator.records import Case, DeviceInfo, Shipped
+from fleetmark.workloads.parameters import Description
+
+VISIBLE = "CUDA_VISIBLE_DEVICES"
+
+
+def on_node(node_id: str, work: Any, **options: Any) -> Any:
+    """`work`, to run on that node. It asks for no CPU: a node may have fewer than GPUs, or none."""
+    strategy = NodeAffinitySchedulingStrategy(node_id, soft=False)
+    return ray.remote(work).options(num_cpus=0, scheduling_strategy=strategy, **options)
+
+
+def fleetmark_probe() -> tuple[inventory.Inventory, float]:
+    """The node's inventory, and when its Ray started."""
+    # Some releases blank the variable in a worker with no GPU, so ask the process that hands out slots.
+    with contextlib.suppress(psutil.Error):
+        for parent in psutil.Process().parents():
+            if parent.name() == "raylet":
+                return inventory.take_inventory(parent.environ().get(VISIBLE)), parent.create_time()
+    return inventory.take_inventory(os.environ.get(VISIBLE) or None), 0.0
+
+
+def fleetmark_check(devices: list[DeviceInfo], family: Family) -> list[Check]:
+    with ThreadPoolExecutor(len(devices)) as pool:  # each busy device takes seconds to confirm
+        return list(pool.map(lambda device: runner.monitor_for(device, family).check(), devices))
+
+
+def fleetmark_describe(file: Shipped, content: bytes, restored: Restored) -> list[Description]:
+    return describe.describe_file(file, content, restored)
+
+
+class FleetmarkDevice:
+    """Holds one device for the whole sweep. It never touches CUDA."""
+
+    def slot(self) -> str | None:
+        return next(iter(ray.get_runtime_context().get_accelerator_ids().get("GPU", ())), None)
+
+    def begin(self, device: DeviceInfo, settings: runner.Settings, files: dict[Shipped, bytes]) -> None:
+        self._runner = runner.DeviceRunner(device, settings, files)
+
+    def run(self, case: Case) -> runner.Attempt:
+        return self._runner.run(case)
+
+
+def family() -> Family:
+    """Called on the driver."""
+    driver = psutil.Process()
+    session = os.path.basename(ray.get_runtime_context().worker.node.get_session_dir_path())
+    titles = (
+        "ray::Fleetmark",
+        "ray::fleetmark",
+        "ray::IDLE",
+        "ray::JobSupervisor",
+        "ray::Dashboard",
+        "ray::Runtime",
+    )
+    return Family(session, (driver.pid, driver.create_time()), titles)

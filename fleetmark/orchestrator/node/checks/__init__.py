@@ -1,0 +1,1 @@
+"""Environment checks: what else uses a device, and how healthy it is."""

@@ -1,0 +1,96 @@
+"""Whether another program uses a GPU, from its readings.
+
+In a container NVML may list the host's PIDs, only our own, or none, so no rule trusts the list alone.
+"""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fleetmark.orchestrator.node.nvml import Reading
+
+MIB = 1 << 20
+BUSY_UTILIZATION = 10  # percent; an idle desktop stays under it
+STRAY_MEMORY = 200 * MIB  # a CUDA context alone takes about this much or more
+DRIVER_RESERVE = 1300 * MIB  # an idle A100 shows 912 MB where the reserve is not told apart
+MPS_SERVER_MEMORY = 64 * MIB  # about 30 MiB; no CUDA context is this small
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """A reading during a case, with what we know of our own processes at that moment."""
+
+    reading: Reading
+    own_pids: frozenset[int] = frozenset()
+    own_contexts: int = 1  # at most this many list entries can be ours
+
+
+def competitors(reading: Reading, mps_servers: set[int]) -> dict[int, int | None]:
+    """Compute processes and MPS clients. The MPS server only acts for its clients."""
+    compute = {
+        pid: memory
+        for pid, memory in (reading.compute or {}).items()
+        if pid not in mps_servers and not (reading.mps_clients and memory and memory < MPS_SERVER_MEMORY)
+    }
+    return compute | (reading.mps_clients or {})
+
+
+def while_idle(reading: Reading, mps_servers: set[int]) -> str | None:
+    """Why the GPU is busy, given that nothing of ours runs on it."""
+    if others := competitors(reading, mps_servers):
+        return f"Another process is using the GPU: {_list(others)}."
+    if (reading.utilization or 0) >= BUSY_UTILIZATION:
+        return f"The GPU is {reading.utilization}% busy with a process that NVML does not list as computing."
+    return None
+
+
+def unlisted_memory(reading: Reading) -> int:
+    """Bytes in use that neither a listed process nor the driver accounts for."""
+    lists = (reading.mps_clients, reading.graphics, reading.compute)
+    listed = {pid: memory or 0 for processes in lists for pid, memory in (processes or {}).items()}
+    return (reading.memory_used or 0) - sum(listed.values())
+
+
+def stray_memory(reading: Reading) -> int:
+    allowance = DRIVER_RESERVE if reading.memory_includes_reserve else 0
+    if any(memory is None for memory in (reading.graphics or {}).values()):
+        return 0  # a desktop holds an unknown amount
+    unlisted = unlisted_memory(reading)
+    return unlisted if unlisted > allowance + STRAY_MEMORY else 0
+
+
+def while_running(
+    sightings: Sequence[Sighting], mps_servers: set[int], pids_are_local: bool, own_growth: int | None
+) -> str | None:
+    """Who else used the GPU while the case was sampled.
+
+    A sign must show in two readings running: our own processes start and end between NVML's calls.
+    """
+    own = frozenset().union(*(sighting.own_pids for sighting in sightings))
+    lists = [competitors(sighting.reading, mps_servers) for sighting in sightings]
+    strangers = [{pid: memory for pid, memory in listed.items() if pid not in own} for listed in lists]
+    translated = pids_are_local or any(own & listed.keys() for listed in lists)
+    for index, (before, after) in enumerate(itertools.pairwise(strangers)):
+        lasting = {pid: memory for pid, memory in after.items() if pid in before}
+        allowed = 0 if translated else max(s.own_contexts for s in sightings[index : index + 2])
+        if len(lasting) > allowed:
+            ours = f", of which at most {allowed} can be the case" if allowed else ""
+            return f"Another process used the GPU during the measurement: {_list(lasting)}{ours}."
+
+    # Growth that is not ours: either the list gives our share, or the case itself told us.
+    all_sized = all(listed and None not in listed.values() for listed in lists)
+    if all_sized:
+        levels, own_growth = [unlisted_memory(sighting.reading) for sighting in sightings], 0
+    else:
+        levels = [sighting.reading.memory_used or 0 for sighting in sightings]
+    if own_growth is not None and len(levels) > 2:
+        growth = max(map(min, itertools.pairwise(levels))) - levels[0] - own_growth
+        if growth > STRAY_MEMORY:
+            return f"A process that NVML does not list took {growth // MIB:,} MiB during the measurement."
+    return None
+
+
+def _list(processes: dict[int, int | None]) -> str:
+    return ", ".join(
+        f"PID {pid}" + (f" ({memory // MIB:,} MiB)" if memory else "") for pid, memory in processes.items()
+    )

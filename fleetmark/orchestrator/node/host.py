@@ -1,0 +1,98 @@
+"""Facts about this machine."""
+
+import hashlib
+import importlib.metadata
+import math
+import os
+import platform
+import re
+import socket
+from pathlib import Path
+
+import psutil
+
+from fleetmark.orchestrator.records import Row
+
+CGROUP = Path("/sys/fs/cgroup")
+SPCONV_BUILDS = ("spconv", *(f"spconv-cu{cuda}" for cuda in (114, 118, 120, 121, 124, 126, 128)))
+
+
+def read(path: str | Path) -> str:
+    """A file of /proc or /sys, empty where this system lacks it."""
+    try:
+        return Path(path).read_text(errors="replace").strip()
+    except OSError:
+        return ""
+
+
+def facts() -> Row:
+    builds = [f"{name} {version}" for name in SPCONV_BUILDS if (version := _version(name))]
+    return {
+        "host": socket.gethostname(),
+        "host_cpu": cpu_model(),
+        "host_cores": cores(),
+        "python_version": platform.python_version(),
+        "torch_version": _version("torch"),
+        "spconv_version": ", ".join(builds) or None,
+    }
+
+
+def machine_id() -> str:
+    """Survives a restart. Hashed, because systemd asks that its id stay private."""
+    identity = f"fleetmark {read('/etc/machine-id')} {socket.gethostname()}"
+    return hashlib.sha256(identity.encode()).hexdigest()[:12]
+
+
+def cpu_model() -> str:
+    match = re.search(r"^model name\s*:\s*(.+)$", read("/proc/cpuinfo"), re.MULTILINE)
+    return " ".join(match[1].split()) if match else platform.processor() or platform.machine()
+
+
+def allowed_cpus() -> set[int]:
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+
+
+def cores() -> int:
+    """The physical cores that this process may use, within its container's quota."""
+    siblings = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
+    physical = len({read(siblings.format(cpu)) or cpu for cpu in allowed_cpus()})
+    limit = read(CGROUP / "cpu.max").split() or [
+        read(CGROUP / "cpu" / f"cpu.cfs_{name}_us") for name in ("quota", "period")
+    ]
+    if all(part.isdigit() for part in limit):
+        return max(1, min(physical, math.floor(int(limit[0]) / int(limit[1]))))
+    return physical
+
+
+def memory() -> tuple[int, int]:
+    """Available and total bytes, within the container's limit."""
+    machine = psutil.virtual_memory()
+    for folder, limit_file, used_file, cache in (
+        (CGROUP, "memory.max", "memory.current", "inactive_file"),
+        (CGROUP / "memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+    ):
+        limit, used = read(folder / limit_file), read(folder / used_file)
+        if limit.isdigit() and used.isdigit() and int(limit) < machine.total:
+            free = int(limit) - int(used) + counter(folder / "memory.stat", cache)
+            return min(machine.available, free), int(limit)
+    return machine.available, machine.total
+
+
+def counter(path: str | Path, name: str) -> int:
+    match = re.search(rf"^{name}:?\s+(\d+)", read(path), re.MULTILINE)
+    return int(match[1]) if match else 0
+
+
+def has_nvidia_card() -> bool:
+    """Whether the PCI bus has one, whatever the state of its driver."""
+    return any(
+        read(card / "vendor") == "0x10de" and read(card / "class").startswith("0x03")
+        for card in Path("/sys/bus/pci/devices").glob("*")
+    )
+
+
+def _version(distribution: str) -> str | None:
+    try:
+        return importlib.metadata.version(distribution)
+    except importlib.metadata.PackageNotFoundError:
+        return None

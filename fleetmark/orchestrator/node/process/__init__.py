@@ -1,0 +1,1 @@
+"""One fresh process per case: actor → keeper → server → case."""

@@ -1,0 +1,101 @@
+"""The actor's handle on its keeper and server."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from multiprocessing.connection import Connection
+
+from fleetmark.orchestrator.node.process import workspace
+from fleetmark.orchestrator.node.process.protocol import KEEPER_MARK
+from fleetmark.orchestrator.records import Shipped
+
+START_SECONDS = 600  # a cold network file system can take minutes to import torch
+BOOT = (
+    "import sys; sys.path[:] = {path!r}; "
+    "from fleetmark.orchestrator.node.process.server import keep; keep{arguments!r}"
+)
+
+
+class LaunchError(Exception):
+    pass
+
+
+class Launcher:
+    """Starts case processes with this environment. After a failure the next `warm` begins afresh."""
+
+    def __init__(
+        self, environment: Mapping[str, str], files: Mapping[Shipped, bytes], preload: Sequence[str] = ()
+    ) -> None:
+        self._environment, self._preload = dict(environment), list(preload)
+        self._files = files
+        self.paths: dict[Shipped, str] = {}  # where the files lie, once warm
+        self._keeper: subprocess.Popen[bytes] | None = None
+        self.method = "fork"
+
+    def start(self, channel: int, output: int) -> int:
+        """Start a case process on these descriptors, and return its PID. Call `warm` first."""
+        try:
+            with socket.socket(fileno=os.dup(self.control.fileno())) as mailbox:
+                socket.send_fds(mailbox, [b"!"], [channel, output])
+            return self.control.recv()
+        except (EOFError, OSError) as error:
+            self.close()
+            raise LaunchError(f"The case server ended before it started the case ({error!r}).") from error
+
+    def warm(self) -> None:
+        if self._keeper and not self.control.poll():  # an idle server is silent until it dies
+            return
+        self.close()
+        problem = self._launch()
+        if problem and self.method == "fork":
+            # CUDA was initialised by an import, or an import crashed: each case must import for itself.
+            self.method, self._preload = "spawn", []
+            problem = self._launch()
+        if problem:
+            raise LaunchError(f"The case server did not start: {problem}")
+
+    def close(self) -> None:
+        if self._keeper:
+            keeper, self._keeper = self._keeper, None
+            os.close(self._lifeline)
+            self.control.close()
+            try:
+                keeper.wait(5)
+            except subprocess.TimeoutExpired:  # a process stuck in the driver can't be collected
+                keeper.kill()
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _launch(self) -> str | None:
+        try:
+            self._folder = tempfile.mkdtemp(prefix="fleetmark-")
+            self.paths = workspace.unpack(self._files, self._folder)
+        except OSError as error:
+            raise LaunchError(f"Can't write the case's files on this node: {error}.") from error
+        ours, theirs = socket.socketpair()
+        their_lifeline, self._lifeline = os.pipe()
+        arguments = (theirs.fileno(), their_lifeline, self._folder, self._preload, self.method == "spawn")
+        with tempfile.TemporaryFile() as log, theirs:
+            self._keeper = subprocess.Popen(
+                [sys.executable, "-c", BOOT.format(path=sys.path, arguments=arguments), KEEPER_MARK],
+                env=self._environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=arguments[:2],
+                start_new_session=True,  # it must outlive the actor's process group, to clean up
+            )
+            os.close(their_lifeline)
+            theirs.close()
+            self.control = Connection(ours.detach())
+            try:
+                if self.control.poll(START_SECONDS) and self.control.recv():
+                    return None
+            except (EOFError, OSError):
+                pass
+            self.close()
+            log.seek(0)
+            return log.read().decode(errors="replace").strip()[-500:] or "it gave no reason."

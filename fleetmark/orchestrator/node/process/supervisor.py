@@ -1,0 +1,164 @@
+"""Sees one case process through, from the actor, whatever the process does."""
+
+import contextlib
+import os
+import signal
+import time
+from dataclasses import dataclass, field
+from multiprocessing.connection import Pipe, wait
+from typing import Any
+
+import psutil
+
+from fleetmark.orchestrator.node import host
+from fleetmark.orchestrator.node.checks.watch import Load, Watch
+from fleetmark.orchestrator.node.nvml import GpuLost
+from fleetmark.orchestrator.node.process.endings import OUTPUT_LIMIT, TAIL_BYTES, ending, last_words
+from fleetmark.orchestrator.node.process.launcher import Launcher, LaunchError
+from fleetmark.orchestrator.node.process.protocol import Job
+from fleetmark.orchestrator.records import Row, failure
+
+TICK_SECONDS = 0.1
+KILL_SECONDS = 20  # after SIGKILL; longer means that the process is stuck in the driver
+# Ray kills workers when a node's memory is 95% full, which would cost the device and not just the case.
+MEMORY_RESERVE = 0.07
+
+
+@dataclass
+class Outcome:
+    rows: list[Row] = field(default_factory=list)
+    columns: Row = field(default_factory=dict)  # for every row
+    load: Load = field(default_factory=Load)
+
+
+def supervise(launcher: Launcher, job: Job, timeout: float, watch: Watch | None = None) -> Outcome:
+    try:
+        return _Supervisor(launcher, job, timeout, watch).run()
+    except LaunchError as error:
+        return Outcome([failure("error", str(error))])
+
+
+class _Supervisor:
+    def __init__(self, launcher: Launcher, job: Job, timeout: float, watch: Watch | None) -> None:
+        self._launcher, self._job, self._timeout, self._watch = launcher, job, timeout, watch
+        self._outcome = Outcome()
+        self._verdict: Row | None = None  # why we ended the process
+        self._tail, self._output_bytes = b"", 0
+
+    def run(self) -> Outcome:
+        self._channel, theirs = Pipe()
+        self._output, their_output = os.pipe()
+        oom_kills = host.counter("/proc/vmstat", "oom_kill")
+        try:
+            with theirs, open(their_output, "wb"):
+                # Held as an object, which won't signal a PID that was reused.
+                self._process = psutil.Process(self._launcher.start(theirs.fileno(), their_output))
+            with contextlib.suppress(OSError):
+                self._channel.send(self._job)
+            code = self._follow()
+        except psutil.NoSuchProcess:
+            code = self._exit_code()
+        finally:
+            self._channel.close()
+            os.close(self._output)
+        if self._verdict and (not self._outcome.rows or self._verdict["status"] == "lost"):
+            self._outcome.rows = [self._verdict]
+        elif not self._outcome.rows:
+            self._outcome.rows = [self._death(code, host.counter("/proc/vmstat", "oom_kill") > oom_kills)]
+        return self._outcome
+
+    def _follow(self) -> int | None:
+        control = self._launcher.control
+        sources: list[Any] = [self._channel, self._output]
+        self._deadline, next_tick = time.monotonic() + self._timeout, time.monotonic() + TICK_SECONDS
+        while True:
+            ready = wait([*sources, control], max(0.0, next_tick - time.monotonic()))
+            if self._channel in ready and not self._receive():
+                sources.remove(self._channel)
+            if self._output in ready and not self._drain():
+                sources.remove(self._output)
+            if ready == [control]:
+                return self._exit_code()
+            if time.monotonic() >= next_tick:
+                if self._verdict and time.monotonic() > self._deadline:
+                    self._launcher.close()
+                    return None
+                self._tick()
+                next_tick = time.monotonic() + TICK_SECONDS
+
+    def _exit_code(self) -> int | None:
+        try:
+            return self._launcher.control.recv()
+        except (EOFError, OSError):
+            self._launcher.close()
+            return None
+
+    def _receive(self) -> bool:
+        try:
+            event, value = self._channel.recv()
+        except (EOFError, OSError):
+            return False
+        if event == "rows":
+            self._outcome.rows = value
+        elif event == "columns":
+            self._outcome.columns |= value
+        elif event == "load":
+            self._outcome.load = value
+        else:
+            self._observe(event, self._own())
+            with contextlib.suppress(OSError):
+                self._channel.send_bytes(b"")
+        return True
+
+    def _drain(self) -> bool:
+        data = os.read(self._output, 1 << 16)
+        self._tail = (self._tail + data)[-TAIL_BYTES:]
+        self._output_bytes += len(data)
+        if self._output_bytes > OUTPUT_LIMIT:
+            self._end("error", f"Stopped after it printed more than {OUTPUT_LIMIT >> 20} MiB.")
+        return bool(data)
+
+    def _tick(self) -> None:
+        if time.monotonic() > self._deadline:
+            self._end("timeout", f"Killed after the timeout of {self._timeout:g} s.{last_words(self._tail)}")
+        own = self._own()
+        available, total = host.memory()
+        if available < MEMORY_RESERVE * total and (used := _resident(own)) > max(available, 1 << 30):
+            self._end("oom", f"Stopped at {used / 2**30:.1f} GiB, as the host was running out of memory.")
+        self._observe("tick", own)
+
+    def _observe(self, event: str, own: list[psutil.Process]) -> None:
+        if self._watch and not self._verdict:
+            # The process that starts a command is not part of what is measured.
+            is_command = self._job.case and self._job.case.command
+            try:
+                getattr(self._watch, event)(own[1:] if is_command else own)
+            except GpuLost as lost:
+                self._end("lost", str(lost))
+
+    def _own(self) -> list[psutil.Process]:
+        """The case process, then all else below the server, which adopts orphans."""
+        with contextlib.suppress(psutil.Error):
+            if server := self._process.parent():
+                return [self._process, *(p for p in server.children(recursive=True) if p != self._process)]
+        return []
+
+    def _end(self, status: str, why: str) -> None:
+        if not self._verdict:
+            self._verdict, self._deadline = failure(status, why), time.monotonic() + KILL_SECONDS
+            with contextlib.suppress(psutil.Error):
+                self._process.kill()
+
+    def _death(self, code: int | None, oom_killer_struck: bool) -> Row:
+        if code == -signal.SIGKILL and oom_killer_struck:
+            return failure("oom", "The kernel killed the case for lack of memory.")
+        how = "lost its server" if code is None else ending(code)
+        return failure("crashed", f"The case process {how}.{last_words(self._tail)}")
+
+
+def _resident(own: list[psutil.Process]) -> int:
+    total = 0
+    for process in own:
+        with contextlib.suppress(psutil.Error):
+            total += process.memory_info().rss
+    return total

@@ -1,0 +1,127 @@
+"""Times calls with CUDA events.
+
+An event on an idle GPU fires at once, so the time to launch the first kernel, and every gap between short
+kernels, would count. For calls that only launch, the clock first queues a spinning kernel, the gate, and
+queues the batch behind it. A call that waits for the GPU, or does real work on the host, is timed as it runs.
+"""
+
+import statistics
+import time
+from collections.abc import Callable
+from typing import Protocol
+
+from fleetmark.workloads.api import Benchmark
+
+LAUNCH_SECONDS = 100e-6  # more host time per call than this is work, not launching
+GATED_CALLS = 256  # the driver queues about 1,000 launches before the host blocks
+GATE_MARGIN = 100e-6
+TRIALS = 3
+
+
+class Event(Protocol):
+    def record(self) -> None: ...
+    def query(self) -> bool: ...
+    def elapsed_time(self, end: "Event", /) -> float: ...
+
+
+class Cuda(Protocol):
+    def event(self) -> Event: ...
+    def synchronize(self) -> None: ...
+    def spin(self, seconds: float) -> None: ...
+    def clear_cache(self) -> None: ...
+    def busy_seconds(self, work: Callable[[], object]) -> float | None: ...
+
+
+class CudaClock:
+    sample_seconds = 0.01  # keeps the pause between samples near 1% of the load
+    warm_up_seconds = 0.25  # clocks leave their idle state
+
+    def __init__(
+        self, benchmark: Benchmark, cuda: Cuda, now: Callable[[], float] = time.perf_counter
+    ) -> None:
+        self._benchmark, self._cuda, self._now = benchmark, cuda, now
+        self._one_by_one = bool(benchmark.setup) or benchmark.cache == "cold"
+        self._start, self._end = cuda.event(), cuda.event()
+        self._gate = 0.0
+        self._all_streams = False
+        self._busy_share: float | None = None
+
+    @property
+    def gated(self) -> bool:
+        return self._gate > 0
+
+    def time(self, calls: int) -> float:
+        if self._one_by_one:
+            return statistics.fmean(self._batch(1)[0] for _ in range(calls))
+        return self._batch(calls)[0] / calls
+
+    def prepare(self, calls: int) -> int:
+        batch = 1 if self._one_by_one else min(calls, GATED_CALLS)
+        trials = [self._batch(batch) for _ in range(TRIALS)]
+        device, host, wall = (statistics.median(column) / batch for column in zip(*trials, strict=True))
+        if wall * batch > 1.2 * device * batch + 2 * GATE_MARGIN:
+            self._all_streams = True  # work went on after our stream's last event
+        elif host < LAUNCH_SECONDS:
+            batch = self._try_gate(batch, host, device)
+        if self.gated:
+            self._busy_share = min(1.0, self.time(batch) / device)
+            return calls if self._one_by_one or host < device / 2 else batch
+        if host < device / 2:  # the host was done early, so the GPU had work for at least the rest
+            self._busy_share = 1 - host / device
+        return calls
+
+    def busy_share(self, seconds_per_call: float) -> float | None:
+        """How much of a call the GPU works. Ask last: it may profile, which slows later launches."""
+        if self._busy_share is not None:
+            return self._busy_share
+        self._before_call()
+        busy = self._cuda.busy_seconds(self._benchmark.run)
+        return None if busy is None else min(1.0, busy / seconds_per_call)
+
+    def _try_gate(self, batch: int, host: float, device: float) -> int:
+        """The largest batch that fits behind a gate. None does if the call waits for the GPU."""
+        while batch:
+            self._gate = 2 * host * batch + GATE_MARGIN
+            if any(self._holds(batch) for _ in range(TRIALS)):
+                if host < device / 2:  # a head start of one call is enough to stay ahead
+                    self._gate = 2 * host + GATE_MARGIN
+                return batch
+            batch //= 4
+        self._gate = 0.0
+        return 1
+
+    def _holds(self, batch: int) -> bool:
+        self._queue(batch)
+        held = not self._start.query()
+        self._cuda.synchronize()
+        return held
+
+    def _before_call(self) -> None:
+        if self._benchmark.setup:
+            self._benchmark.setup()
+        if self._benchmark.cache == "cold":
+            self._cuda.clear_cache()
+        self._cuda.synchronize()
+
+    def _queue(self, calls: int) -> tuple[float, float]:
+        """When the host began to queue the calls, and how long it took."""
+        run = self._benchmark.run
+        self._before_call()
+        if self.gated:
+            self._cuda.spin(self._gate)
+        self._start.record()
+        began = self._now()
+        for _ in range(calls):
+            run()
+        host = self._now() - began
+        if self._all_streams:
+            self._cuda.synchronize()
+        self._end.record()
+        return began, host
+
+    def _batch(self, calls: int) -> tuple[float, float, float]:
+        """Seconds between the events, spent queueing, and until the whole GPU was idle."""
+        began, host = self._queue(calls)
+        self._cuda.synchronize()
+        wall = self._now() - began
+        return self._start.elapsed_time(self._end) / 1000, host, wall

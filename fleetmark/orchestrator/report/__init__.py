@@ -1,0 +1,1 @@
+"""Shows tables to people and to programs."""

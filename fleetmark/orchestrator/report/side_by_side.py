@@ -1,0 +1,118 @@
+"""The comparison for people: a table per workload, a row per pool, a column per case."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from rich.cells import cell_len
+
+from fleetmark.orchestrator.analysis.comparison import Comparison, alike
+from fleetmark.orchestrator.records import Row
+from fleetmark.orchestrator.report import console, units
+from fleetmark.orchestrator.report.tables import Cell, Format, Grid, print_grid, print_notes, print_rows
+from fleetmark.orchestrator.store import schema
+
+POOL_WIDTH = 28  # a longer name wraps
+BORDER = 3
+MOST_NAMED = 3
+
+
+def print_comparison(comparison: Comparison, caveats: Sequence[str], form: Format) -> None:
+    rows = comparison.rows
+    if not form.is_for_people:
+        print_rows(rows, schema.COMPARISON.names, form)
+        print_notes(caveats, form)
+        return
+    pools = sorted({row["pool"] for row in rows}, key=lambda pool: (pool != rows[0]["baseline"], pool))
+    by_workload: dict[str, list[Row]] = defaultdict(list)
+    for row in rows:
+        by_workload[row["workload"]].append(row)
+    width = console.stdout().width if form == Format.table else None
+    for workload, own in by_workload.items():
+        for grid in _grids(workload, own, pools, width):
+            print_grid(grid, form)
+    legend = [f"× is the speed-up over {pools[0]}."] if len(pools) > 1 else []
+    print_notes([*legend, *_messages(rows), *caveats], form)
+
+
+def _grids(workload: str, rows: list[Row], pools: list[str], width: int | None) -> Iterator[Grid]:
+    cases: dict[tuple[str, ...], dict[str, Row]] = defaultdict(dict)
+    for row in rows:
+        cases[alike(row)][row["pool"]] = row
+    shared, headers = headings([next(iter(by_pool.values())) for by_pool in cases.values()])
+    columns = [
+        [header, *(cell(by_pool.get(pool), len(pools) > 1) for pool in pools)]
+        for header, by_pool in zip(headers, cases.values(), strict=True)
+    ]
+    sizes = [
+        max((row["devices_planned"] for row in rows if row["pool"] == pool), default=0) for pool in pools
+    ]
+    names: list[Cell] = [["pool"]]
+    names += [[pool, f"{size} device{'s' * (size != 1)}"] for pool, size in zip(pools, sizes, strict=True)]
+
+    room = None if width is None else width - min(_width(names), POOL_WIDTH + BORDER) - 1
+    for page in _pages(columns, room):
+        header, *body = zip(names, *page, strict=True)
+        yield Grid(header, body, title=" ".join([workload, *shared]), figures_from=1)
+
+
+def headings(cases: list[Row]) -> tuple[list[str], list[Cell]]:
+    """What all the cases share, and what tells each from the others."""
+    facts = []
+    for case in cases:
+        inside = case["case"].removeprefix(case["workload"]).removeprefix("[").removesuffix("]")
+        own = re.split(r",(?=\w+=)", inside) if inside else []
+        own = [fact for fact in own if not fact.startswith("implementation=") or not case["implementation"]]
+        facts.append([*own, *filter(None, [case["variant"]])])
+    for column, form in (("implementation", "({})"), ("workload_version", "v{}"), ("node_load", "{}")):
+        if column == "implementation" or len({case[column] for case in cases}) > 1:
+            for own, case in zip(facts, cases, strict=True):
+                own += [] if case[column] is None else [form.format(case[column])]
+    twins = [facts.count(own) > 1 for own in facts]
+    for own, case, is_twin in zip(facts, cases, twins, strict=True):
+        own += [f"#{case['case_id'][:6]}"] * is_twin
+    shared = [fact for fact in facts[0] if all(fact in own for own in facts)]
+    return shared, [[fact for fact in own if fact not in shared] or ["median"] for own in facts]
+
+
+def cell(row: Row | None, with_speedup: bool) -> Cell:
+    if row is None:
+        return ["not measured"]
+    if row["status"] != "ok":
+        return ["N/A" if row["status"] == "unsupported" else row["status"]]
+    lines = [units.value(row["value"], row["unit"])]
+    if row.get("rate"):
+        lines.append(units.rate(row["rate"], row["rate_unit"]))
+    if with_speedup and row["speedup"]:
+        lines.append(f"{units.digits(row['speedup'])}×")
+    if row["devices"] < row["devices_planned"]:
+        lines.append(f"{row['devices']} of {row['devices_planned']} devices")
+    return [*lines, *(f"! {flag}" for flag in row["warnings"])]
+
+
+def _width(column: Sequence[Cell]) -> int:
+    return max(cell_len(line) for lines in column for line in lines) + BORDER
+
+
+def _pages(columns: list[list[Cell]], room: int | None) -> Iterator[list[list[Cell]]]:
+    page: list[list[Cell]] = []
+    for column in columns:
+        if page and room is not None and sum(map(_width, [*page, column])) > room:
+            yield page
+            page = []
+        page.append(column)
+    yield page
+
+
+def _messages(rows: list[Row]) -> list[str]:
+    """Each sentence once, with the cases that it is about."""
+    about: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for row in rows:
+        if row["message"]:
+            about[row["pool"], row["message"]].append(row["case"])
+    several_pools = len({row["pool"] for row in rows}) > 1
+    notes = []
+    for (pool, message), cases in about.items():
+        named = ", ".join(cases) if len(cases) < MOST_NAMED else f"{cases[0]} and {len(cases) - 1} more cases"
+        notes.append(f"{named}{f' on {pool}' * several_pools}: {message}")
+    return notes

@@ -1,0 +1,1 @@
+"""The run folder: its schemas, atomic writes and reading."""

@@ -1,0 +1,43 @@
+"""Completes a node's result into a row of measurements.parquet."""
+
+from fleetmark.orchestrator import identity
+from fleetmark.orchestrator.records import Case, Row
+
+# All of a node's devices work at once.
+NODE_LOAD = "together"
+
+
+def case_columns(case: Case) -> Row:
+    return {
+        "workload": case.workload,
+        "workload_version": case.version,
+        "params": identity.canonical(case.params),
+        "case": case.label,
+        "case_id": case.case_id,
+        "node_load": NODE_LOAD,
+    }
+
+
+def measurement(device: Row, case: Case, result: Row, attempt: int = 1) -> Row:
+    """`device` holds `run_id`, `device_id`, `host` and `pool`."""
+    columns = case_columns(case)
+    if name := result.get("benchmark"):  # one of several that a command reported
+        params = case.params | {"benchmark": name}
+        columns |= {
+            "params": identity.canonical(params),
+            "case": identity.label(case.workload, {"benchmark": name}),
+            "case_id": identity.case_id(case.workload, case.version, params),
+            "parent_case_id": case.case_id,
+        }
+    return base(device, columns, attempt) | result
+
+
+def base(device: Row, case: Row, attempt: int = 1) -> Row:
+    return {
+        **{name: device[name] for name in ("run_id", "device_id", "host", "pool")},
+        **case,
+        "attempt": attempt,
+        "attempt_reason": "first" if attempt == 1 else "retry",
+        "warnings": [],
+        "metrics": {},
+    }

@@ -1,0 +1,145 @@
+"""Reads a sweep's structure. Parameters are checked later, against the workloads' descriptions."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fleetmark.orchestrator.errors import InputError, suggest
+from fleetmark.orchestrator.records import Command, Limits
+from fleetmark.orchestrator.sweep import document, inline
+from fleetmark.orchestrator.sweep.commands import read_command
+from fleetmark.orchestrator.sweep.document import Node, spelled
+from fleetmark.orchestrator.sweep.values import typed
+from fleetmark.orchestrator.text_file import read_text
+
+SUITES = {path.stem: path for path in sorted(Path(__file__).with_name("suites").glob("*.yaml"))}
+DEFAULT_SUITE = "quick"
+MAX_BYTES = 1 << 20
+# The type and the least value of each setting that a sweep or an entry may have.
+LIMITS = {
+    "time_budget": ("float", 0.001),
+    "min_time": ("float", 0),
+    "timeout": ("float", 0.001),
+    "retries": ("int", 0),
+    "threads": ("int", 1),
+}
+WAITS = ("busy_wait", "reserve_timeout")
+SWEEP_KEYS = ("name", "workloads", *WAITS, *LIMITS)
+COMMAND_KEYS = ("command", "parse", "repeat", "version")
+ENTRY_KEYS = ("name", "file", "params", "device", *COMMAND_KEYS, *LIMITS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    node: Node
+    folder: Path  # what its paths are relative to
+    limits: Limits
+    name: Node | None = None
+    file: Node | None = None
+    params: dict[str, Node] = field(default_factory=dict)
+    device: str | None = None
+    command: Command | None = None
+    version: int = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sweep:
+    name: str
+    entries: list[Entry]
+    overrides: dict[str, Node] = field(default_factory=dict)
+    busy_wait: float = 60.0
+    reserve_timeout: float = 60.0
+
+
+def load(sweep: str | None, workloads: Sequence[str] = (), overrides: Sequence[str] = ()) -> Sweep:
+    """A file or suite, or else `--workload` options. `overrides` are the `--set` options."""
+    if sweep is not None and workloads:
+        raise InputError("Give either a sweep or --workload, not both.")
+    if workloads:
+        entries = Node([inline.entry(option) for option in workloads], "--workload")
+        root, folder, name = Node({"workloads": entries}, "--workload"), Path.cwd(), "command line"
+    else:
+        path = _locate(DEFAULT_SUITE if sweep is None else sweep)
+        root, folder, name = document.parse(read_text(path, MAX_BYTES), str(path)), path.parent, path.stem
+
+    fields = root.mapping("the sweep", SWEEP_KEYS)
+    assigned: dict[str, Node] = {}
+    for option in overrides:
+        assigned |= inline.assignments(option, f"--set {option}")
+    forced = {key: assigned.pop(key) for key in (*LIMITS, *WAITS) if key in assigned}
+    fields |= forced
+    if "workloads" not in fields or fields["workloads"].is_null or not fields["workloads"].value:
+        raise root.error("the sweep lists no workloads. Add a list under `workloads:`.")
+    return Sweep(
+        name=fields["name"].text("name") if "name" in fields else name,
+        entries=[_entry(node, folder.absolute(), fields, forced) for node in fields["workloads"].items()],
+        overrides=assigned,
+        **{key: typed(fields[key], key, "float", 0) for key in WAITS if key in fields},
+    )
+
+
+def _locate(sweep: str) -> Path:
+    if sweep in SUITES:
+        return SUITES[sweep]
+    if os.path.exists(sweep) or os.sep in sweep or "." in sweep:
+        if sweep.endswith(".py"):
+            raise InputError(f"{sweep} is a Python file, not a sweep. Run it with --workload {sweep}.")
+        return Path(sweep)
+    raise InputError(f"'{sweep}' is neither a file nor a suite. {suggest(sweep, SUITES)}")
+
+
+def _entry(node: Node, folder: Path, shared: dict[str, Node], forced: dict[str, Node]) -> Entry:
+    fields = {"name": node} if isinstance(node.value, str) else node.mapping("a workload entry", ENTRY_KEYS)
+    entry = Entry(
+        node=node,
+        folder=folder,
+        limits=_limits(shared | fields | forced),
+        name=fields.get("name"),
+        file=fields.get("file"),
+        params=fields["params"].mapping("params") if "params" in fields else {},
+        device=_device(fields["device"]) if "device" in fields else None,
+    )
+    misplaced = ("file", "params") if "command" in fields else COMMAND_KEYS
+    if key := next((key for key in misplaced if key in fields), None):
+        rule = "can't go with" if "command" in fields else "needs"
+        raise fields[key].key_error(f"'{key}' {rule} a `command:`.")
+    if not entry.name and not entry.file:
+        raise node.error(
+            "a workload entry needs a `name:`" + ("." if "command" in fields else " or a `file:`.")
+        )
+    if "command" not in fields:
+        return entry
+    version = typed(fields["version"], "version", "int", 0) if "version" in fields else 1
+    return dataclasses.replace(entry, command=read_command(fields, folder), version=version)
+
+
+def _device(node: Node) -> str:
+    kinds, text = ("cpu", "gpu"), node.text("device")
+    if kind := spelled(text, kinds):
+        return kind
+    raise node.error(f"device can't be '{text}'. {suggest(text, kinds)}")
+
+
+def _limits(fields: dict[str, Node]) -> Limits:
+    given = {key: typed(fields[key], key, *rule) for key, rule in LIMITS.items() if key in fields}
+    given.setdefault("threads", _threads_from_environment())
+    defaults = Limits()
+    min_time = given.get("min_time", defaults.min_time)
+    budget = given.setdefault("time_budget", max(defaults.time_budget, min_time))
+    timeout = given.setdefault("timeout", max(defaults.timeout, 3 * budget))
+    for key, most in (("time_budget", budget), ("timeout", timeout)):
+        if min_time > most:
+            raise fields["min_time"].error(f"min_time ({min_time:g} s) is more than {key} ({most:g} s).")
+    return Limits(**given)
+
+
+def _threads_from_environment() -> int | None:
+    """The user's OMP_NUM_THREADS. Ray sets it too, so in a job only the job's own variables count."""
+    variables = dict(os.environ)
+    if job := os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR"):
+        variables = (json.loads(job).get("runtime_env") or {}).get("env_vars") or {}
+    threads = str(variables.get("OMP_NUM_THREADS", ""))
+    return int(threads) or None if threads.isdecimal() else None

@@ -1,0 +1,29 @@
+"""Finds workloads: the built-in ones, and those in a user's file."""
+
+import importlib.util
+import sys
+from pathlib import Path
+
+from fleetmark.workloads.api import Workload
+from fleetmark.workloads.gemm import gemm
+from fleetmark.workloads.memcpy import memcpy
+from fleetmark.workloads.spconv_net import spconv_net
+
+# Not the file's own name, which could be that of a module already loaded.
+USER_MODULE = "fleetmark_user_workloads"
+BUILT_IN = {item.name: item for item in (gemm, memcpy, spconv_net)}
+
+
+def from_file(path: Path) -> dict[str, Workload]:
+    """Run a user's file and return the workloads that it defines."""
+    spec = importlib.util.spec_from_file_location(USER_MODULE, path)
+    if spec is None or spec.loader is None:
+        raise ImportError(f"{path.name} is not a Python file")
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+
+    found: dict[str, Workload] = {}
+    for item in vars(module).values():
+        if isinstance(item, Workload) and found.setdefault(item.name, item) is not item:
+            raise ValueError(f"two workloads are named '{item.name}'")
+    return found

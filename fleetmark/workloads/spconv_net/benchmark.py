@@ -1,0 +1,102 @@
+"""Puts scene, weights, implementation and checks together."""
+
+import itertools
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from fleetmark.workloads.api import Benchmark, CannotRun, Device, Unsupported
+from fleetmark.workloads.spconv_net import checks, reference, spconv_network
+from fleetmark.workloads.spconv_net.network import CHANNELS, Network, Voxels, forward_flops, make_weights
+from fleetmark.workloads.spconv_net.scan import read_scan
+from fleetmark.workloads.spconv_net.scene import GRID, voxelise
+from fleetmark.workloads.spconv_net.synthetic import synthetic_scan
+from fleetmark.workloads.spconv_net.torch_network import TorchNetwork
+from fleetmark.workloads.verification import Verified
+
+
+def build(
+    device: Device, scene: str, dtype: str, phase: str, algo: str, scan: Path | None, implementation: str
+) -> Benchmark:
+    element = device.dtype(dtype)
+    implementation = _choose(implementation, device, phase, algo)
+    points = read_scan(scan) if scan else synthetic_scan()
+    features, coords = (torch.from_numpy(array).to(device.torch) for array in voxelise(points, scene))
+
+    voxels, pairs = count(coords)
+    density = [n_pairs / n_voxels for n_pairs, n_voxels in zip(pairs, voxels, strict=True)]
+    weights = [weight.to(device.torch, element) for weight in make_weights(features, density)]
+    network: Network
+    if implementation == "spconv":
+        network = spconv_network.SpconvNetwork(coords, weights, algo, tf32=dtype == "tf32")
+    else:
+        network = TorchNetwork(coords, weights)
+
+    gradient = (torch.rand(voxels[-1], CHANNELS[-1]) * 0.4 - 0.2).to(device.torch, element)
+    passes = _Passes(network, Voxels(features.to(element).requires_grad_(), coords), gradient)
+    backward = phase == "backward"
+
+    def verify(_: Tensor | None) -> Verified:
+        gradients = network.weight_gradients() if backward else None
+        return Verified(checks.verify(passes.end_trace(), weights, gradients, dtype))
+
+    return Benchmark(
+        setup=passes.forward_for_backward if backward else None,
+        run=passes.backward if backward else passes.forward,
+        verify=verify,
+        # Backward makes two products for each one of forward: for the input and for the weights.
+        flops=forward_flops(pairs) * (2 if backward else 1),
+        metrics={"voxels": voxels[0], "pairs": sum(pairs)},
+        implementation=implementation,
+    )
+
+
+def count(coords: Tensor) -> tuple[list[int], list[int]]:
+    """Voxels and neighbour pairs of each stage."""
+    voxels, pairs = [], []
+    for stage in itertools.islice(reference.stages(coords, GRID), len(CHANNELS)):
+        if not len(stage):
+            raise CannotRun("The scan has no point below z = 4.4 m, so the last stages would be empty.")
+        voxels.append(len(stage))
+        pairs.append(sum(len(target) for target, _ in reference.neighbours(stage)))
+    return voxels, pairs
+
+
+def _choose(implementation: str, device: Device, phase: str, algo: str) -> str:
+    if implementation != "torch":
+        try:
+            spconv_network.require(device, phase, algo)
+            return "spconv"
+        except (CannotRun, Unsupported):
+            if implementation == "spconv" or algo != "default":
+                raise
+    if algo != "default":
+        raise Unsupported(f"{algo} is one of spconv's algorithms; the torch implementation has only its own.")
+    return "torch"
+
+
+class _Passes:
+    """The timed calls. Until `end_trace` they also keep each layer's output for the checks."""
+
+    def __init__(self, network: Network, source: Voxels, gradient: Tensor) -> None:
+        self._network, self._source, self._gradient = network, source, gradient
+        self._trace: list[Voxels] | None = []
+
+    @torch.no_grad()
+    def forward(self) -> Tensor:
+        return self._network.forward(self._source.features, self._trace)
+
+    def forward_for_backward(self) -> None:
+        for tensor in (self._source.features, *self._network.parameters()):
+            tensor.grad = None
+        self._output = self._network.forward(self._source.features, self._trace)
+        for layer in self._trace or ():
+            layer.features.retain_grad()
+
+    def backward(self) -> None:
+        self._output.backward(self._gradient)
+
+    def end_trace(self) -> list[Voxels]:
+        trace, self._trace = self._trace or [], None
+        return [self._source, *trace]

@@ -1,0 +1,113 @@
+"""Compares a benchmark's output with its reference."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from fleetmark.workloads import precision
+from fleetmark.workloads.api import Benchmark, WrongResult
+
+# About ten times the worst error of a healthy 8192-wide matrix product. The limit
+# for f32 is under TF32's error, so TF32 can't pass as f32. Integers must be equal.
+TOLERANCES = {torch.float64: 1e-9, torch.float32: 2e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
+CHUNK = 1 << 22  # elements compared at once, so that the check needs little memory
+
+
+def run_and_verify(benchmark: Benchmark) -> float | None:
+    """Make one call and check it. Returns the error, where the check gives one."""
+    if benchmark.setup:
+        benchmark.setup()
+    if benchmark.verify:
+        return _judge(benchmark, benchmark.run())
+    if benchmark.expected is None:
+        benchmark.run()
+        return None
+    expected = benchmark.expected()  # first, since the call may change its inputs
+    return compare(benchmark.run(), expected, benchmark.tolerance)
+
+
+def compare(output: Any, expected: Any, tolerance: float | None = None) -> float:
+    """The largest `|output − expected| / (|expected| + rms(expected))`; raises above the tolerance."""
+    errors = []
+    for place, got, want in _leaves(output, expected, "output"):
+        if got.shape != want.shape:
+            raise WrongResult(f"The {place} has shape {tuple(got.shape)}, the reference {tuple(want.shape)}.")
+        limit = _tolerance(got.dtype) if tolerance is None else tolerance
+        error = _error(got.reshape(-1), want.reshape(-1))
+        if not error <= limit:
+            raise WrongResult(f"The {place} is {error:.3g} off the reference; the tolerance is {limit:.3g}.")
+        errors.append(error)
+    if not errors:
+        raise ValueError("expected() returned nothing to compare")
+    return max(errors)
+
+
+def _judge(benchmark: Benchmark, output: Any) -> float | None:
+    assert benchmark.verify
+    try:
+        verdict = benchmark.verify(output)
+    except AssertionError as failure:
+        raise WrongResult(str(failure) or "An assertion in verify() failed.") from failure
+    if isinstance(verdict, Verified):
+        return float(verdict)
+    if verdict is None:
+        return None
+    passed = _tensor(verdict)
+    if passed.dtype != torch.bool:  # a number could mean an error or a truth value
+        raise TypeError(f"verify() must raise, or return True, False or None, not {verdict!r}")
+    if not passed.all():
+        raise WrongResult("verify() returned False.")
+    return None
+
+
+class Verified(float):
+    """The error that a built-in `verify` found and accepted."""
+
+
+def _leaves(output: Any, expected: Any, place: str) -> Iterator[tuple[str, torch.Tensor, torch.Tensor]]:
+    if isinstance(expected, Mapping):
+        if not isinstance(output, Mapping) or output.keys() != expected.keys():
+            raise WrongResult(f"The {place} should be a mapping with the keys {list(expected)}.")
+        for key in expected:
+            yield from _leaves(output[key], expected[key], f"{place}[{key!r}]")
+    elif isinstance(expected, list | tuple) and isinstance(output, list | tuple):
+        if len(output) != len(expected):
+            raise WrongResult(f"The {place} has {len(output)} items, the reference {len(expected)}.")
+        for index, pair in enumerate(zip(output, expected, strict=True)):
+            yield from _leaves(*pair, f"{place}[{index}]")
+    elif output is None:
+        raise WrongResult(f"The {place} is None; run() must return what expected() is compared with.")
+    elif isinstance(expected, str | bytes):
+        yield place, torch.tensor(output == expected), torch.tensor(True)
+    else:
+        yield place, _tensor(output), _tensor(expected)
+
+
+def _tensor(value: Any) -> torch.Tensor:
+    return value.detach() if isinstance(value, torch.Tensor) else torch.from_numpy(np.array(value))
+
+
+def _tolerance(dtype: torch.dtype) -> float:
+    dtype = dtype.to_real()
+    if dtype == torch.float32 and precision.tf32_is_on():
+        dtype = torch.float16  # the same ten bits of mantissa
+    return TOLERANCES.get(dtype, 0.0)
+
+
+def _error(got: torch.Tensor, want: torch.Tensor) -> float:
+    if got.dtype == want.dtype and torch.equal(got, want.to(got.device)):
+        return 0.0
+    wide = torch.complex128 if got.is_complex() or want.is_complex() else torch.float64
+    chunks = want.split(CHUNK)
+    squares = sum(float(part.to(wide).abs().nan_to_num(0, 0).square().sum()) for part in chunks)
+    rms = (squares / max(want.numel(), 1)) ** 0.5
+    # Unequal integers beyond 2**53 would look equal as floats.
+    both_exact = got.dtype == want.dtype and not (got.is_floating_point() or got.is_complex())
+    worst = 2.0**-63 if both_exact else 0.0
+    for a, b in zip(got.split(CHUNK), chunks, strict=True):
+        a, b = a.to(b.device).to(wide), b.to(wide)
+        errors = ((a - b).abs() / (b.abs() + rms)).nan_to_num(torch.inf, torch.inf).masked_fill(a == b, 0)
+        worst = max(worst, float(errors.max()) if errors.numel() else 0.0)
+    return worst
