@@ -4,20 +4,17 @@ import contextlib
 import logging
 import os
 import secrets
-import shutil
 import site
 import socket
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-import psutil
-
 from fleetmark.orchestrator.errors import ClusterError, InputError
+from fleetmark.orchestrator.fleet import janitor
 from fleetmark.orchestrator.node.process.workspace import Restored
 
 CONNECT_SECONDS = 5
@@ -45,13 +42,14 @@ def connect(address: str | None) -> Iterator[Restored]:
     original = {name: os.environ.get(name) for name in changes}
     os.environ.update(changes)
     options = {"include_dashboard": False, "object_store_memory": OBJECT_STORE_BYTES, "_temp_dir": str(home)}
-    try:
-        with _ray("start Ray", address="local", **options):
-            if original["HOME"]:  # Ray's processes have their copy, and `~` in a sweep needs the real one
-                os.environ["HOME"] = original["HOME"]
+    with janitor.watching(home) as hand_over, _ray("start Ray", address="local", **options):
+        hand_over()
+        if original["HOME"]:  # Ray's processes have their copy, and `~` in a sweep needs the real one
+            os.environ["HOME"] = original["HOME"]
+        try:
             yield original
-    finally:
-        shutil.rmtree(home, ignore_errors=True)
+        finally:
+            hand_over()
 
 
 def private_environment(home: Path) -> dict[str, str]:
@@ -60,6 +58,7 @@ def private_environment(home: Path) -> dict[str, str]:
     (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\nmax_workers: 0\n")
     return {
         "HOME": str(home),
+        "TMPDIR": str(home),
         # Packages installed with `pip install --user` must outlive the change of HOME.
         "PYTHONUSERBASE": site.getuserbase(),
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this is the switch for loopback
@@ -75,7 +74,6 @@ def private_environment(home: Path) -> dict[str, str]:
 def _ray(purpose: str, **options: Any) -> Iterator[None]:
     import ray
 
-    others = set(psutil.Process().children(recursive=True))
     try:
         try:
             with contextlib.redirect_stdout(sys.stderr):  # stdout is for data
@@ -84,10 +82,7 @@ def _ray(purpose: str, **options: Any) -> Iterator[None]:
             raise ClusterError(f"Can't {purpose}: {first_line(error)}") from error
         yield
     finally:
-        # Listed now, while a private Ray's agents and workers still have their parents.
-        started = set(psutil.Process().children(recursive=True)) - others
         ray.shutdown()
-        _end(started)
 
 
 def first_line(error: BaseException) -> str:
@@ -117,20 +112,3 @@ def _reach(address: str) -> None:
         raise ClusterError(
             f"Nothing answers at {address} ({error.strerror or error}). Check that the Ray head is running."
         ) from error
-
-
-def _end(processes: set[psutil.Process]) -> None:
-    """Ray's shutdown leaves its agents to notice for themselves."""
-    for process in processes:
-        with contextlib.suppress(psutil.Error):
-            process.kill()
-    deadline = time.monotonic() + 2
-    while time.monotonic() < deadline and any(map(_is_alive, processes)):
-        time.sleep(0.01)
-
-
-def _is_alive(process: psutil.Process) -> bool:
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
-        return False

@@ -15,16 +15,15 @@ from fleetmark.orchestrator.errors import ClusterError, FleetmarkError, Interrup
 from fleetmark.orchestrator.fleet.session import Request, Session
 from fleetmark.orchestrator.node.process import lifetime
 from fleetmark.orchestrator.node.process.endings import ending
+from fleetmark.orchestrator.node.process.protocol import python_command
 
 
 def run(request: Request) -> Path:
     ray = sys.modules.get("ray")
     if request.address is None and ray and ray.is_initialized():
         request = dataclasses.replace(request, address=ray.get_runtime_context().gcs_address)
-    code = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import main; main({os.getpid()})"
-    with subprocess.Popen(
-        [sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE
-    ) as child:
+    command = python_command(main, os.getpid())
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
         try:
             answer = child.communicate(pickle.dumps(request))[0]
         except BaseException:

@@ -34,7 +34,8 @@ def _value(text: str, place: str) -> Node:
         return _placed(document.parse(text, place), place)
     if re.fullmatch(r"[1-9]\d{0,2}(,0\d\d)(,\d{3})*", text):
         raise InputError(f"{place}: write '{text}' without separators; a comma starts the next value.")
-    return Node([Node(item.strip(), place) for item in text.split(",")], place)
+    values = [Node(item.strip(), place) for item in text.split(",")]
+    return values[0] if len(values) == 1 else Node(values, place)
 
 
 def _placed(node: Node, place: str) -> Node:

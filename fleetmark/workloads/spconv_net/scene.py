@@ -8,7 +8,7 @@ Points = NDArray[np.float32]
 GRID = (80, 1600, 1600)  # z, y, x
 ORIGIN = np.array([-80, -80, -2], dtype=np.float32)  # x, y, z
 VOXEL = np.float32(0.1)
-SMALL_VOXELS = 20_000
+SMALL_VOXELS = 5_000
 
 
 def cells(points: Points) -> tuple[Points, NDArray[np.bool_]]:

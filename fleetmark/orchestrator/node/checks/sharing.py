@@ -78,11 +78,12 @@ def while_running(
             return f"Another process used the GPU during the measurement: {_list(lasting)}{ours}."
 
     # Growth that is not ours: either the list gives our share, or the case itself told us.
-    all_sized = all(listed and None not in listed.values() for listed in lists)
-    if all_sized:
-        levels, own_growth = [unlisted_memory(sighting.reading) for sighting in sightings], 0
+    readings = [sighting.reading for sighting in sightings]
+    sized = [r for r, listed in zip(readings, lists, strict=True) if listed and None not in listed.values()]
+    if sized:
+        levels, own_growth = [unlisted_memory(reading) for reading in sized], 0
     else:
-        levels = [sighting.reading.memory_used or 0 for sighting in sightings]
+        levels = [reading.memory_used or 0 for reading in readings]
     if own_growth is not None and len(levels) > 2:
         growth = max(map(min, itertools.pairwise(levels))) - levels[0] - own_growth
         if growth > STRAY_MEMORY:

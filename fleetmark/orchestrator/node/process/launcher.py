@@ -4,20 +4,15 @@ import os
 import shutil
 import socket
 import subprocess
-import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from multiprocessing.connection import Connection
 
-from fleetmark.orchestrator.node.process import workspace
-from fleetmark.orchestrator.node.process.protocol import KEEPER_MARK
+from fleetmark.orchestrator.node.process import server, workspace
+from fleetmark.orchestrator.node.process.protocol import KEEPER_MARK, python_command
 from fleetmark.orchestrator.records import Shipped
 
 START_SECONDS = 600  # a cold network file system can take minutes to import torch
-BOOT = (
-    "import sys; sys.path[:] = {path!r}; "
-    "from fleetmark.orchestrator.node.process.server import keep; keep{arguments!r}"
-)
 
 
 class LaunchError(Exception):
@@ -80,7 +75,7 @@ class Launcher:
         arguments = (theirs.fileno(), their_lifeline, self._folder, self._preload, self.method == "spawn")
         with tempfile.TemporaryFile() as log, theirs:
             self._keeper = subprocess.Popen(
-                [sys.executable, "-c", BOOT.format(path=sys.path, arguments=arguments), KEEPER_MARK],
+                [*python_command(server.keep, *arguments), KEEPER_MARK],
                 env=self._environment,
                 stdin=subprocess.DEVNULL,
                 stdout=log,

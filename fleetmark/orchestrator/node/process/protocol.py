@@ -1,5 +1,7 @@
 """What the actor, the server and a case process say to each other."""
 
+import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from typing import Any
@@ -7,6 +9,13 @@ from typing import Any
 from fleetmark.orchestrator.records import Case, DeviceInfo
 
 KEEPER_MARK = "fleetmark-case-keeper"  # on the command line of the keeper, and so of its forks
+
+
+def python_command(function: Callable[..., object], *arguments: object) -> list[str]:
+    """Calls the function in a new Python that finds the same modules as this one."""
+    name = function.__name__
+    call = f"from {function.__module__} import {name}; {name}(*{arguments!r})"
+    return [sys.executable, "-c", f"import sys; sys.path[:] = {list(map(str, sys.path))!r}; {call}"]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -19,8 +19,7 @@ from typing import NoReturn
 
 from fleetmark.orchestrator.node import cuda_driver
 from fleetmark.orchestrator.node.process import case, lifetime
-
-SPAWN = "import sys; sys.path[:] = {path!r}; from {module} import main; main({channel})"
+from fleetmark.orchestrator.node.process.protocol import python_command
 
 
 def keep(control: int, lifeline: int, folder: str, preload: list[str], spawn: bool) -> NoReturn:
@@ -55,10 +54,12 @@ def _leave(folder: str) -> NoReturn:
 
 def _serve(control: Connection, preload: list[str], spawn: bool) -> None:
     lifetime.adopt_orphans()
+    gc.disable()  # a quarter of the time to import spconv goes to collections that free nothing
     for module in preload:
         with contextlib.suppress(Exception):  # the case that needs it will say what is wrong
             importlib.import_module(module)
     gc.freeze()  # or each fork's first collection would copy every page
+    gc.enable()
     control.send(not cuda_driver.is_initialised())
 
     with socket.socket(fileno=os.dup(control.fileno())) as mailbox:
@@ -88,6 +89,5 @@ def _become_case(server: int, channel: int, output: int, *, spawn: bool) -> None
     os.close(output)
     if spawn:
         os.set_inheritable(channel, True)
-        code = SPAWN.format(path=sys.path, module=case.__name__, channel=channel)
-        os.execv(sys.executable, [sys.executable, "-c", code])
+        os.execv(sys.executable, python_command(case.main, channel))
     case.main(channel)

@@ -7,7 +7,6 @@ workloads:
   - name: spconv_net
     device: cpu
     params: {scene: small, dtype: f32, phase: forward, implementation: auto}
-    time_budget: 4
 
   # Two seconds of load is the least from which NVML gives energy.
   - {name: memcpy, device: gpu, min_time: 2, time_budget: 3}

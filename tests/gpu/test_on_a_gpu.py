@@ -1,0 +1,119 @@
+"""Run with `pytest -m gpu` on a machine with an idle NVIDIA GPU."""
+
+import contextlib
+import importlib.util
+import json
+import subprocess
+import sys
+
+import pytest
+
+import fleetmark as library
+from fleetmark.workloads.catalogue import BUILT_IN
+from tests.support.programs import ROOT, SCAN, fleetmark, write_sweep
+
+pytestmark = pytest.mark.gpu
+FILE = ROOT / "tests" / "support" / "gpu_workloads.py"
+COMPETITOR = """
+import os, sys, time, torch
+while not os.path.exists(sys.argv[1]):
+    time.sleep(0.05)
+a = torch.randn(4096, 4096, device="cuda")
+print("running", flush=True)
+end = time.time() + float(sys.argv[2])
+while time.time() < end:
+    (a @ a).sum().item()
+"""
+
+
+@pytest.fixture
+def sweep(gpu_environment, tmp_path):
+    def run(*workloads, options=(), expect=0, **settings):
+        path = write_sweep(tmp_path, *workloads, **{"time_budget": 1} | settings)
+        fleetmark("run", path, "--output", tmp_path / "run", *options, env=gpu_environment, expect=expect)
+        return library.load(tmp_path / "run")
+
+    return run
+
+
+@contextlib.contextmanager
+def competitor(environment, cue, seconds):
+    command = [sys.executable, "-c", COMPETITOR, cue, str(seconds)]
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def test_an_idle_gpu_is_ready(gpu_environment):
+    (row,) = json.loads(fleetmark("devices", "--format", "json", env=gpu_environment).stdout)
+    assert (row["device_id"], row["state"]) == (gpu_environment["CUDA_VISIBLE_DEVICES"], "ready")
+
+
+def test_every_workload_is_verified_at_its_defaults(sweep):
+    rows = sweep(*(name for name in BUILT_IN if name != "spconv_net"))
+    assert set(rows["status"]) <= {"ok", "unsupported"}
+    ok = rows[rows["status"] == "ok"]
+    assert set(ok["workload"]) == set(BUILT_IN) - {"spconv_net"}
+    assert ok["uuid_confirmed"].all() and set(ok["isolation"]) == {"fork"}
+    assert not {"contended", "unverified"} & set(ok["warnings"].explode())
+    assert ok.query("workload == 'gemm'").apply(lambda row: row.tf32 == ("tf32" in row.case), axis=1).all()
+
+
+@pytest.mark.parametrize("implementation", ["spconv", "torch"])
+def test_spconv_net_is_verified_in_every_form(sweep, implementation):
+    if implementation == "spconv" and not importlib.util.find_spec("spconv"):
+        pytest.skip("spconv is not installed")
+    common = {"implementation": implementation, "scan": str(SCAN) if SCAN.exists() else "synthetic"}
+    entries = [common, common | {"scene": "basic", "dtype": "f32"}]
+    if implementation == "spconv":
+        entries.append(
+            common | {"scene": "basic", "dtype": "f16", "algo": ["Native", "MaskSplitImplicitGemm"]}
+        )
+    rows = sweep(*({"name": "spconv_net", "params": params} for params in entries), time_budget=0.3)
+    assert set(rows[~rows["case"].str.contains("tf32")]["status"]) == {"ok"}
+    assert set(rows.query("status == 'ok'")["isolation"]) == {"fork"}
+
+
+def test_times_agree_with_triton(sweep):
+    pytest.importorskip("triton")
+    for row in sweep({"file": FILE, "name": "beside_triton"}).itertuples():
+        assert row.value == pytest.approx(row.metrics["do_bench"], rel=0.1, abs=3e-6)
+
+
+def test_a_waiting_gpu_is_flagged_and_a_working_one_gets_energy(sweep):
+    busy = {"name": "gemm", "params": {"dtype": "f32"}, "min_time": 3, "time_budget": 4}
+    rows = sweep(busy, *({"file": FILE, "name": name} for name in ("tiny_kernel", "mostly_host")))
+    gemm, tiny, host = rows.itertuples()
+    assert "host_bound" not in gemm.warnings and "host_bound" in host.warnings
+    assert host.value >= 0.005 > 1000 * tiny.value
+    assert gemm.energy_j == pytest.approx(gemm.power_w * gemm.value, rel=0.25) and gemm.sm_clock_mhz > 0
+
+
+def test_gpu_faults_cost_one_row_each(sweep):
+    names = ("too_big", "illegal_access", "tiny_kernel")
+    rows = sweep(*({"file": FILE, "name": name} for name in names), expect=1)
+    assert rows["status"].tolist() == ["oom", "error", "ok"]
+
+
+def test_a_real_competitor_makes_the_gpu_busy(sweep, gpu_environment, tmp_path):
+    with competitor(gpu_environment, tmp_path, 300) as process:
+        assert process.stdout.readline() == "running\n"
+        rows = sweep("memcpy", options=["--on-busy", "skip"], expect=1)
+    assert set(rows["status"]) == {"busy"}
+
+
+def test_a_real_competitor_that_arrives_mid_case_is_caught_and_the_case_retried(
+    sweep, gpu_environment, tmp_path
+):
+    (tmp_path / "inviting.py").write_text(
+        "import pathlib, threading, torch\nfrom fleetmark import Benchmark, workload\n"
+        "@workload\ndef inviting(device):\n"
+        "    a = torch.randn(4096, 4096, device=device.torch)\n"
+        f"    threading.Timer(3, pathlib.Path({str(tmp_path / 'cue')!r}).touch).start()\n"
+        "    return Benchmark(run=lambda: a @ a)\n"
+    )
+    with competitor(gpu_environment, tmp_path / "cue", 3):
+        rows = sweep({"file": "inviting.py"}, min_time=12, time_budget=12)
+    assert rows["contention"].iloc[0] == "contended" and rows["attempt"].tolist() == [1, 2]

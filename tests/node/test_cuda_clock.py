@@ -1,0 +1,111 @@
+"""The CUDA clock against a model of a GPU's queue. tests/gpu checks it on the real thing."""
+
+import pytest
+
+from fleetmark import Benchmark
+from fleetmark.orchestrator.node.timing.cuda_clock import CudaClock
+from fleetmark.orchestrator.node.timing.sampler import Sampler
+from fleetmark.orchestrator.node.timing.torch_cuda import covered
+from fleetmark.orchestrator.records import Limits
+
+US = 1e-6
+
+
+class ModelGpu:
+    """The host takes 8 µs to launch a kernel, and blocks once 1,024 are waiting."""
+
+    def __init__(self):
+        self.host = self.worked = self.side_stream = 0.0
+        self.ends, self.cleared = [0.0], 0
+
+    def launch(self, seconds):
+        self.host = max(self.host + 8 * US, self.ends[-1024] if len(self.ends) >= 1024 else 0)
+        self.ends.append(max(self.host, self.ends[-1]) + seconds)
+        self.worked += seconds
+
+    def launch_aside(self, seconds):
+        self.host += 8 * US
+        self.side_stream = max(self.host, self.side_stream) + seconds
+        self.worked += seconds
+
+    def compute_on_host(self, seconds):
+        self.host += seconds
+
+    spin = launch
+
+    def synchronize(self):
+        self.host = max(self.host, self.ends[-1], self.side_stream) + 5 * US
+
+    def clear_cache(self):
+        self.cleared += 1
+        self.launch(200 * US)
+
+    def event(self):
+        return ModelEvent(self)
+
+    def busy_seconds(self, work):
+        before = self.worked
+        work()
+        return self.worked - before
+
+
+class ModelEvent:
+    def __init__(self, gpu):
+        self.gpu = gpu
+
+    def record(self):
+        self.gpu.host += 2 * US
+        self.at = max(self.gpu.host, self.gpu.ends[-1])
+
+    def query(self):
+        return self.gpu.host >= self.at
+
+    def elapsed_time(self, end):
+        return (end.at - self.at) * 1000
+
+
+def measure(work, setup=None, cache="warm"):
+    gpu = ModelGpu()
+    benchmark = Benchmark(run=lambda: work(gpu), setup=setup and (lambda: setup(gpu)), cache=cache)
+    clock = CudaClock(benchmark, gpu, now=lambda: gpu.host)
+    sampler = Sampler(clock, Limits(), now=lambda: gpu.host)
+    seconds = sampler.sample(sampler.warm_up()).values[-1]
+    return seconds, clock.busy_share(seconds), gpu
+
+
+@pytest.mark.parametrize("kernel", [2 * US, 12 * US, 300 * US, 0.05])
+@pytest.mark.parametrize("kernels", [1, 10])
+def test_launch_gaps_do_not_count(kernel, kernels):
+    seconds, share, _ = measure(lambda gpu: [gpu.launch(kernel) for _ in range(kernels)])
+    assert seconds == pytest.approx(kernel * kernels, rel=1e-3)
+    assert share == pytest.approx(min(1, kernel / (8 * US)), abs=0.02)
+
+
+def test_work_on_the_host_counts_and_shows_in_the_busy_share():
+    seconds, share, _ = measure(lambda gpu: (gpu.compute_on_host(0.005), gpu.launch(500 * US)))
+    assert seconds == pytest.approx(0.005, rel=0.06)
+    assert share == pytest.approx(0.1, abs=0.01)
+
+
+@pytest.mark.parametrize(("kernel", "host_bound"), [(3 * US, True), (0.01, False)])
+def test_a_call_that_waits_for_the_gpu_is_timed_as_it_runs(kernel, host_bound):
+    seconds, share, _ = measure(lambda gpu: (gpu.launch(kernel), gpu.synchronize()))
+    assert seconds == pytest.approx(kernel + 13 * US, rel=0.01)
+    assert (share < 0.5) == host_bound
+
+
+def test_set_up_and_cache_clearing_are_not_timed():
+    seconds, _, gpu = measure(
+        lambda gpu: gpu.launch(20 * US), setup=lambda gpu: gpu.launch(0.003), cache="cold"
+    )
+    assert seconds == pytest.approx(20 * US, rel=1e-3)
+    assert gpu.cleared > 10
+
+
+def test_work_on_another_stream_is_not_missed():
+    seconds, _, _ = measure(lambda gpu: gpu.launch_aside(0.002))
+    assert seconds == pytest.approx(0.002, rel=0.01)
+
+
+def test_overlapping_kernels_count_once():
+    assert covered([(5, 9), (0, 2), (1, 3), (6, 7)]) == 7

@@ -1,0 +1,121 @@
+import json
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import fleetmark
+from fleetmark.orchestrator.errors import InputError, StorageError
+from fleetmark.orchestrator.store import location
+from tests.support.programs import ROOT
+from tests.support.runs import case, device, finish, result, start_run, write_run
+
+A, B = device("a"), device("b")
+
+
+def test_an_unfinished_run_reads_with_its_gaps_marked(tmp_path):
+    writer = start_run(tmp_path, [A, B], [case()])
+    assert fleetmark.load(tmp_path)["status"].tolist() == ["not_run", "not_run"]
+    writer.add([result(A, 2.0, metrics={"voxels": 5})], [])
+    rows = fleetmark.load(tmp_path).set_index("device_id")
+    assert rows["status"].to_dict() == {"a": "ok", "b": "not_run"}
+    assert rows.loc["a", "metrics"] == {"voxels": 5} and pd.isna(rows.loc["b", "value"])
+
+
+def test_fast_results_are_batched_and_none_waits_a_second(tmp_path):
+    now = [0.0]
+    devices = [device(str(n)) for n in range(100)]
+    writer = start_run(tmp_path, devices, [case()], now=lambda: now[0])
+    for one in devices:
+        writer.add([result(one, 1.0)], [])
+    assert len(list((tmp_path / "parts").iterdir())) == 1
+    now[0] = 0.7
+    writer.flush_if_due()
+    assert set(fleetmark.load(tmp_path)["status"]) == {"ok"}
+
+
+def test_a_finished_run_is_plain_parquet(tmp_path):
+    writer = start_run(tmp_path, [A], [case()])
+    writer.add([result(A, 2.0, message="bad byte \udcff")], [A | {"power_w": 70}])
+    finish(writer)
+    tables = {"measurements", "devices", "comparison", "telemetry"}
+    assert {path.stem for path in tmp_path.iterdir()} == {"run", *tables}
+    assert all(len(pd.read_parquet(tmp_path / f"{name}.parquet")) == 1 for name in tables)
+    assert json.loads((tmp_path / "run.json").read_text())["state"] == "finished"
+
+
+@pytest.mark.parametrize("blocked", ["measurements.parquet", "comparison.parquet", "run.json"])
+def test_a_failure_while_finishing_loses_and_doubles_nothing(tmp_path, blocked):
+    writer = start_run(tmp_path, [A, B], [case()])
+    writer.add([result(A, 2.0)], [])
+    (tmp_path / f".{blocked}.partial").symlink_to("/dev/full")
+    with pytest.raises(StorageError, match="No space left"):
+        finish(writer)
+    assert fleetmark.load(tmp_path)["status"].tolist() == ["ok", "not_run"]
+
+
+@pytest.mark.parametrize("finished", [False, True])
+def test_a_run_is_never_overwritten(tmp_path, finished):
+    writer = start_run(tmp_path, [A], [case()])
+    if finished:
+        finish(writer)
+    before = sorted(tmp_path.rglob("*"))
+    for again in (lambda: start_run(tmp_path, [B], []), lambda: location.choose(str(tmp_path), "id")):
+        with pytest.raises(InputError, match="already exists"):
+            again()
+    assert sorted(tmp_path.rglob("*")) == before
+
+
+def test_results_never_land_in_rays_copy_of_the_working_directory(tmp_path, monkeypatch):
+    copy = tmp_path / "runtime_resources" / "working_dir_files" / "_ray_pkg_1"
+    copy.mkdir(parents=True)
+    monkeypatch.chdir(copy)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert location.choose(None, "id") == tmp_path / "fleetmark" / "results" / "id"
+    with pytest.raises(InputError, match="absolute path"):
+        location.choose("out", "id")
+
+
+def test_a_destination_that_cannot_be_written_is_refused_at_once(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(StorageError, match="Can't write"):
+        location.choose(str(tmp_path / "file" / "run"), "id")
+    with pytest.raises(InputError, match="URI"):
+        location.choose("s3://bucket/run", "id")
+
+
+def test_new_columns_statuses_and_flags_are_accepted(tmp_path):
+    write_run(tmp_path, [A, B], [result(A, 1.0, warnings=["cosmic"]), result(B, status="melted")])
+    table = pq.read_table(tmp_path / "measurements.parquet").drop_columns("energy_j")
+    pq.write_table(table.append_column("colour", pa.array(["red", "red"])), tmp_path / "measurements.parquet")
+    assert fleetmark.load(tmp_path)["colour"].tolist() == ["red", "red"]
+    (row,) = fleetmark.compare(tmp_path).to_dict("records")
+    assert (list(row["warnings"]), row["devices_failed"]) == (["cosmic"], 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("run.json", '{"format_version": 99}', "Upgrade Fleetmark"),
+        ("run.json", "[", "damaged"),
+        ("run.json", None, "not a run folder"),
+        ("measurements.parquet", "PAR1", "damaged"),
+        ("measurements.parquet", None, "lacks its measurements"),
+        ("devices.parquet", None, "missing"),
+    ],
+)
+def test_a_folder_that_cannot_be_read_says_why(tmp_path, name, content, words):
+    write_run(tmp_path, [A], [result(A, 1.0)])
+    (tmp_path / name).unlink()
+    if content:
+        (tmp_path / name).write_text(content)
+    with pytest.raises(fleetmark.FleetmarkError, match=words):
+        fleetmark.load(tmp_path)
+
+
+def test_the_committed_run_of_format_1_opens_whole():
+    example = ROOT / "results" / "example"
+    stored = pd.read_parquet(example / "comparison.parquet")
+    assert len(fleetmark.load(example)) == pq.read_metadata(example / "measurements.parquet").num_rows > 0
+    pd.testing.assert_frame_equal(fleetmark.compare(example)[["case", "value"]], stored[["case", "value"]])

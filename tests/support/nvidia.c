@@ -1,0 +1,170 @@
+// Stands in for libnvidia-ml.so.1 and libcuda.so.1. Every answer is read, at each call, from
+// $FAKE_NVIDIA/<device>/<field>; a missing file means "not supported". See nvidia.py.
+#include <signal.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { OK = 0, NOT_SUPPORTED = 3, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7, LOST = 15, SYSTEM = -1 };
+typedef unsigned long long u64;
+typedef intptr_t handle;  // the device's number plus one; MIG slices are numbered from 100
+
+static FILE *field(handle device, const char *name) {
+  char path[4096];
+  const char *root = getenv("FAKE_NVIDIA") ? getenv("FAKE_NVIDIA") : "/nonexistent";
+  if (device == SYSTEM) snprintf(path, sizeof path, "%s/%s", root, name);
+  else snprintf(path, sizeof path, "%s/%d/%s", root, (int)device - 1, name);
+  return fopen(path, "r");
+}
+
+static int has(handle device, const char *name) {
+  FILE *file = field(device, name);
+  return file && !fclose(file);
+}
+
+static int text(handle device, const char *name, char *out, unsigned size) {
+  while (has(device, "hang")) usleep(10000);
+  if (has(device, "lost")) return LOST;
+  FILE *file = field(device, name);
+  if (!file) return NOT_SUPPORTED;
+  out[fread(out, 1, size - 1, file)] = 0;
+  fclose(file);
+  return OK;
+}
+
+static int wide(handle device, const char *name, u64 *out) {
+  char digits[32];
+  int code = text(device, name, digits, sizeof digits);
+  if (!code) *out = strtoull(digits, 0, 10);
+  return code;
+}
+
+static int narrow(handle device, const char *name, unsigned *out) {
+  u64 value = 0;
+  int code = wide(device, name, &value);
+  *out = value;
+  return code;
+}
+
+int nvmlInitWithFlags(unsigned flags) { unsigned code; narrow(SYSTEM, "init_error", &code); return code; }
+int nvmlInit_v2(void) { return nvmlInitWithFlags(0); }
+int nvmlShutdown(void) { return OK; }
+const char *nvmlErrorString(int code) { return "fake error"; }
+int nvmlSystemGetDriverVersion(char *out, unsigned size) { return text(SYSTEM, "driver", out, size); }
+int nvmlSystemGetCudaDriverVersion(unsigned *out) { return narrow(SYSTEM, "cuda", out); }
+int nvmlDeviceGetCount_v2(unsigned *out) { narrow(SYSTEM, "count", out); return OK; }
+
+int nvmlSystemGetProcessName(unsigned pid, char *out, unsigned size) {
+  char name[32];
+  snprintf(name, sizeof name, "process_%u", pid);
+  return text(SYSTEM, name, out, size) ? NOT_FOUND : OK;
+}
+
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, handle *out) {
+  *out = index + 1;
+  return has(*out, "lost") ? LOST : OK;
+}
+
+int nvmlDeviceGetMigDeviceHandleByIndex(handle device, unsigned index, handle *out) {
+  *out = 100 * device + index + 1;
+  return has(*out, "uuid") ? OK : NOT_FOUND;
+}
+
+#define TEXT(function, name) int function(handle d, char *out, unsigned size) { return text(d, name, out, size); }
+#define NUMBER(function, name) int function(handle d, unsigned *out) { return narrow(d, name, out); }
+TEXT(nvmlDeviceGetName, "name")
+TEXT(nvmlDeviceGetUUID, "uuid")
+TEXT(nvmlDeviceGetSerial, "serial")
+NUMBER(nvmlDeviceGetUtilizationRates, "utilization")
+NUMBER(nvmlDeviceGetPowerUsage, "power_mw")
+NUMBER(nvmlDeviceGetEnforcedPowerLimit, "power_limit_mw")
+NUMBER(nvmlDeviceGetPowerManagementDefaultLimit, "default_power_limit_mw")
+NUMBER(nvmlDeviceGetCurrPcieLinkGeneration, "pcie_gen")
+NUMBER(nvmlDeviceGetCurrPcieLinkWidth, "pcie_width")
+NUMBER(nvmlDeviceGetMaxMigDeviceCount, "mig_slices")
+
+// Only the older names of these two exist here, as on a driver before R535.
+int nvmlDeviceGetTemperature(handle d, int sensor, unsigned *out) { return narrow(d, "temperature", out); }
+int nvmlDeviceGetCurrentClocksThrottleReasons(handle d, u64 *out) { return wide(d, "reasons", out); }
+
+int nvmlDeviceGetClockInfo(handle d, int kind, unsigned *out) { return narrow(d, kind == 1 ? "sm_clock" : "memory_clock", out); }
+int nvmlDeviceGetTotalEccErrors(handle d, int kind, int since, u64 *out) { return wide(d, kind == 1 ? "ecc" : "corrected_ecc", out); }
+int nvmlDeviceGetMigMode(handle d, unsigned *now, unsigned *next) { *next = 0; return narrow(d, "mig", now); }
+int nvmlDeviceGetCudaComputeCapability(handle d, unsigned *major, unsigned *minor) { narrow(d, "minor", minor); return narrow(d, "major", major); }
+int nvmlDeviceGetPciInfo_v3(handle d, char *info) { return text(d, "pci", info + 36, 32); }
+
+int nvmlDeviceGetTotalEnergyConsumption(handle d, u64 *out) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  int code = wide(d, "counted_mw", out);
+  *out *= now.tv_sec + now.tv_nsec / 1e9;
+  return code;
+}
+
+struct value { unsigned id, scope; int64_t at, latency; int type, code; u64 value; };
+int nvmlDeviceGetFieldValues(handle d, int count, struct value *values) {
+  for (int i = 0; i < count; i++) {
+    char name[32];
+    snprintf(name, sizeof name, "field_%u", values[i].id);
+    values[i].code = wide(d, name, &values[i].value);
+  }
+  return OK;
+}
+
+// A line is "<real PID, or 0 for always> <PID to show, or 0 to hide> <bytes>". It counts while the process lives.
+struct process { unsigned pid; u64 memory; unsigned gpu_instance, compute_instance; };
+static unsigned live(handle d, const char *list, struct process *out, unsigned room, u64 *memory) {
+  FILE *file = field(d, list);
+  unsigned real, shown, count = 0;
+  u64 bytes;
+  while (file && fscanf(file, "%u %u %llu", &real, &shown, &bytes) == 3) {
+    if (real && kill(real, 0)) continue;
+    *memory += bytes;
+    if (shown && count++ < room) out[count - 1] = (struct process){shown, bytes, -1, -1};
+  }
+  if (file) fclose(file);
+  return count;
+}
+
+static int processes(handle d, const char *list, unsigned *count, struct process *out) {
+  if (has(d, "lost")) return LOST;
+  if (!has(d, list)) return NOT_SUPPORTED;
+  u64 unused = 0;
+  unsigned room = *count;
+  *count = live(d, list, out, room, &unused);
+  return *count > room ? INSUFFICIENT_SIZE : OK;
+}
+#define LIST(kind, name) int nvmlDeviceGet##kind##RunningProcesses_v3(handle d, unsigned *n, struct process *out) { return processes(d, name, n, out); }
+LIST(Compute, "compute")
+LIST(Graphics, "graphics")
+LIST(MPSCompute, "mps")
+
+struct memory { unsigned version; u64 total, reserved, free, used; };
+static int memory(handle d, struct memory *out) {
+  wide(d, "reserved", &out->reserved);
+  live(d, "compute", 0, 0, &out->used);
+  live(d, "graphics", 0, 0, &out->used);
+  return wide(d, "memory", &out->total);
+}
+int nvmlDeviceGetMemoryInfo_v2(handle d, struct memory *out) { return has(d, "no_memory_v2") ? NOT_SUPPORTED : memory(d, out); }
+int nvmlDeviceGetMemoryInfo(handle d, u64 *out) {
+  struct memory all = {0};
+  int code = memory(d, &all);
+  out[0] = all.total, out[2] = all.used + all.reserved;
+  return code;
+}
+
+// CUDA shows the GPU that CUDA_VISIBLE_DEVICES names, unless the file `cuda_shows` names another.
+static int initialised;
+int cuInit(unsigned flags) { unsigned code; narrow(SYSTEM, "cuda_error", &code); initialised = !code; return code; }
+int cuDeviceGetCount(int *count) { *count = 1; return initialised ? OK : 3; }
+int cuDeviceGet(int *device, int ordinal) { *device = ordinal; return OK; }
+int cuDeviceGetUuid_v2(unsigned char *out, int device) {
+  char other[64];
+  const char *at = (text(SYSTEM, "cuda_shows", other, sizeof other) ? getenv("CUDA_VISIBLE_DEVICES") : other) + 4;
+  for (int i = 0; i < 16; i++, at += 2) sscanf(at += *at == '-', "%2hhx", out + i);
+  return OK;
+}

@@ -1,0 +1,56 @@
+"""Makes cases from sweep text, and run folders from made-up results."""
+
+from fleetmark.orchestrator.analysis.comparison import compare
+from fleetmark.orchestrator.node import host
+from fleetmark.orchestrator.node.describe import describe_file
+from fleetmark.orchestrator.records import Case, DeviceInfo
+from fleetmark.orchestrator.store import rows
+from fleetmark.orchestrator.store.writer import RunWriter
+from fleetmark.orchestrator.sweep import model
+from fleetmark.orchestrator.sweep.expand import Expansion
+
+CPU = DeviceInfo(device_id="CPU-0", kind="cpu", name="cpu", pool="cpu", **host.facts())
+
+
+def expand(sweep=None, *, workloads=(), overrides=(), kind="cpu"):
+    """The cases, and the files that they need."""
+    expansion = Expansion(model.load(sweep and str(sweep), workloads, overrides))
+    files = expansion.inputs.contents
+    described = {source: describe_file(source, files[source], {}) for source in expansion.sources}
+    return expansion.cases(kind, described), files
+
+
+def case(label="gemm[n=1]", **fields):
+    defaults = {"case_id": label, "label": label, "workload": label.split("[")[0], "version": 1, "params": {}}
+    return Case(**defaults | fields)
+
+
+def device(name, pool="T4", host=None, run_id="run", **fields):
+    return {"run_id": run_id, "device_id": name, "pool": pool, "host": host or name, **fields}
+
+
+def result(device, value=None, of=None, attempt=1, **fields):
+    figures = {
+        "status": "ok",
+        "value": value,
+        "unit": "s",
+        "higher_is_better": False,
+        "implementation": "torch",
+    }
+    return rows.measurement(device, of or case(), ({} if value is None else figures) | fields, attempt)
+
+
+def start_run(folder, devices, cases, **options):
+    manifest = {"run_id": devices[0]["run_id"], "sweep": {"cases": [rows.case_columns(c) for c in cases]}}
+    return RunWriter(folder, manifest, devices, **options)
+
+
+def finish(writer):
+    writer.finish("finished", lambda measurements: compare(measurements).table)
+    return writer.folder
+
+
+def write_run(folder, devices, results):
+    writer = start_run(folder, devices, [])
+    writer.add(results, [])
+    return finish(writer)
