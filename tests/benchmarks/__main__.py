@@ -1,4 +1,4 @@
-"""`make bench` runs them all; `make bench ARGS=timing` runs one. Each prints its figures beside its target."""
+"""`make bench` runs them all; `make bench ARGS=timing` runs one. Each prints its figures and targets."""
 
 import importlib
 import pkgutil

@@ -96,7 +96,8 @@ def test_nothing_outlives_a_killed_owner(prepared, tmp_path, victim):
     case = dataclasses.replace(cases["escaping"], params={"note": str(note), "stay": True})
     code = (
         "import pickle, sys; from fleetmark.orchestrator.node.runner import *; "
-        "device, files, case = pickle.load(sys.stdin.buffer); DeviceRunner(device, Settings(), files).run(case)"
+        "device, files, case = pickle.load(sys.stdin.buffer); "
+        "DeviceRunner(device, Settings(), files).run(case)"
     )
     temporary = tmp_path / "tmp"
     temporary.mkdir()

@@ -91,11 +91,23 @@ def test_anchors_and_merges_work(cases):
     ("text", "message"),
     [
         ("workloads:\n- gemm\n- gem", "line 3: unknown workload 'gem'. Did you mean 'gemm'?"),
-        ("workloads:\n- name: gemm\n  params:\n    dtpye: f16", "line 4: unknown parameter 'dtpye' for gemm. Did you mean 'dtype'?"),
-        ("workloads:\n- name: gemm\n  params: {dtype: fp16}", "line 3: dtype can't be 'fp16'. Did you mean 'f16'?"),
+        (
+            "workloads:\n- name: gemm\n  params:\n    dtpye: f16",
+            "line 4: unknown parameter 'dtpye' for gemm. Did you mean 'dtype'?",
+        ),
+        (
+            "workloads:\n- name: gemm\n  params: {dtype: fp16}",
+            "line 3: dtype can't be 'fp16'. Did you mean 'f16'?",
+        ),
         ("workloads: [{name: gemm, device: gpu, params: {m: 1}}]", "unknown parameter 'm'"),
-        ("time_budgt: 1\nworkloads: [gemm]", "line 1: unknown key 'time_budgt' in the sweep. Did you mean 'time_budget'?"),
-        ("workloads:\n- name: gemm\n  param: {}", "line 3: unknown key 'param' in a workload entry. Did you mean 'params'?"),
+        (
+            "time_budgt: 1\nworkloads: [gemm]",
+            "line 1: unknown key 'time_budgt' in the sweep. Did you mean 'time_budget'?",
+        ),
+        (
+            "workloads:\n- name: gemm\n  param: {}",
+            "line 3: unknown key 'param' in a workload entry. Did you mean 'params'?",
+        ),
         ("workloads: [{name: gemm, params: {n: 0}}]", "n must be at least 1"),
         ("workloads: [{name: gemm, params: {n: 1.5}}]", "n must be a whole number"),
         ("workloads: [{name: gemm, params: {n: 8.000}}]", "without separators"),
@@ -115,16 +127,22 @@ def test_anchors_and_merges_work(cases):
         ("workloads: [{name: a, command: ls -l}]", "without a shell"),
         ("workloads: [{command: [ls]}]", "needs a `name:`"),
         ("workloads: [{name: a, command: [ls]}, {name: a, command: [pwd]}]", "already in the sweep"),
-        ("workloads: [{name: a, command: [ls], parse: google-benchmarks}]", "Did you mean 'google-benchmark'?"),
+        (
+            "workloads: [{name: a, command: [ls], parse: google-benchmarks}]",
+            "Did you mean 'google-benchmark'?",
+        ),
         ("workloads: [{name: a, command: [ls], parse: {regex: '(', unit: s}}]", "regex is not valid"),
         ("workloads: [{name: a, command: [ls], parse: {regex: x, unit: s}}]", "exactly one (group)"),
         ("workloads: [{name: a, command: [ls], parse: {regex: (x), unit: points}}]", "higher_is_better"),
         ("workloads: [{name: gemm, repeat: 2}]", "'repeat' needs a `command:`"),
-        (f"workloads: [{{name: memcpy, params: {{mib: {list(range(1, 10_002))}}}}}]", "limit of 10,000 cases"),
+        (
+            f"workloads: [{{name: memcpy, params: {{mib: {list(range(1, 10_002))}}}}}]",
+            "limit of 10,000 cases",
+        ),
         ("#" * (1 << 20) + "\n", "limit of 1 MiB"),
     ],
     ids=lambda value: value[:40],
-)  # fmt: skip
+)
 def test_a_mistake_is_refused_with_its_place(cases, text, message):
     with pytest.raises(InputError, match=re.escape(message)):
         cases(text)
