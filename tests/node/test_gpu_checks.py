@@ -12,6 +12,7 @@ from fleetmark.orchestrator.node.runner import DeviceRunner, Settings
 from fleetmark.orchestrator.records import Command
 from tests.support import runs
 from tests.support.nvidia import MIB, PROGRAM
+from tests.support.programs import until
 
 
 @pytest.fixture
@@ -61,17 +62,17 @@ def test_healthy_states_raise_no_alarm(gpu):
     assert row["uuid_confirmed"] is True
 
 
-def test_our_own_previous_case_is_no_competitor(gpu, monkeypatch):
+@pytest.mark.parametrize("trace", [{"utilization": 100}, {"compute": f"0 0 {9000 * MIB}"}])
+def test_our_own_previous_case_is_no_competitor(gpu, monkeypatch, trace):
     monkeypatch.setattr(gpu_checks, "SETTLE_SECONDS", 10)
 
-    def let_utilisation_lag():
-        while (gpu.folder / "utilization").read_text() != "100":
-            time.sleep(0.02)
+    def fade():
+        until((gpu.folder / "done").exists)
         time.sleep(1.5)
-        gpu.set(utilization=0)
+        gpu.set(utilization=0, compute="")
 
-    threading.Thread(target=let_utilisation_lag, daemon=True).start()
-    both = attempts(program({"utilization": 100}, seconds=0.4), program(), on_busy="skip")
+    threading.Thread(target=fade, daemon=True).start()
+    both = attempts(program(trace, seconds=0.4, show="hidden"), program(), on_busy="skip")
     assert [(a.rows[0]["status"], a.rows[0]["warnings"]) for a in both] == [("ok", ["unverified"])] * 2
 
 

@@ -120,6 +120,8 @@ def test_anchors_and_merges_work(cases):
         ("min_time: 9\ntime_budget: 2\nworkloads: [gemm]", "min_time (9 s) is more than time_budget"),
         ("time_budget: .nan\nworkloads: [gemm]", "must be a number"),
         ("workloads: [gemm\nname: x", "not valid YAML"),
+        ("workloads:\n\t- gemm", "Replace the tabs"),
+        ("name:\xa0x\nworkloads: [gemm]", "Replace the non-breaking spaces"),
         ("", "lists no workloads"),
         ("- gemm", "must be a mapping"),
         ("workloads: &loop [*loop]", "levels"),

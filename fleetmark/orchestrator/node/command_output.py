@@ -45,10 +45,15 @@ def google_benchmark(output: bytes) -> Figures:
     start = re.search(r'\{\s*"(context|benchmarks)"', text)  # a program may print before its report
     try:
         entries = json.JSONDecoder().raw_decode(text, start.start() if start else 0)[0]["benchmarks"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise CannotRun(
+            f"The output is not Google Benchmark's JSON; pass --benchmark_format=json.{last_words(output)}"
+        ) from error
+    try:
         figures = _google_figures(entries)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise CannotRun(
-            f"The output is not Google Benchmark's JSON; pass --benchmark_format=json.{last_words(output)}"
+            f"A benchmark in the report lacks a valid name, real_time or time_unit ({error})."
         ) from error
     if not figures:
         raise CannotRun("Google Benchmark ran no benchmark; check --benchmark_filter.")

@@ -14,6 +14,7 @@ from fleetmark.orchestrator.errors import InputError, suggest
 
 MAX_VALUES = 100_000  # aliases can make a small file expand without bound
 MAX_DEPTH = 20
+LOOKALIKES = (("\t", "tabs"), ("\xa0", "non-breaking spaces"))
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,9 @@ def parse(text: str, source: str) -> Node:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         line = f", line {mark.line + 1}" if mark else ""
-        raise InputError(f"{source}{line}: not valid YAML: {error.problem}.") from error
+        nearby = "".join(text.splitlines()[max(0, mark.line - 1) : mark.line + 1]) if mark else ""
+        hint = "".join(f" Replace the {name} with spaces." for char, name in LOOKALIKES if char in nearby)
+        raise InputError(f"{source}{line}: not valid YAML: {error.problem}.{hint}") from error
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{source}: not valid YAML: {str(error).splitlines()[0]}.") from error
     return _Converter(source).convert(root, 0) if root else Node("", source)

@@ -65,15 +65,16 @@ class GpuMonitor:
         }
         return reading
 
-    def settle(self) -> None:
-        """Read until the GPU is quiet, or for long enough that the activity is not ours."""
+    def settle(self, before: nvml.Reading | None = None) -> None:
+        """Read until the GPU is quiet and its memory is as `before`, or for too long for that to be us."""
         started = time.monotonic()
         while True:
             self.idle = self.read()
             self.busy = sharing.while_idle(self.idle, self.mps_servers)
             # Freeing tens of GB takes a while, so a process known to be ours gets longer.
             ours_lingers = self.own_pids & sharing.competitors(self.idle, self.mps_servers).keys()
-            if not self.busy or time.monotonic() - started > SETTLE_SECONDS * (8 if ours_lingers else 1):
+            quiet = not self.busy and not (before and sharing.memory_taken(before, self.idle))
+            if quiet or time.monotonic() - started > SETTLE_SECONDS * (8 if ours_lingers else 1):
                 self.own_pids = set()
                 return
             time.sleep(POLL_SECONDS)
@@ -117,7 +118,7 @@ class GpuWatch:
 
     def finish(self, load: Load) -> Observed:
         monitor = self._monitor
-        monitor.settle()
+        monitor.settle(self._before)
         readings = [sighting.reading for sighting in self._sightings]
         flags = health.faults(monitor.device, [*self._all, monitor.idle], readings or None)
         flags |= monitor.conditions(self._before)
@@ -149,8 +150,7 @@ class GpuWatch:
         if self._busy_before or monitor.busy:
             when = "Before" if self._busy_before else "Right after"
             return f"{when} the measurement: {self._busy_before or monitor.busy}"
-        growth = sharing.unlisted_memory(monitor.idle) - sharing.unlisted_memory(self._before)
-        if growth > sharing.STRAY_MEMORY:
+        if growth := sharing.memory_taken(self._before, monitor.idle):
             return f"A process that NVML does not list took {growth // sharing.MIB:,} MiB during the case."
         return None
 

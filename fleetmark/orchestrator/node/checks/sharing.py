@@ -51,6 +51,11 @@ def unlisted_memory(reading: Reading) -> int:
     return (reading.memory_used or 0) - sum(listed.values())
 
 
+def memory_taken(before: Reading, after: Reading) -> int:
+    growth = unlisted_memory(after) - unlisted_memory(before)
+    return growth if growth > STRAY_MEMORY else 0
+
+
 def stray_memory(reading: Reading) -> int:
     allowance = DRIVER_RESERVE if reading.memory_includes_reserve else 0
     if any(memory is None for memory in (reading.graphics or {}).values()):
