@@ -81,8 +81,18 @@ def _leaves(output: Any, expected: Any, place: str) -> Iterator[tuple[str, torch
         raise WrongResult(f"The {place} is None; run() must return what expected() is compared with.")
     elif isinstance(expected, str | bytes):
         yield place, torch.tensor(output == expected), torch.tensor(True)
+    elif _address(output) and _address(output) == _address(expected):
+        raise ValueError(
+            f"expected() returned the same memory as run()'s {place}, so nothing would be checked"
+        )
     else:
         yield place, _tensor(output), _tensor(expected)
+
+
+def _address(value: Any) -> int:
+    if isinstance(value, torch.Tensor):
+        return value.data_ptr()
+    return value.ctypes.data if isinstance(value, np.ndarray) and value.size else 0
 
 
 def _tensor(value: Any) -> torch.Tensor:

@@ -78,6 +78,26 @@ def test_unlike_measurements_are_neither_pooled_nor_set_against_each_other(diffe
     assert {row["pool"]: row["speedup"] for row in apart} == {"T4": 1, FAST["pool"]: None}
 
 
+@pytest.mark.parametrize(("share", "speedups"), [(0.6, {1, None}), (1.0, {1, 0.5})])
+def test_times_with_and_without_launch_gaps_are_kept_apart_where_the_gaps_matter(share, speedups):
+    gated = result(A, 1.0, timing="gated", gpu_busy_share=share)
+    rows = compared(gated, result(FAST, 2.0, timing="free"), baseline="T4").rows
+    assert {row["speedup"] for row in rows} == speedups
+
+
+def test_a_command_with_several_benchmarks_is_counted_by_whole_attempts():
+    retried = [
+        result(A, status="error", **CONTENDED),
+        *(result(A, 1.0, attempt=2, benchmark=b) for b in "xy"),
+    ]
+    assert not compared(*retried).has_findings
+    rows = compared(*retried, result(B, status="crashed")).rows
+    assert [(row["case"], row["devices"], row["devices_failed"]) for row in rows] == [
+        ("gemm[benchmark=x]", 1, 1),
+        ("gemm[benchmark=y]", 1, 1),
+    ]
+
+
 def test_a_parameter_added_later_does_not_split_a_case():
     assert only(result(A, 1.0, params='{"n":1}'), result(B, 3.0, params='{"n":1,"new":0}'))["devices"] == 2
 

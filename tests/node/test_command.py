@@ -60,7 +60,7 @@ def test_a_child_that_keeps_the_output_open_does_not_hold_the_case(run):
 
 def test_without_a_parser_the_figure_is_wall_time(run):
     (row,) = run("sleep", "0.2")
-    assert row["unit"] == "s" and row["value"] >= 0.2
+    assert row["unit"] == "s" and row["value"] >= 0.2 and "set `repeat`" in row["message"]
 
 
 def test_google_benchmark_gives_a_row_per_benchmark(run):

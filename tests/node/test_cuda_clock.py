@@ -102,9 +102,12 @@ def test_set_up_and_cache_clearing_are_not_timed():
     assert gpu.cleared > 10
 
 
-def test_work_on_another_stream_is_not_missed():
-    seconds, _, _ = measure(lambda gpu: gpu.launch_aside(0.002))
-    assert seconds == pytest.approx(0.002, rel=0.01)
+@pytest.mark.parametrize(
+    ("kernel", "cache"), [(0.002, "warm"), (25 * US, "warm"), (7 * US, "warm"), (150 * US, "cold")]
+)
+def test_work_on_another_stream_is_not_missed(kernel, cache):
+    seconds, _, _ = measure(lambda gpu: gpu.launch_aside(kernel), cache=cache)
+    assert kernel <= seconds <= kernel + 20 * US
 
 
 def test_overlapping_kernels_count_once():

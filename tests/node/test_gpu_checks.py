@@ -7,12 +7,16 @@ import time
 import pytest
 
 from fleetmark.orchestrator.node.checks import gpu as gpu_checks
+from fleetmark.orchestrator.node.checks import sharing
 from fleetmark.orchestrator.node.inventory import take_inventory
+from fleetmark.orchestrator.node.nvml import Reading
 from fleetmark.orchestrator.node.runner import DeviceRunner, Settings
 from fleetmark.orchestrator.records import Command
 from tests.support import runs
 from tests.support.nvidia import MIB, PROGRAM
 from tests.support.programs import until
+
+ALWAYS = ["unverified", "noisy"]  # for one wall time of a command
 
 
 @pytest.fixture
@@ -57,7 +61,7 @@ def test_healthy_states_raise_no_alarm(gpu):
     gpu.set(no_memory_v2=1, reserved=912 * MIB, utilization=2, ecc=None, corrected_ecc=12, pcie_gen=1)
     assert (check().state, check().findings) == ("ready", [])
     row = measure({"reasons": 0x4, "pcie_gen": 4, "temperature": 71})
-    assert (row["status"], row["warnings"], row["contention"]) == ("ok", ["unverified"], "clean")
+    assert (row["status"], row["warnings"], row["contention"]) == ("ok", ALWAYS, "clean")
     assert (row["temperature_c"], row["pcie_gen"], row["throttle_reasons"]) == (71, 4, 0x5)
     assert row["uuid_confirmed"] is True
 
@@ -73,7 +77,7 @@ def test_our_own_previous_case_is_no_competitor(gpu, monkeypatch, trace):
 
     threading.Thread(target=fade, daemon=True).start()
     both = attempts(program(trace, seconds=0.4, show="hidden"), program(), on_busy="skip")
-    assert [(a.rows[0]["status"], a.rows[0]["warnings"]) for a in both] == [("ok", ["unverified"])] * 2
+    assert [(a.rows[0]["status"], a.rows[0]["warnings"]) for a in both] == [("ok", ALWAYS)] * 2
 
 
 @pytest.mark.parametrize(
@@ -122,7 +126,7 @@ def test_a_mig_slice_is_flagged_and_gets_no_energy(gpu):
 def test_a_fault_that_begins_mid_case_is_flagged_and_the_figure_kept(gpu, then, flag):
     gpu.set(field_270=0)
     row = measure(then)
-    assert (row["status"], row["warnings"]) == ("ok", ["unverified", flag])
+    assert (row["status"], row["warnings"]) == ("ok", [*ALWAYS, flag])
 
 
 @pytest.mark.parametrize(("show", "verdict"), [("own", "clean"), ("host", "clean"), ("hidden", "unknown")])
@@ -151,6 +155,21 @@ def test_with_an_empty_list_an_intruder_shows_by_its_memory(gpu, in_container):
     assert "contended" in row["warnings"] and "800 MiB" in row["message"]
 
 
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"memory_used": 20_500 * MIB}, "20,000 MiB"),
+        ({"memory_used": 6_500 * MIB, "graphics": {9: 6_000 * MIB}}, "PID 9"),
+        ({"memory_used": 560 * MIB, "graphics": {9: 50 * MIB}}, None),
+    ],
+    ids=["hidden", "renderer", "a window opens"],
+)
+def test_a_neighbour_that_came_during_warm_up_is_caught(fields, words):
+    sightings = [sharing.Sighting(Reading(compute={1: 500 * MIB}, **fields), frozenset({1}))] * 5
+    found = sharing.while_running(Reading(compute={}, memory_used=0), sightings, set(), False, 0)
+    assert words in found if words else found is None
+
+
 def test_a_busy_gpu_is_skipped_or_run_anyway(gpu):
     gpu.add_process()
     skipped, forced = measure(on_busy="skip"), measure(on_busy="run", seconds=0)
@@ -162,7 +181,7 @@ def test_a_busy_gpu_is_waited_for(gpu):
     gpu.add_process()
     threading.Timer(2, gpu.set, kwargs={"compute": ""}).start()
     row = measure(on_busy="wait", seconds=0)
-    assert (row["status"], row["warnings"]) == ("ok", ["unverified"])
+    assert (row["status"], row["warnings"]) == ("ok", ALWAYS)
 
 
 def test_the_wait_is_bounded(gpu):

@@ -82,6 +82,10 @@ def test_axes_may_hold_objects_and_precision_is_explicit(run):
     assert (row["status"], row["cache"]) == ("ok", "cold"), row["message"]
 
 
+def test_clearing_the_cache_does_not_count_toward_peak_memory(run):
+    assert run("objects")["peak_memory_bytes"] < run("unchecked")["peak_memory_bytes"] + (8 << 20)
+
+
 def test_a_workload_must_return_a_benchmark(run):
     assert "must return a Benchmark" in run("forgetful")["message"]
 

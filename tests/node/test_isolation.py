@@ -73,6 +73,13 @@ def test_a_case_that_fills_the_host_is_stopped_before_ray_would_kill_the_actor(m
     assert row["status"] == "oom"
 
 
+def test_a_containers_file_cache_counts_as_available(tmp_path, monkeypatch):
+    monkeypatch.setattr(host, "CGROUP", tmp_path)
+    for name, text in (("max", "1000"), ("current", "990"), ("stat", "inactive_file 100\nactive_file 500")):
+        (tmp_path / f"memory.{name}").write_text(text)
+    assert host.memory() == (610, 1000)
+
+
 @pytest.mark.parametrize("noise", ["chatter", "thread"])
 def test_output_and_leftover_threads_do_no_harm(run, noise):
     assert run(fault=noise)["status"] == "ok"

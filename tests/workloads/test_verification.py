@@ -24,7 +24,7 @@ def changed(tensor, value):
         (3, 3),
         (0.1 + 0.2, 0.3),
         ("text", "text"),
-        ({"a": (X, 1)}, {"a": [X, 1]}),
+        ({"a": (X, 1)}, {"a": [X.clone(), 1]}),
         (torch.zeros(3), np.zeros(3)),
         (changed(X, -torch.inf), changed(X, -torch.inf).double()),
     ],
@@ -40,7 +40,7 @@ def test_a_right_output_passes(output, expected):
         (changed(X, torch.nan), X),
         (changed(X, torch.nan), changed(X, torch.nan)),
         (X.half().float(), X),
-        (X[:, None], X),
+        (X[:, None].clone(), X),
         (None, X),
         (X * 0, X * 1e-12),
         (X * 1e-12, X * 0),
@@ -62,6 +62,12 @@ def test_a_tolerance_replaces_the_default():
 def test_the_reference_is_taken_before_a_call_that_works_in_place():
     x = X.clone()
     assert run_and_verify(Benchmark(run=lambda: x.mul_(2), expected=lambda: x * 2)) == 0
+
+
+@pytest.mark.parametrize("out", [torch.zeros(3), np.zeros(3)])
+def test_a_reference_in_the_outputs_own_memory_is_refused(out):
+    with pytest.raises(ValueError, match="same memory"):
+        run_and_verify(Benchmark(run=lambda: out, expected=lambda: out[:]))
 
 
 def failing_assertion(output):

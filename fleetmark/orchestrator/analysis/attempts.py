@@ -9,17 +9,35 @@ import pyarrow.compute as pc
 
 # The device never got to show what it can do.
 NOT_ATTEMPTED = ("busy", "unavailable", "lost", "aborted", "not_run")
-MEASUREMENT = ["run_id", "device_id", "case_id", "group_id"]
+KEYS = ["run_id", "device_id", "group_id", "case_id", "parent_case_id", "attempt", "status"]
 
 
 def counted(measurements: pa.Table, columns: Sequence[str]) -> pd.DataFrame:
     """The last clean attempt of each measurement, or else its last. The index is the row's number."""
-    frame = measurements.select(list({*MEASUREMENT, "attempt", "status", *columns})).to_pandas()
+    frame = measurements.select(list({*KEYS, *columns})).to_pandas()
     raised = flags(measurements)
     frame["contended"] = frame.index.isin(raised.index[raised == "contended"])
-    frame["clean"] = ~frame["contended"] & ~frame["status"].isin(NOT_ATTEMPTED)
-    ordered = frame.sort_values(["clean", "attempt"], kind="stable")
-    return ordered.drop_duplicates(MEASUREMENT, keep="last").sort_index()
+    clean = ~frame["contended"] & ~frame["status"].isin(NOT_ATTEMPTED)
+    attempt = frame["attempt"].fillna(1)
+    merit = attempt + clean * attempt.max()
+    # An attempt at a command may be several rows, one per benchmark, or one row if it failed.
+    planned = frame["parent_case_id"].fillna(frame["case_id"])
+    measurement = [frame["run_id"], frame["device_id"], frame["group_id"], planned]
+    return frame[merit == merit.groupby(measurement, dropna=False).transform("max")]
+
+
+def spread_failures(frame: pd.DataFrame, describing: Sequence[str]) -> pd.DataFrame:
+    """A command that failed on one device failed there at each benchmark that it reported elsewhere."""
+    naming = ["case_id", *describing]
+    benchmarks = frame.loc[frame["parent_case_id"].notna(), ["parent_case_id", *naming]].drop_duplicates(
+        "case_id"
+    )
+    is_parent = frame["case_id"].isin(benchmarks["parent_case_id"])
+    if not is_parent.any():
+        return frame
+    parents = frame[is_parent].assign(parent_case_id=frame["case_id"]).drop(columns=naming)
+    spread = parents.merge(benchmarks, on="parent_case_id")
+    return pd.concat([frame[~is_parent], spread.set_axis(-1 - spread.index)])  # numbers that no row has
 
 
 def flags(measurements: pa.Table) -> pd.Series:

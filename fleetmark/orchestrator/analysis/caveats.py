@@ -12,7 +12,7 @@ KEPT_APART = {
     "workload_version": "workload version",
     "implementation": "implementation",
     "node_load": "node load",
-    "variant": "default parameters",
+    "variant": "default parameters or in whether launch gaps count",
     "case_id": "definition",
 }
 

@@ -15,7 +15,7 @@ from fleetmark.orchestrator.store import schema
 DESCRIBING = ["case", "workload", "workload_version", "params"]
 RATES = {"item_count": "items/s", "flops": "FLOP/s", "bytes": "B/s"}  # the first that a case declares
 COLUMNS = [*DESCRIBING, *RATES, "pool", "host", "implementation", "node_load", "threads"]
-COLUMNS += ["value", "unit", "higher_is_better", "message"]
+COLUMNS += ["value", "unit", "higher_is_better", "message", "timing", "gpu_busy_share"]
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,8 @@ class Comparison:
 
 
 def compare(measurements: pa.Table, baseline: str | None = None, cases: Sequence[str] = ()) -> Comparison:
-    frame = likeness.mark_alike(_selected(attempts.counted(measurements, COLUMNS), cases))
+    counted = attempts.spread_failures(attempts.counted(measurements, COLUMNS), DESCRIBING)
+    frame = likeness.mark_alike(_selected(counted, cases))
     frame["host_number"] = pd.factorize(frame["host"], use_na_sentinel=False)[0]
     flags = attempts.flags(measurements)
     rows = [

@@ -4,13 +4,16 @@ import json
 
 import pandas as pd
 
-# `variant` tells apart what shares a case_id only because a workload's default was changed.
+# `variant` tells apart what shares a case_id and yet differs: in a default, or in how it was timed.
 ALIKE = ["case_id", "variant", "implementation", "node_load"]
+GAPLESS = 0.95  # the busy share above which launch gaps hardly change a time
 
 
 def mark_alike(frame: pd.DataFrame) -> pd.DataFrame:
     """Fill the ALIKE columns, so that rows may be pooled exactly when they agree on them."""
-    frame = frame.assign(variant=_variants(frame), node_load=frame["node_load"].fillna(""))
+    frame = frame.assign(
+        variant=(_variants(frame) + _timings(frame)).str.lstrip(), node_load=frame["node_load"].fillna("")
+    )
     # A case that failed early has no implementation; it belongs with its pool's, or else with the case's.
     implementation = frame["implementation"]
     for keys in (["pool", "case_id"], ["case_id"]):
@@ -31,3 +34,13 @@ def _variants(frame: pd.DataFrame) -> pd.Series:
         rows = frame["case_id"] == case_id
         variants[rows] = frame.loc[rows, "params"].map(shown)
     return variants
+
+
+def _timings(frame: pd.DataFrame) -> pd.Series:
+    """One host may be quick enough to have a case's launch gaps left out, and another not."""
+    gated = frame["timing"] == "gated"
+    with_gaps = frame["timing"].notna() & ~gated
+    gaps_left_out = gated & (frame["gpu_busy_share"] < GAPLESS)
+    mixed = set(frame.loc[gaps_left_out, "case_id"]) & set(frame.loc[with_gaps, "case_id"])
+    marks = pd.Series("", index=frame.index, dtype=object)
+    return marks.mask(with_gaps & frame["case_id"].isin(mixed), " with launch gaps")

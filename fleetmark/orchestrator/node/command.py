@@ -11,6 +11,7 @@ from fleetmark.orchestrator.node import command_output, host
 from fleetmark.orchestrator.node.checks.watch import Load
 from fleetmark.orchestrator.node.process.endings import OUTPUT_LIMIT, TAIL_BYTES, ending, last_words
 from fleetmark.orchestrator.node.process.protocol import Reporter
+from fleetmark.orchestrator.node.timing import median
 from fleetmark.orchestrator.records import Case, Command, add_flags, failure
 from fleetmark.workloads.api import CannotRun
 
@@ -51,9 +52,11 @@ def measure(case: Case, threads: int, reporter: Reporter) -> None:
     # A program's own figure says nothing of how many calls it made, so it gets no energy per call.
     calls = len(runs) if command.parser == "wall-time" else 0
     reporter.tell("load", Load(calls=calls, timed_share=1.0, waited=waited, is_command=True))
-    unverified = {"unverified": "Fleetmark can't check a command's output."}
+    doubts = {"unverified": "Fleetmark can't check a command's output."}
+    if command.parser == "wall-time" and len(runs) < median.LEAST:
+        doubts["noisy"] = f"It takes {median.LEAST} runs to bound a wall time, not {len(runs)}; set `repeat`."
     rows = command_output.rows(command, runs)
-    reporter.tell("rows", [add_flags(row, unverified) if row["status"] == "ok" else row for row in rows])
+    reporter.tell("rows", [add_flags(row, doubts) if row["status"] == "ok" else row for row in rows])
 
 
 def _execute(command: Command) -> Execution:

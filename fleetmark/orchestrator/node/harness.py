@@ -45,7 +45,9 @@ def measure(job: Job, reporter: Reporter) -> None:
     reporter.mark("stop_sampling")
 
     row = add_flags(flags.measured(samples.values), flags.too_few(samples.values))
-    row |= {"error": error, "calls_per_sample": calls, "peak_memory_bytes": memory.peak()}
+    row |= {"error": error, "calls_per_sample": calls, "timing": clock.method}
+    if (peak := memory.peak()) is not None:
+        row["peak_memory_bytes"] = max(0, peak - clock.own_bytes)
     if not benchmark.expected and not benchmark.verify:
         row = add_flags(row, {"unverified": "The workload has neither `expected` nor `verify`."})
     load = Load(

@@ -67,13 +67,16 @@ def cores() -> int:
 def memory() -> tuple[int, int]:
     """Available and total bytes, within the container's limit."""
     machine = psutil.virtual_memory()
-    for folder, limit_file, used_file, cache in (
-        (CGROUP, "memory.max", "memory.current", "inactive_file"),
-        (CGROUP / "memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+    for folder, limit_file, used_file, prefix in (
+        (CGROUP, "memory.max", "memory.current", ""),
+        (CGROUP / "memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
     ):
         limit, used = read(folder / limit_file), read(folder / used_file)
         if limit.isdigit() and used.isdigit() and int(limit) < machine.total:
-            free = int(limit) - int(used) + counter(folder / "memory.stat", cache)
+            cache = sum(
+                counter(folder / "memory.stat", f"{prefix}{age}_file") for age in ("active", "inactive")
+            )
+            free = int(limit) - int(used) + cache
             return min(machine.available, free), int(limit)
     return machine.available, machine.total
 

@@ -39,6 +39,7 @@ MEASUREMENTS = pa.schema(
         "higher_is_better": truth,
         "samples": pa.list_(real),
         "calls_per_sample": whole,
+        "timing": text,
         "uncertainty": real,
         **_WORK,
         "metrics": pa.map_(text, real),

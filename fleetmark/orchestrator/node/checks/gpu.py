@@ -144,7 +144,7 @@ class GpuWatch:
     def _intruder(self, load: Load) -> str | None:
         monitor = self._monitor
         if during := sharing.while_running(
-            self._sightings, monitor.mps_servers, _in_host_namespace(), load.memory_growth
+            self._before, self._sightings, monitor.mps_servers, _in_host_namespace(), load.memory_growth
         ):
             return during
         if self._busy_before or monitor.busy:

@@ -65,14 +65,19 @@ def stray_memory(reading: Reading) -> int:
 
 
 def while_running(
-    sightings: Sequence[Sighting], mps_servers: set[int], pids_are_local: bool, own_growth: int | None
+    idle: Reading,
+    sightings: Sequence[Sighting],
+    mps_servers: set[int],
+    pids_are_local: bool,
+    own_growth: int | None,
 ) -> str | None:
-    """Who else used the GPU while the case was sampled.
+    """Who else used the GPU while the case was sampled. `idle` is the reading from before the case.
 
     A sign must show in two readings running: our own processes start and end between NVML's calls.
     """
     own = frozenset().union(*(sighting.own_pids for sighting in sightings))
-    lists = [competitors(sighting.reading, mps_servers) for sighting in sightings]
+    readings = [sighting.reading for sighting in sightings]
+    lists = [_new_renderers(idle, reading) | competitors(reading, mps_servers) for reading in readings]
     strangers = [{pid: memory for pid, memory in listed.items() if pid not in own} for listed in lists]
     translated = pids_are_local or any(own & listed.keys() for listed in lists)
     for index, (before, after) in enumerate(itertools.pairwise(strangers)):
@@ -83,17 +88,29 @@ def while_running(
             return f"Another process used the GPU during the measurement: {_list(lasting)}{ours}."
 
     # Growth that is not ours: either the list gives our share, or the case itself told us.
-    readings = [sighting.reading for sighting in sightings]
     sized = [r for r, listed in zip(readings, lists, strict=True) if listed and None not in listed.values()]
     if sized:
         levels, own_growth = [unlisted_memory(reading) for reading in sized], 0
+        # From before the case, to catch what arrived during warm-up. MPS holds unlisted memory for us.
+        uses_mps = mps_servers or any(reading.mps_clients for reading in sized)
+        start = levels[0] if uses_mps else min(levels[0], unlisted_memory(idle))
     else:
         levels = [reading.memory_used or 0 for reading in readings]
-    if own_growth is not None and len(levels) > 2:
-        growth = max(map(min, itertools.pairwise(levels))) - levels[0] - own_growth
+        start = levels[0]
+    if own_growth is not None and len(levels) > 1:
+        growth = max(map(min, itertools.pairwise(levels))) - start - own_growth
         if growth > STRAY_MEMORY:
             return f"A process that NVML does not list took {growth // MIB:,} MiB during the measurement."
     return None
+
+
+def _new_renderers(idle: Reading, reading: Reading) -> dict[int, int | None]:
+    """Graphics processes that came during the case and are too large to be part of an idle desktop."""
+    return {
+        pid: memory
+        for pid, memory in (reading.graphics or {}).items()
+        if pid not in (idle.graphics or {}) and (memory or 0) > STRAY_MEMORY
+    }
 
 
 def _list(processes: dict[int, int | None]) -> str:

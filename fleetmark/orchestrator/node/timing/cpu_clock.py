@@ -1,8 +1,9 @@
 import itertools
 import re
 import time
-from collections.abc import Callable
 from pathlib import Path
+
+import torch
 
 from fleetmark.orchestrator.node import host
 from fleetmark.workloads.api import Benchmark
@@ -11,12 +12,15 @@ from fleetmark.workloads.api import Benchmark
 class CpuClock:
     sample_seconds = 0.002  # the timer costs 0.1 µs, and a longer sample catches more interruptions
     warm_up_seconds = 0.0
+    method = "host"
 
     def __init__(self, benchmark: Benchmark) -> None:
         self._run = benchmark.run
         self._before = [benchmark.setup] if benchmark.setup else []
-        if benchmark.cache == "cold":
-            self._before.append(_cache_clearer())
+        self.own_bytes = 2 * _largest_cache() if benchmark.cache == "cold" else 0
+        if self.own_bytes:
+            buffer = torch.zeros(self.own_bytes, dtype=torch.uint8)
+            self._before.append(lambda: buffer.add_(1))  # a plain fill could bypass the cache
 
     def time(self, calls: int) -> float:
         run, now = self._run, time.perf_counter
@@ -39,11 +43,6 @@ class CpuClock:
         return calls
 
 
-def _cache_clearer() -> Callable[[], object]:
-    """Changes a buffer twice the size of the largest cache. A plain fill could bypass the cache."""
-    import torch
-
+def _largest_cache() -> int:
     sizes = [host.read(path) for path in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")]
-    kib = max((int(size[:-1]) for size in sizes if re.fullmatch(r"\d+K", size)), default=32 << 10)
-    buffer = torch.zeros(2 * (kib << 10), dtype=torch.uint8)
-    return lambda: buffer.add_(1)
+    return max((int(size[:-1]) for size in sizes if re.fullmatch(r"\d+K", size)), default=32 << 10) << 10

@@ -15,7 +15,9 @@ from fleetmark.workloads.api import Benchmark
 LAUNCH_SECONDS = 100e-6  # more host time per call than this is work, not launching
 GATED_CALLS = 256  # the driver queues about 1,000 launches before the host blocks
 GATE_MARGIN = 100e-6
+CLEARING_BYTES = 256 << 20  # as in Triton's do_bench; twice the largest L2
 TRIALS = 3
+SHORTEST_KERNEL = 0.5e-6
 
 
 class Event(Protocol):
@@ -50,6 +52,14 @@ class CudaClock:
     def gated(self) -> bool:
         return self._gate > 0
 
+    @property
+    def method(self) -> str:
+        return "gated" if self.gated else "all_streams" if self._all_streams else "free"
+
+    @property
+    def own_bytes(self) -> int:
+        return CLEARING_BYTES if self._benchmark.cache == "cold" else 0
+
     def time(self, calls: int) -> float:
         if self._one_by_one:
             return statistics.fmean(self._batch(1)[0] for _ in range(calls))
@@ -63,6 +73,9 @@ class CudaClock:
             self._all_streams = True  # work went on after our stream's last event
         elif host < LAUNCH_SECONDS:
             batch = self._try_gate(batch, host, device)
+        if self.gated and self._least(batch) - self._least(0) < SHORTEST_KERNEL * batch:
+            self._gate, self._all_streams = 0.0, True  # nothing ran on our stream
+            return calls
         if self.gated:
             self._busy_share = min(1.0, self.time(batch) / device)
             return calls if self._one_by_one or host < device / 2 else batch
@@ -89,6 +102,9 @@ class CudaClock:
             batch //= 4
         self._gate = 0.0
         return 1
+
+    def _least(self, calls: int) -> float:
+        return min(self._batch(calls)[0] for _ in range(TRIALS))
 
     def _holds(self, batch: int) -> bool:
         self._queue(batch)

@@ -37,7 +37,9 @@ def measured(samples: Sequence[float], unit: str = "s", higher_is_better: bool =
 def too_few(samples: Sequence[float]) -> Flags:
     if median.uncertainty(samples) is not None:
         return {}
-    return {"noisy": f"The time budget allowed only {len(samples)} of the 6 samples that bound a median."}
+    return {
+        "noisy": f"There was time for only {len(samples)} of the {median.LEAST} samples that bound a median."
+    }
 
 
 def host_bound(busy_share: float, gaps_left_out: bool = False) -> Flags:

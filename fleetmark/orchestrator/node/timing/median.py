@@ -5,12 +5,13 @@ import statistics
 from collections.abc import Sequence
 
 Z_95 = 1.96
+LEAST = 6  # with fewer samples, even their whole range holds the median less than 95% of the time
 
 
 def median_interval(samples: Sequence[float]) -> tuple[float, float] | None:
-    """The order statistics that hold the median with 95% confidence. None under six samples."""
+    """The order statistics that hold the median with 95% confidence."""
     n = len(samples)
-    if n < 6:
+    if n < LEAST:
         return None
     rank = max(1, math.floor((n + 1 - Z_95 * math.sqrt(n)) / 2))
     ordered = sorted(samples)

@@ -5,7 +5,8 @@ from typing import Any
 
 import torch
 
-CLEARING_BYTES = 256 << 20  # as in Triton's do_bench; twice the largest L2
+from fleetmark.orchestrator.node.timing.cuda_clock import CLEARING_BYTES
+
 CALIBRATION_CYCLES = 2_000_000
 
 
