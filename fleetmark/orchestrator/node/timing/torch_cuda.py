@@ -47,6 +47,8 @@ class TorchCuda:
             on_gpu = [e for e in trace.events() or () if e.device_type == torch.autograd.DeviceType.CUDA]
         except (RuntimeError, AssertionError):
             return None
+        # A named range, such as an optimiser's step, spans the gaps between its kernels.
+        on_gpu = [e for e in on_gpu if not getattr(e, "is_user_annotation", False)]
         return covered((e.time_range.start, e.time_range.end) for e in on_gpu) / 1e6 if on_gpu else None
 
 
