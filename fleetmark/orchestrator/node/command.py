@@ -2,6 +2,7 @@
 
 import os
 import select
+import signal
 import subprocess
 import threading
 import time
@@ -31,7 +32,7 @@ def measure(case: Case, threads: int, reporter: Reporter) -> None:
     command = case.command
     assert command
     reporter.tell("columns", {"implementation": "command", "threads": threads})
-    oom_kills = host.counter("/proc/vmstat", "oom_kill")
+    oom_kills = host.oom_kills()
     runs: list[command_output.Figures] = []
     waited = 0.0
     reporter.mark("start_sampling")
@@ -40,7 +41,7 @@ def measure(case: Case, threads: int, reporter: Reporter) -> None:
         done = _execute(command)
         if done.code:
             status = "error" if done.code > 0 else "crashed"
-            if done.code == -9 and host.counter("/proc/vmstat", "oom_kill") > oom_kills:
+            if done.code == -signal.SIGKILL and host.oom_kills() > oom_kills:
                 status = "oom"
             why = f"{command.argv[0]} {ending(done.code)}.{last_words(done.stderr or done.stdout)}"
             reporter.tell("rows", [failure(status, why)])

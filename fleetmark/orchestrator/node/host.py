@@ -81,6 +81,11 @@ def memory() -> tuple[int, int]:
     return machine.available, machine.total
 
 
+def oom_kills() -> int:
+    """How many processes the kernel has killed for lack of memory."""
+    return counter("/proc/vmstat", "oom_kill")
+
+
 def counter(path: str | Path, name: str) -> int:
     match = re.search(rf"^{name}:?\s+(\d+)", read(path), re.MULTILINE)
     return int(match[1]) if match else 0

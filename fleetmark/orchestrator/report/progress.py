@@ -7,12 +7,9 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn
 
 from fleetmark.orchestrator.records import GOOD_STATUSES, Case, DeviceInfo, Row
 from fleetmark.orchestrator.report import console, units
+from fleetmark.orchestrator.report.units import count
 
 MOST_LINES = 200  # of good results; a large fleet would bury its failures
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def plan_summary(devices: Sequence[DeviceInfo], cases: Sequence[Case]) -> str:

@@ -48,7 +48,7 @@ def _grids(workload: str, rows: list[Row], pools: list[str], width: int | None) 
         max((row["devices_planned"] for row in rows if row["pool"] == pool), default=0) for pool in pools
     ]
     names: list[Cell] = [["pool"]]
-    names += [[pool, f"{size} device{'s' * (size != 1)}"] for pool, size in zip(pools, sizes, strict=True)]
+    names += [[pool, units.count(size, "device")] for pool, size in zip(pools, sizes, strict=True)]
 
     room = None if width is None else width - min(_width(names), POOL_WIDTH + BORDER) - 1
     for page in _pages(columns, room):

@@ -4,6 +4,10 @@ TIMES = ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))
 PREFIXES = ((1e15, "P"), (1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"), (1.0, ""))
 
 
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def digits(number: float) -> str:
     rounded = float(f"{number:.3g}")
     return f"{number:,.0f}" if abs(rounded) >= 100 else f"{rounded:#.3g}"

@@ -48,7 +48,7 @@ class _Supervisor:
     def run(self) -> Outcome:
         self._channel, theirs = Pipe()
         self._output, their_output = os.pipe()
-        oom_kills = host.counter("/proc/vmstat", "oom_kill")
+        oom_kills = host.oom_kills()
         try:
             with theirs, open(their_output, "wb"):
                 # Held as an object, which won't signal a PID that was reused.
@@ -64,7 +64,7 @@ class _Supervisor:
         if self._verdict and (not self._outcome.rows or self._verdict["status"] == "lost"):
             self._outcome.rows = [self._verdict]
         elif not self._outcome.rows:
-            self._outcome.rows = [self._death(code, host.counter("/proc/vmstat", "oom_kill") > oom_kills)]
+            self._outcome.rows = [self._death(code, host.oom_kills() > oom_kills)]
         return self._outcome
 
     def _follow(self) -> int | None:
