@@ -19,7 +19,7 @@ lint: dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: dev
+bench: dev .venv/.peers
 	$(BIN)/python -m tests.benchmarks $(ARGS)
 
 .venv/.installed: pyproject.toml
@@ -30,4 +30,8 @@ bench: dev
 
 .venv/.dev: .venv/.installed
 	$(BIN)/pip install -q -e '.[dev]'
+	touch $@
+
+.venv/.peers: .venv/.installed
+	$(BIN)/pip install -q -e '.[peers]'
 	touch $@

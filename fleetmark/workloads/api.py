@@ -46,9 +46,8 @@ class Device:
         """
         import torch
 
-        dtypes = {"f64": "float64", "f32": "float32", "tf32": "float32", "f16": "float16", "bf16": "bfloat16"}
-        if name not in dtypes:
-            raise ValueError(f"unknown dtype {name!r}; use one of {', '.join(dtypes)}")
+        if name not in precision.DTYPES:
+            raise ValueError(f"unknown dtype {name!r}; use one of {', '.join(precision.DTYPES)}")
         if name == "tf32" and self.kind == "cpu":
             raise Unsupported("A CPU has no TF32.")
         if name in ("tf32", "bf16") and self.capability and self.capability < (8, 0):
@@ -56,7 +55,7 @@ class Device:
             raise Unsupported(f"{name} needs compute capability 8.0; {self.name} has {major}.{minor}.")
         if name == "tf32":
             precision.set_switches(tf32=True)
-        return getattr(torch, dtypes[name])
+        return getattr(torch, precision.DTYPES[name])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,6 +73,10 @@ class Benchmark:
     items: float | None = None
     metrics: Mapping[str, float] = field(default_factory=dict)
     implementation: str = "torch"
+    item_name: str = "items"
+    dtype: str | None = None
+    repeats: int = 1
+    layers: pytorch.nn.Module | None = None
 
     def __post_init__(self) -> None:
         for name in ("run", "expected", "verify", "setup"):
@@ -86,6 +89,12 @@ class Benchmark:
             value = getattr(self, name)
             if value is not None and not 0 <= float(value) < float("inf"):
                 raise ValueError(f"Benchmark's {name} must be a number from 0 up, not {value!r}")
+        if not isinstance(self.repeats, int) or self.repeats < 1:
+            raise ValueError(f"Benchmark's repeats must be a whole number from 1 up, not {self.repeats!r}")
+        if self.dtype is not None and self.dtype not in precision.DTYPES:
+            raise ValueError(f"Benchmark's dtype must be one of {', '.join(precision.DTYPES)}")
+        if self.layers is not None and not hasattr(self.layers, "named_modules"):
+            raise TypeError("Benchmark's layers must be the torch.nn.Module that run calls")
 
 
 Builder = Callable[..., Benchmark]
@@ -100,6 +109,8 @@ class Workload:
     axes: Axes
     cpu_axes: Axes
     preload: tuple[str, ...]
+    cpu_preload: tuple[str, ...]
+    limits: Mapping[str, float]  # for settings that the sweep leaves open
 
     def __call__(self, device: Device, *args: Any, **params: Any) -> Benchmark:
         return self.build(device, *args, **params)
@@ -115,6 +126,9 @@ def workload(
     cpu_axes: Axes | None = None,
     name: str | None = None,
     preload: Sequence[str] = (),
+    cpu_preload: Sequence[str] = (),
+    threads: int | None = None,
+    time_budget: float | None = None,
 ) -> Callable[[Builder], Workload]: ...
 def workload(
     build: Builder | None = None,
@@ -125,17 +139,29 @@ def workload(
     cpu_axes: Axes | None = None,
     name: str | None = None,
     preload: Sequence[str] = (),
+    cpu_preload: Sequence[str] = (),
+    threads: int | None = None,
+    time_budget: float | None = None,
 ) -> Workload | Callable[[Builder], Workload]:
     """Declare a function `(device, **parameters) -> Benchmark` as a workload.
 
     `axes` are the values swept by default, and `cpu_axes` replace them on a CPU.
-    `preload` names slow imports to make once per device instead of once per case.
+    `preload` names slow imports to make once per device instead of once per case, and `cpu_preload`
+    those that only a CPU needs. `threads` and `time_budget` hold unless the sweep sets them.
     """
     if not isinstance(version, int) or not 0 <= version < 2**31:
         raise TypeError(f"a workload's version must be a whole number, not {version!r}")
-    modules = (preload,) if isinstance(preload, str) else tuple(preload)
+    if threads is not None and (not isinstance(threads, int) or threads < 1):
+        raise ValueError(f"a workload's threads must be a whole number from 1 up, not {threads!r}")
+    if time_budget is not None and not 0 < time_budget < float("inf"):
+        raise ValueError(f"a workload's time_budget must be a number above 0, not {time_budget!r}")
+    always, on_cpu = (
+        (names,) if isinstance(names, str) else tuple(names) for names in (preload, cpu_preload)
+    )
+    limits = {key: value for key, value in (("threads", threads), ("time_budget", time_budget)) if value}
 
     def declare(function: Builder) -> Workload:
-        return Workload(function, name or function.__name__, version, axes or {}, cpu_axes or {}, modules)
+        called = name or function.__name__
+        return Workload(function, called, version, axes or {}, cpu_axes or {}, always, on_cpu, limits)
 
     return declare(build) if build else declare

@@ -4,14 +4,34 @@ import importlib.util
 import sys
 from pathlib import Path
 
+from fleetmark.workloads.adjust_contrast import adjust_contrast
 from fleetmark.workloads.api import Workload
 from fleetmark.workloads.gemm import gemm
+from fleetmark.workloads.launch_latency import launch_latency
+from fleetmark.workloads.local import local
 from fleetmark.workloads.memcpy import memcpy
+from fleetmark.workloads.requantize import requantize
 from fleetmark.workloads.spconv_net import spconv_net
+from fleetmark.workloads.transformer import transformer
+from fleetmark.workloads.vision import cnn_layers, resnet50
 
 # Not the file's own name, which could be that of a module already loaded.
 USER_MODULE = "fleetmark_user_workloads"
-BUILT_IN = {item.name: item for item in (gemm, memcpy, spconv_net)}
+BUILT_IN = {
+    item.name: item
+    for item in (
+        gemm,
+        memcpy,
+        launch_latency,
+        resnet50,
+        transformer,
+        spconv_net,
+        local,
+        adjust_contrast,
+        requantize,
+        cnn_layers,
+    )
+}
 
 
 def from_file(path: Path) -> dict[str, Workload]:

@@ -10,7 +10,7 @@ from fleetmark.workloads.parameters import AtLeast
     cpu_axes={"n": [1024], "dtype": ["f32"]},
 )
 def gemm(
-    device: Device, n: Annotated[int, AtLeast(1)], dtype: Literal["f32", "tf32", "f16", "bf16"]
+    device: Device, n: Annotated[int, AtLeast(1)], dtype: Literal["f64", "f32", "tf32", "f16", "bf16"]
 ) -> Benchmark:
     """The product of two n × n matrices."""
     import torch
@@ -23,4 +23,5 @@ def gemm(
         run=lambda: torch.mm(a, b, out=out),
         expected=lambda: a.double() @ b.double(),
         flops=2 * n**3,
+        dtype=dtype,
     )

@@ -50,6 +50,8 @@ class Description:
     axes: dict[str, list[Any]]
     cpu_axes: dict[str, list[Any]]
     preload: tuple[str, ...]
+    cpu_preload: tuple[str, ...]
+    limits: dict[str, float]
 
     def axes_on(self, kind: str) -> dict[str, list[Any]]:
         return self.axes | self.cpu_axes if kind == "cpu" else self.axes
@@ -85,6 +87,8 @@ def describe(workload: Workload) -> Description:
         axes={name: plain(_values(values)) for name, values in workload.axes.items()},
         cpu_axes={name: plain(_values(values)) for name, values in workload.cpu_axes.items()},
         preload=workload.preload,
+        cpu_preload=workload.cpu_preload,
+        limits=dict(workload.limits),
     )
 
 

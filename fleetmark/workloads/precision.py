@@ -1,5 +1,7 @@
 """torch's precision switches, whose defaults differ between releases and between operators."""
 
+DTYPES = {"f64": "float64", "f32": "float32", "tf32": "float32", "f16": "float16", "bf16": "bfloat16"}
+
 
 def set_switches(*, tf32: bool) -> None:
     import torch
@@ -22,3 +24,11 @@ def tf32_is_on() -> bool:
     if hasattr(matmul, "fp32_precision"):
         return bool(matmul.fp32_precision == "tf32")
     return bool(matmul.allow_tf32)
+
+
+def name_of(value: object) -> str | None:
+    """Which of DTYPES a tensor or an array is computed in."""
+    element = str(getattr(value, "dtype", "")).removeprefix("torch.")
+    if element == "float32":
+        return "tf32" if tf32_is_on() and getattr(value, "is_cuda", False) else "f32"
+    return next((name for name, known in DTYPES.items() if known == element), None)

@@ -30,18 +30,28 @@ def run_and_verify(benchmark: Benchmark) -> float | None:
 
 def compare(output: Any, expected: Any, tolerance: float | None = None) -> float:
     """The largest `|output − expected| / (|expected| + rms(expected))`; raises above the tolerance."""
-    errors = []
-    for place, got, want in _leaves(output, expected, "output"):
-        if got.shape != want.shape:
-            raise WrongResult(f"The {place} has shape {tuple(got.shape)}, the reference {tuple(want.shape)}.")
-        limit = _tolerance(got.dtype) if tolerance is None else tolerance
-        error = _error(got.reshape(-1), want.reshape(-1))
-        if not error <= limit:
-            raise WrongResult(f"The {place} is {error:.3g} off the reference; the tolerance is {limit:.3g}.")
-        errors.append(error)
+    errors = [
+        compare_one(f"The {place}", got, want, _tolerance(got.dtype) if tolerance is None else tolerance)
+        for place, got, want in _leaves(output, expected, "output")
+    ]
     if not errors:
         raise ValueError("expected() returned nothing to compare")
     return max(errors)
+
+
+def compare_one(what: str, got: torch.Tensor, want: torch.Tensor, limit: float) -> float:
+    """`what` begins the sentence that reports a difference."""
+    if got.shape != want.shape:
+        raise WrongResult(f"{what} has shape {tuple(got.shape)}, the reference {tuple(want.shape)}.")
+    error = _error(got.detach().reshape(-1), want.reshape(-1))
+    if not error <= limit:
+        raise WrongResult(f"{what} is {error:.3g} off the reference; the tolerance is {limit:.3g}.")
+    return error
+
+
+def wider_than(element: torch.dtype) -> torch.dtype:
+    """The type of a reference. No wider than needed: a T4 runs float64 at 1/32 of float32's speed."""
+    return torch.float64 if element == torch.float32 else torch.float32
 
 
 def _judge(benchmark: Benchmark, output: Any) -> float | None:

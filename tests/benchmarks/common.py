@@ -1,15 +1,18 @@
 import subprocess
 import tempfile
 import time
+import timeit
 from pathlib import Path
+
+import numpy as np
 
 import fleetmark
 from tests.support import programs
 
 
-def seconds(command, **options):
+def seconds(command, **variables):
     started = time.perf_counter()
-    subprocess.run(command, check=True, capture_output=True, env=programs.environment(), **options)
+    subprocess.run(command, check=True, capture_output=True, env=programs.environment(**variables))
     return time.perf_counter() - started
 
 
@@ -23,3 +26,15 @@ def sweep(*workloads, **settings):
 
 def verdict(what, figure, target, met):
     print(f"{what}: {figure} (target: {target}) {'met' if met else 'MISSED'}", flush=True)
+
+
+def side_by_side(*calls, rounds=15, least=0.002):
+    """Seconds per call of each, a row per round. They take turns, so that the machine's drift hits all."""
+    numbers = [max(1, round(least / min(timeit.repeat(call, number=1, repeat=2)))) for call in calls]
+    return np.array(
+        [[timeit.timeit(c, number=n) / n for c, n in zip(calls, numbers, strict=True)] for _ in range(rounds)]
+    )
+
+
+def speedup(times, of=0, over=1):
+    return float(np.median(times[:, over] / times[:, of]))

@@ -12,18 +12,22 @@ KEPT_APART = {
     "workload_version": "workload version",
     "implementation": "implementation",
     "node_load": "node load",
-    "variant": "default parameters or in whether launch gaps count",
+    "variant": "default parameters, kernel version or whether launch gaps count",
     "case_id": "definition",
 }
 
 
-def caveats(comparison: Comparison, runs: Sequence[Run]) -> list[str]:
+def of_runs(runs: Sequence[Run]) -> list[str]:
     notes = [f"{run.folder} is {state}." for run in runs if (state := _unfinished(run))]
     notes += [warning for run in runs for warning in run.manifest.get("warnings", ())]
     devices = [row for run in runs for row in run.devices.select(["pool", *ENVIRONMENT]).to_pylist()]
     for column, name in ENVIRONMENT.items():
         notes += _difference(name, [(device["pool"], device[column]) for device in devices])
+    return notes
 
+
+def caveats(comparison: Comparison, runs: Sequence[Run]) -> list[str]:
+    notes = of_runs(runs)
     by_case: dict[str, list[Row]] = defaultdict(list)
     for row in comparison.rows:
         by_case[row["case"]].append(row)

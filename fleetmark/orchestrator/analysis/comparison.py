@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fleetmark.orchestrator.analysis import attempts, intervals, likeness, names
 from fleetmark.orchestrator.errors import InputError, suggest
@@ -16,6 +17,8 @@ DESCRIBING = ["case", "workload", "workload_version", "params"]
 RATES = {"item_count": "items/s", "flops": "FLOP/s", "bytes": "B/s"}  # the first that a case declares
 COLUMNS = [*DESCRIBING, *RATES, "pool", "host", "implementation", "node_load", "threads"]
 COLUMNS += ["value", "unit", "higher_is_better", "message", "timing", "gpu_busy_share"]
+MEDIANS = ["copy_share", "matmul_share", "peak_memory_bytes"]
+COLUMNS += [*MEDIANS, "item_name", "implementation_version"]
 
 
 @dataclass(frozen=True)
@@ -32,9 +35,15 @@ class Comparison:
         return nothing_measured or any(row["devices_failed"] for row in self.rows)
 
 
-def compare(measurements: pa.Table, baseline: str | None = None, cases: Sequence[str] = ()) -> Comparison:
+def counted_alike(measurements: pa.Table, cases: Sequence[str] = ()) -> pd.DataFrame:
+    """The attempts that count, with the columns that say which may be pooled."""
     counted = attempts.spread_failures(attempts.counted(measurements, COLUMNS), DESCRIBING)
-    frame = likeness.mark_alike(_selected(counted, cases))
+    return likeness.mark_alike(_selected(counted, cases))
+
+
+def compare(measurements: pa.Table, baseline: str | None = None, cases: Sequence[str] = ()) -> Comparison:
+    frame = counted_alike(measurements, cases)
+    frame["memcpy_ratio"] = pc.map_lookup(measurements["metrics"], "memcpy_ratio", "first").to_pandas()
     frame["host_number"] = pd.factorize(frame["host"], use_na_sentinel=False)[0]
     flags = attempts.flags(measurements)
     rows = [
@@ -45,7 +54,7 @@ def compare(measurements: pa.Table, baseline: str | None = None, cases: Sequence
         return Comparison([])
 
     pools = {row["pool"] for row in rows}
-    baseline = _default_baseline(rows) if baseline is None else names.find_pool(baseline, pools)
+    baseline = default_baseline(rows) if baseline is None else names.find_pool(baseline, pools)
     references = {alike(row): row for row in rows if row["pool"] == baseline}
     # The rows of one case keep one name and one place, wherever a run filed them.
     first: dict[str, tuple[int, str]] = {}
@@ -122,13 +131,18 @@ def _figures(used: pd.DataFrame) -> Row:
         "worst": float(values[worst]),
         "worst_device_id": worst,
     }
+    row |= used[[*MEDIANS, "memcpy_ratio"]].median().dropna().to_dict()
+    shares = {name: row[f"{name}_share"] for name in ("copy", "matmul") if f"{name}_share" in row}
+    row["bound"] = max(shares, key=lambda name: shares[name], default=None)
     work = next((name for name in RATES if used[name].notna().all()), None)
     if work and unit == "s" and row["value"] > 0:
         row |= {"rate": float(used[work].median()) / row["value"], "rate_unit": RATES[work]}
+        if work == "item_count" and used["item_name"].notna().all():
+            row["rate_unit"] = f"{used['item_name'].iloc[0]}/s"
     return row
 
 
-def _default_baseline(rows: list[Row]) -> str:
+def default_baseline(rows: list[Row]) -> str:
     """The pool that most cases can be compared with; among equals, the largest."""
     cases, devices = Counter[str](), Counter[str]()
     for row in rows:

@@ -4,7 +4,7 @@ import json
 
 import pandas as pd
 
-# `variant` tells apart what shares a case_id and yet differs: in a default, or in how it was timed.
+# `variant` tells apart what shares a case_id and yet differs: in a default, a tuning, or its timing.
 ALIKE = ["case_id", "variant", "implementation", "node_load"]
 GAPLESS = 0.95  # the busy share above which launch gaps hardly change a time
 
@@ -12,7 +12,8 @@ GAPLESS = 0.95  # the busy share above which launch gaps hardly change a time
 def mark_alike(frame: pd.DataFrame) -> pd.DataFrame:
     """Fill the ALIKE columns, so that rows may be pooled exactly when they agree on them."""
     frame = frame.assign(
-        variant=(_variants(frame) + _timings(frame)).str.lstrip(), node_load=frame["node_load"].fillna("")
+        variant=(_variants(frame) + _tunings(frame) + _timings(frame)).str.lstrip(),
+        node_load=frame["node_load"].fillna(""),
     )
     # A case that failed early has no implementation; it belongs with its pool's, or else with the case's.
     implementation = frame["implementation"]
@@ -34,6 +35,16 @@ def _variants(frame: pd.DataFrame) -> pd.Series:
         rows = frame["case_id"] == case_id
         variants[rows] = frame.loc[rows, "params"].map(shown)
     return variants
+
+
+def _tunings(frame: pd.DataFrame) -> pd.Series:
+    """A later release may run the same work faster on the same device."""
+    versions = frame["implementation_version"].fillna(1).where(frame["implementation"].notna())
+    newest = versions.groupby([frame["case_id"], frame["implementation"]], dropna=False).transform("max")
+    marks = pd.Series("", index=frame.index, dtype=object)
+    older = versions < newest
+    marks[older] = [f" kernel v{version:.0f}" for version in versions[older]]
+    return marks
 
 
 def _timings(frame: pd.DataFrame) -> pd.Series:

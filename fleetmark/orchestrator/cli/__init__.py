@@ -7,14 +7,14 @@ from typing import Annotated, NoReturn
 import typer
 
 from fleetmark.orchestrator import VERSION
-from fleetmark.orchestrator.cli import compare, devices, run, workloads
+from fleetmark.orchestrator.cli import compare, devices, layers, run, workloads
 from fleetmark.orchestrator.errors import FleetmarkError, Interrupted
 from fleetmark.orchestrator.report.console import say
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for command in (run.run, devices.devices, workloads.workloads, compare.compare):
+for command in (run.run, devices.devices, workloads.workloads, compare.compare, layers.layers):
     app.command()(command)
 
 

@@ -1,19 +1,13 @@
-from typing import Annotated
-
 import typer
 
-from fleetmark.orchestrator.cli.options import FormatOption
+from fleetmark.orchestrator.cli.options import BaselineOption, CaseOption, FormatOption, RunsArgument
 from fleetmark.orchestrator.report.tables import Format
 
 
 def compare(
-    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Run folders.")],
-    baseline: Annotated[
-        str | None, typer.Option(metavar="POOL", help="The pool that speed-ups are measured against.")
-    ] = None,
-    case: Annotated[
-        list[str] | None, typer.Option(metavar="GLOB", help="Only these cases or workloads. Repeatable.")
-    ] = None,
+    runs: RunsArgument,
+    baseline: BaselineOption = None,
+    case: CaseOption = None,
     form: FormatOption = Format.table,
 ) -> None:
     """Set the pools of one or more runs side by side."""

@@ -14,6 +14,15 @@ class DeviceKind(str, enum.Enum):
     cpu = "cpu"
 
 
+RunsArgument = Annotated[list[str], typer.Argument(metavar="RUN...", help="Run folders.")]
+BaselineOption = Annotated[
+    str | None,
+    typer.Option("--baseline", metavar="POOL", help="The pool that speed-ups are measured against."),
+]
+CaseOption = Annotated[
+    list[str] | None,
+    typer.Option("--case", metavar="GLOB", help="Only these cases or workloads. Repeatable."),
+]
 FormatOption = Annotated[Format, typer.Option("--format", help="How to print the rows.")]
 AddressOption = Annotated[
     str | None,

@@ -17,7 +17,8 @@ class OnBusy(str, enum.Enum):
 
 def run(
     sweep: Annotated[
-        str | None, typer.Argument(help="A YAML file, or a suite: quick (default), spconv.")
+        str | None,
+        typer.Argument(help="A YAML file, or a suite: quick (default), standard, reference, spconv."),
     ] = None,
     workload: Annotated[
         list[str] | None,

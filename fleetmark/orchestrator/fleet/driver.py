@@ -80,9 +80,10 @@ class Driver:
         """Store an attempt and move on. Returns whether the device has more to do."""
         case = self._cases[lane.position]
         measurements = [rows.measurement(lane.device, case, row, lane.attempt) for row in attempt.rows]
-        key = {name: lane.device[name] for name in ("run_id", "device_id")}
-        key |= {"case_id": case.case_id, "attempt": lane.attempt}
-        self._writer.add(measurements, [key | reading for reading in attempt.telemetry])
+        key = {name: lane.device[name] for name in ("run_id", "device_id", "pool")}
+        key |= {"case": case.label, "case_id": case.case_id, "attempt": lane.attempt}
+        telemetry, layers = ([key | row for row in own] for own in (attempt.telemetry, attempt.layers))
+        self._writer.add(measurements, telemetry, layers)
 
         contended = any("contended" in row["warnings"] for row in measurements)
         retry = contended and lane.attempt <= case.limits.retries

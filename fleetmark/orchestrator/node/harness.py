@@ -4,6 +4,7 @@ import dataclasses
 import gc
 import os
 import random
+import statistics
 from pathlib import Path
 
 import numpy as np
@@ -11,17 +12,22 @@ import torch
 
 from fleetmark.orchestrator.node import torch_device
 from fleetmark.orchestrator.node.checks.watch import Load
+from fleetmark.orchestrator.node.layers import facts
+from fleetmark.orchestrator.node.layers.profile import profile
+from fleetmark.orchestrator.node.layers.stopwatch import CpuStopwatch, CudaStopwatch
 from fleetmark.orchestrator.node.process.protocol import Job, Reporter
 from fleetmark.orchestrator.node.timing import flags
 from fleetmark.orchestrator.node.timing.cpu_clock import CpuClock
 from fleetmark.orchestrator.node.timing.cuda_clock import CudaClock
 from fleetmark.orchestrator.node.timing.sampler import Sampler
 from fleetmark.orchestrator.node.timing.torch_cuda import TorchCuda
-from fleetmark.orchestrator.records import Case, Row, add_flags
+from fleetmark.orchestrator.records import Case, Limits, Row, add_flags
 from fleetmark.workloads import catalogue, parameters, precision, verification
 from fleetmark.workloads.api import Benchmark, Device
+from fleetmark.workloads.extras import BuiltIn, Yardstick
 
 SEED = 0
+YARDSTICK_LIMITS = Limits(min_time=0.1, time_budget=0.5)
 
 
 def measure(job: Job, reporter: Reporter) -> None:
@@ -30,38 +36,81 @@ def measure(job: Job, reporter: Reporter) -> None:
     device = torch_device.open_device(job.device, job.threads)
     memory = torch_device.PeakMemory(device)
     benchmark = _build(job.case, device, job.paths)
-    reporter.tell("columns", _work(benchmark))
+    work = _work(benchmark)
+    reporter.tell("columns", work)
 
-    error = verification.run_and_verify(benchmark)
+    verified = _verify(benchmark)
     gc.collect()
     memory.reset()  # the reference does not count
 
-    clock = CudaClock(benchmark, TorchCuda()) if device.kind == "gpu" else CpuClock(benchmark)
-    sampler = Sampler(clock, job.case.limits)
-    calls = sampler.warm_up()
+    limits, clock = job.case.limits, _clock(benchmark, device)
+    sampler = Sampler(clock, limits)
+    runs = sampler.warm_up()
     held = memory.held()
     reporter.mark("start_sampling")
-    samples = sampler.sample(calls)
+    samples = sampler.sample(runs)
     reporter.mark("stop_sampling")
 
-    row = add_flags(flags.measured(samples.values), flags.too_few(samples.values))
-    row |= {"error": error, "calls_per_sample": calls, "timing": clock.method}
+    values, calls = [value / benchmark.repeats for value in samples.values], runs * benchmark.repeats
+    row = add_flags(flags.measured(values), flags.too_few(values))
+    row |= verified | {"calls_per_sample": calls, "timing": clock.method}
     if (peak := memory.peak()) is not None:
         row["peak_memory_bytes"] = max(0, peak - clock.own_bytes)
     if not benchmark.expected and not benchmark.verify:
         row = add_flags(row, {"unverified": "The workload has neither `expected` nor `verify`."})
     load = Load(
-        calls=len(samples.values) * calls,
-        timed_share=sum(samples.values) * calls / samples.seconds,
+        calls=len(values) * calls,
+        timed_share=sum(values) * calls / samples.seconds,
         memory_growth=max(0, memory.held() - held),
     )
+    if isinstance(benchmark, BuiltIn) and benchmark.yardstick:
+        row = _beside(benchmark.yardstick, work | row, device)
     reporter.tell("load", load)
-    reporter.tell("rows", [row])  # stands even if the profiler crashes
-    if isinstance(clock, CudaClock) and (share := clock.busy_share(row["value"])) is not None:
+    reporter.tell("rows", [row])  # stands even if a profiler crashes
+
+    if benchmark.layers is not None:
+        watch = CudaStopwatch(TorchCuda()) if device.kind == "gpu" else CpuStopwatch()
+        reporter.tell(
+            "rows", [add_flags(row, {"no_layers": "The case ended while its layers were profiled."})]
+        )
+        try:
+            reporter.tell("layers", profile(benchmark, watch, lambda: clock.time(1), limits.time_budget / 2))
+        except Exception as error:
+            row = add_flags(
+                row, {"no_layers": f"The layers can't be profiled: {str(error)[:200].rstrip('.')}."}
+            )
+        reporter.tell("rows", [row])
+    seconds = row["value"] * benchmark.repeats
+    if isinstance(clock, CudaClock) and (share := clock.busy_share(seconds)) is not None:
         if share < flags.HOST_BOUND_SHARE:
             row = add_flags(row, flags.host_bound(share, gaps_left_out=clock.gated))
         reporter.tell("load", dataclasses.replace(load, gpu_busy_share=share))
         reporter.tell("rows", [row | {"gpu_busy_share": share}])
+
+
+def _clock(benchmark: Benchmark, device: Device) -> CpuClock | CudaClock:
+    return CudaClock(benchmark, TorchCuda()) if device.kind == "gpu" else CpuClock(benchmark)
+
+
+def _verify(benchmark: Benchmark) -> Row:
+    """The error, and the type of the arithmetic, which is the output's unless the benchmark says."""
+    found: Row = {"dtype": benchmark.dtype}
+
+    def run() -> object:
+        output = benchmark.run()
+        found["dtype"] = found["dtype"] or precision.name_of(next(facts.tensors(output), output))
+        return output
+
+    error = verification.run_and_verify(dataclasses.replace(benchmark, run=run))
+    return found | {"error": error}
+
+
+def _beside(yardstick: Yardstick, row: Row, device: Device) -> Row:
+    sampler = Sampler(_clock(yardstick.benchmark, device), YARDSTICK_LIMITS)
+    seconds = statistics.median(sampler.sample(sampler.warm_up()).values)
+    ratio = row["bytes"] / row["value"] * seconds / yardstick.benchmark.bytes
+    row = row | {"metrics": row["metrics"] | {yardstick.metric: ratio}}
+    return add_flags(row, flags.below_floor(yardstick.metric, ratio, yardstick.floor))
 
 
 def _build(case: Case, device: Device, paths: dict[str, str]) -> Benchmark:
@@ -84,6 +133,7 @@ def _work(benchmark: Benchmark) -> Row:
 
     return {
         "implementation": str(benchmark.implementation),
+        "implementation_version": benchmark.implementation_version if isinstance(benchmark, BuiltIn) else 1,
         "threads": torch.get_num_threads(),
         "niceness": os.getpriority(os.PRIO_PROCESS, 0),
         "tf32": precision.tf32_is_on(),
@@ -91,5 +141,6 @@ def _work(benchmark: Benchmark) -> Row:
         "flops": number(benchmark.flops),
         "bytes": number(benchmark.bytes),
         "item_count": number(benchmark.items),
+        "item_name": None if benchmark.items is None else str(benchmark.item_name),
         "metrics": {str(name): float(value) for name, value in benchmark.metrics.items()},
     }

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
 
 from fleetmark.orchestrator.node.checks.cpu import CpuMonitor, Family
@@ -14,6 +14,7 @@ from fleetmark.orchestrator.node.process import workspace
 from fleetmark.orchestrator.node.process.launcher import Launcher, LaunchError
 from fleetmark.orchestrator.node.process.protocol import Job
 from fleetmark.orchestrator.node.process.supervisor import supervise
+from fleetmark.orchestrator.node.roofline import Roofline
 from fleetmark.orchestrator.records import Case, DeviceInfo, OnBusy, Row, Shipped, add_flags, failure
 
 # On a GPU the host only launches. One thread also keeps a node's cases out of each other's way.
@@ -33,6 +34,7 @@ class Settings:
 class Attempt:
     rows: list[Row]
     telemetry: list[Row] = field(default_factory=list)
+    layers: list[Row] = field(default_factory=list)
 
 
 def monitor_for(device: DeviceInfo, family: Family) -> Monitor:
@@ -49,8 +51,16 @@ class DeviceRunner:
         self._launcher = Launcher(
             workspace.environment(settings.restored, visible, self._threads), files, settings.preload
         )
+        self._roofline = Roofline(device.kind, lambda case: self._attempt(case).rows[0])
 
     def run(self, case: Case) -> Attempt:
+        attempt = self._attempt(case)
+        return replace(attempt, rows=[self._roofline.add_to(case, row) for row in attempt.rows])
+
+    def close(self) -> None:
+        self._launcher.close()
+
+    def _attempt(self, case: Case) -> Attempt:
         try:
             self._launcher.warm()  # first, so that the check is fresh when the case starts
         except LaunchError as error:
@@ -58,10 +68,7 @@ class DeviceRunner:
         started_at, started = datetime.now(timezone.utc), time.monotonic()
         attempt = self._refusal() or self._measure(case)
         common = {"started_at": started_at, "duration_s": time.monotonic() - started}
-        return Attempt([common | row for row in attempt.rows], attempt.telemetry)
-
-    def close(self) -> None:
-        self._launcher.close()
+        return replace(attempt, rows=[common | row for row in attempt.rows])
 
     def _refusal(self) -> Attempt | None:
         policy = self._settings.on_busy
@@ -102,4 +109,5 @@ class DeviceRunner:
             except GpuLost as lost:  # also the real cause of many a crash
                 outcome.rows = [failure("lost", str(lost))]
         common = {"isolation": self._launcher.method} | outcome.columns | observed.columns
-        return Attempt([add_flags(common | row, observed.flags) for row in outcome.rows], observed.telemetry)
+        rows = [add_flags(common | row, observed.flags) for row in outcome.rows]
+        return Attempt(rows, observed.telemetry, outcome.layers)

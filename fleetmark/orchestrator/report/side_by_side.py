@@ -8,13 +8,14 @@ from rich.cells import cell_len
 
 from fleetmark.orchestrator.analysis.comparison import Comparison, alike
 from fleetmark.orchestrator.records import Row
-from fleetmark.orchestrator.report import console, units
+from fleetmark.orchestrator.report import console, pivot, units
 from fleetmark.orchestrator.report.tables import Cell, Format, Grid, print_grid, print_notes, print_rows
 from fleetmark.orchestrator.store import schema
 
 POOL_WIDTH = 28  # a longer name wraps
 BORDER = 3
 MOST_NAMED = 3
+LEAST_MEMORY = 1e7  # bytes; less is mostly Python's own
 
 
 def print_comparison(comparison: Comparison, caveats: Sequence[str], form: Format) -> None:
@@ -40,6 +41,10 @@ def _grids(workload: str, rows: list[Row], pools: list[str], width: int | None) 
     for row in rows:
         cases[alike(row)][row["pool"]] = row
     shared, headers = headings([next(iter(by_pool.values())) for by_pool in cases.values()])
+    title = " ".join([workload, *shared])
+    if name := pivot.across(headers):
+        yield from pivot.grids(title, name, headers, list(cases.values()), pools)
+        return
     columns = [
         [header, *(cell(by_pool.get(pool), len(pools) > 1) for pool in pools)]
         for header, by_pool in zip(headers, cases.values(), strict=True)
@@ -53,7 +58,7 @@ def _grids(workload: str, rows: list[Row], pools: list[str], width: int | None) 
     room = None if width is None else width - min(_width(names), POOL_WIDTH + BORDER) - 1
     for page in _pages(columns, room):
         header, *body = zip(names, *page, strict=True)
-        yield Grid(header, body, title=" ".join([workload, *shared]), figures_from=1)
+        yield Grid(header, body, title, figures_from=1)
 
 
 def headings(cases: list[Row]) -> tuple[list[str], list[Cell]]:
@@ -83,6 +88,12 @@ def cell(row: Row | None, with_speedup: bool) -> Cell:
     lines = [units.value(row["value"], row["unit"])]
     if row.get("rate"):
         lines.append(units.rate(row["rate"], row["rate_unit"]))
+    if row.get("bound"):
+        lines.append(f"{units.share(row[row['bound'] + '_share'])} of {row['bound']}")
+    if row.get("memcpy_ratio"):
+        lines.append(f"memcpy_ratio {row['memcpy_ratio']:.2f}")
+    if (row.get("peak_memory_bytes") or 0) >= LEAST_MEMORY:
+        lines.append(f"peak {units.rate(row['peak_memory_bytes'], 'B')}")
     if with_speedup and row["speedup"]:
         lines.append(f"{units.digits(row['speedup'])}×")
     if row["devices"] < row["devices_planned"]:
@@ -107,9 +118,19 @@ def _pages(columns: list[list[Cell]], room: int | None) -> Iterator[list[list[Ce
 def _messages(rows: list[Row]) -> list[str]:
     """Each sentence once, with the cases that it is about."""
     about: dict[tuple[str, str], list[str]] = defaultdict(list)
+    only_flagged: dict[tuple[str, ...], list[Row]] = defaultdict(list)
     for row in rows:
-        if row["message"]:
-            about[row["pool"], row["message"]].append(row["case"])
+        if row["warnings"] and row["devices"] == row["devices_planned"]:
+            only_flagged[(row["pool"], row["workload"], *row["warnings"])].append(row)
+    for row in rows:
+        message = row["message"]
+        peers = only_flagged.get((row["pool"], row["workload"], *row["warnings"]), [])
+        if (
+            len(peers) > MOST_NAMED and row["devices"] == row["devices_planned"]
+        ):  # they differ only in figures
+            message = f"{', '.join(row['warnings'])}. For the first: {peers[0]['message']}"
+        if message:
+            about[row["pool"], message].append(row["case"])
     several_pools = len({row["pool"] for row in rows}) > 1
     notes = []
     for (pool, message), cases in about.items():

@@ -21,9 +21,18 @@ def value(number: float, unit: str | None) -> str:
 
 
 def rate(number: float, unit: str) -> str:
+    scale, name = rate_scale(number, unit)
+    return f"{digits(number / scale)} {name}"
+
+
+def rate_scale(number: float, unit: str) -> tuple[float, str]:
     scale, prefix = _scale(number, PREFIXES)
     gap = " " if prefix and unit[0].islower() else ""
-    return f"{digits(number / scale)} {prefix}{gap}{unit}"
+    return scale, f"{prefix}{gap}{unit}"
+
+
+def share(number: float) -> str:
+    return f"{number:.0%}" if number >= 0.01 else "<1%"
 
 
 def _scale(number: float, scales: tuple[tuple[float, str], ...]) -> tuple[float, str]:

@@ -25,6 +25,7 @@ MEASUREMENTS = pa.schema(
         **_CASE,
         "parent_case_id": text,
         "implementation": text,
+        "implementation_version": whole,
         "threads": whole,
         "node_load": text,
         "group_id": text,
@@ -42,6 +43,10 @@ MEASUREMENTS = pa.schema(
         "timing": text,
         "uncertainty": real,
         **_WORK,
+        "item_name": text,
+        "dtype": text,
+        "copy_share": real,
+        "matmul_share": real,
         "metrics": pa.map_(text, real),
         "error": real,
         "peak_memory_bytes": whole,
@@ -115,6 +120,29 @@ TELEMETRY = pa.schema(
     }
 )
 
+LAYERS = pa.schema(
+    {
+        "run_id": text,
+        "device_id": text,
+        "pool": text,
+        "case": text,
+        "case_id": text,
+        "attempt": whole,
+        "index": whole,
+        "name": text,
+        "type": text,
+        "phase": text,
+        "time_ms": real,
+        "pass_ms": real,
+        "input_shape": text,
+        "input_layout": text,
+        "output_shape": text,
+        "output_layout": text,
+        "kernel": text,
+        "stride": text,
+    }
+)
+
 COMPARISON = pa.schema(
     {
         "pool": text,
@@ -131,6 +159,11 @@ COMPARISON = pa.schema(
         "baseline": text,
         "rate": real,
         "rate_unit": text,
+        "copy_share": real,
+        "matmul_share": real,
+        "bound": text,
+        "memcpy_ratio": real,
+        "peak_memory_bytes": real,
         "higher_is_better": truth,
         "devices_planned": whole,
         "devices_failed": whole,
@@ -147,7 +180,7 @@ COMPARISON = pa.schema(
 )
 
 # The tables that grow while a run goes on.
-GROWING = {"measurements": MEASUREMENTS, "telemetry": TELEMETRY}
+GROWING = {"measurements": MEASUREMENTS, "telemetry": TELEMETRY, "layers": LAYERS}
 
 
 def table(rows: Iterable[Row], schema: pa.Schema) -> pa.Table:

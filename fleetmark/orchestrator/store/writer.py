@@ -3,7 +3,7 @@
 import math
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import datetime, timezone
 from pathlib import Path
 
@@ -39,9 +39,10 @@ class RunWriter:
         files.write_table(folder / "devices.parquet", schema.table(devices, schema.DEVICES))
         files.write_json(folder / schema.MANIFEST, self._manifest)
 
-    def add(self, measurements: list[Row], telemetry: list[Row]) -> None:
+    def add(self, measurements: list[Row], telemetry: list[Row], layers: Iterable[Row] = ()) -> None:
         self._waiting["measurements"] += measurements
         self._waiting["telemetry"] += telemetry
+        self._waiting["layers"] += layers
         self.flush_if_due()
 
     def flush_if_due(self) -> None:
@@ -63,10 +64,10 @@ class RunWriter:
         """Compact the parts. They go last, so that a kill at any point leaves every row readable."""
         self.flush()
         run = reader.read_run(self.folder)
-        telemetry = reader.read_growing(self.folder, "telemetry")
         files.write_table(self.folder / "measurements.parquet", run.measurements)
-        if telemetry.num_rows:
-            files.write_table(self.folder / "telemetry.parquet", telemetry)
+        for name in ("telemetry", "layers"):
+            if (table := reader.read_growing(self.folder, name)).num_rows:
+                files.write_table(self.folder / f"{name}.parquet", table)
         files.write_table(self.folder / "comparison.parquet", compare(run.measurements))
         files.write_json(
             self.folder / schema.MANIFEST, self._manifest | {"state": state, "ended_at": _time()}

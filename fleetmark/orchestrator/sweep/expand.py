@@ -133,7 +133,7 @@ class Expansion:
         if math.prod(map(len, axes.values())) > room:
             raise node.error(f"the sweep expands to more than the limit of {MAX_CASES:,} cases.")
         for combination in itertools.product(*axes.values()):
-            yield _case(choice, dict(zip(axes, combination, strict=True)))
+            yield _case(choice, dict(zip(axes, combination, strict=True)), kind)
 
     def _declared(self, choice: _Choice, parameter: Parameter, value: Any) -> Any:
         """A value from the workload's own file, in the form that a sweep's would take."""
@@ -151,7 +151,7 @@ def _refuse_unknown(params: Mapping[str, Node], names: set[str], owner: str) -> 
             raise node.key_error(f"unknown parameter '{key}' for {owner}. {suggest(key, names)}")
 
 
-def _case(choice: _Choice, values: dict[str, Any]) -> Case:
+def _case(choice: _Choice, values: dict[str, Any], kind: str) -> Case:
     workload = choice.workload
     params, identifying, shown, inputs = {}, {}, {}, {}
     for name, value in values.items():
@@ -166,16 +166,17 @@ def _case(choice: _Choice, values: dict[str, Any]) -> Case:
             shown[name] = value
         if not is_default:
             identifying[name] = params[name]
+    on_cpu = workload.cpu_preload if kind == "cpu" else ()
     return Case(
         case_id=identity.case_id(workload.name, workload.version, identifying),
         label=identity.label(workload.name, shown),
         workload=workload.name,
         version=workload.version,
         params=params,
-        limits=choice.entry.limits,
+        limits=choice.entry.limits(workload.limits),
         inputs=inputs,
         source=choice.source,
-        preload=("fleetmark.orchestrator.node.harness", *workload.preload),
+        preload=("fleetmark.orchestrator.node.harness", *workload.preload, *on_cpu),
     )
 
 
@@ -190,6 +191,6 @@ def _command_case(entry: Entry) -> Case:
         workload=name,
         version=entry.version,
         params=params,
-        limits=entry.limits,
+        limits=entry.limits({}),
         command=entry.command,
     )

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -36,13 +36,28 @@ ENTRY_KEYS = ("name", "file", "params", "device", *COMMAND_KEYS, *LIMITS)
 class Entry:
     node: Node
     folder: Path  # what its paths are relative to
-    limits: Limits
+    settings: dict[str, Node]
     name: Node | None = None
     file: Node | None = None
     params: dict[str, Node] = field(default_factory=dict)
     device: str | None = None
     command: Command | None = None
     version: int = 1
+
+    def limits(self, preferred: Mapping[str, float]) -> Limits:
+        """`preferred` are the workload's own, for what the sweep leaves open."""
+        fields, defaults = self.settings, Limits()
+        given = {key: typed(fields[key], key, *rule) for key, rule in LIMITS.items() if key in fields}
+        given.setdefault("threads", _threads_from_environment() or preferred.get("threads"))
+        min_time = given.get("min_time", defaults.min_time)
+        budget = given.setdefault(
+            "time_budget", max(preferred.get("time_budget", defaults.time_budget), min_time)
+        )
+        timeout = given.setdefault("timeout", max(defaults.timeout, 3 * budget))
+        for key, most in (("time_budget", budget), ("timeout", timeout)):
+            if min_time > most:
+                raise fields["min_time"].error(f"min_time ({min_time:g} s) is more than {key} ({most:g} s).")
+        return Limits(**given)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,12 +111,13 @@ def _entry(node: Node, folder: Path, shared: dict[str, Node], forced: dict[str, 
     entry = Entry(
         node=node,
         folder=folder,
-        limits=_limits(shared | fields | forced),
+        settings=shared | fields | forced,
         name=fields.get("name"),
         file=fields.get("file"),
         params=fields["params"].mapping("params") if "params" in fields else {},
         device=_device(fields["device"]) if "device" in fields else None,
     )
+    entry.limits({})  # to refuse bad ones at once
     misplaced = ("file", "params") if "command" in fields else COMMAND_KEYS
     if key := next((key for key in misplaced if key in fields), None):
         rule = "can't go with" if "command" in fields else "needs"
@@ -121,19 +137,6 @@ def _device(node: Node) -> str:
     if kind := spelled(text, kinds):
         return kind
     raise node.error(f"device can't be '{text}'. {suggest(text, kinds)}")
-
-
-def _limits(fields: dict[str, Node]) -> Limits:
-    given = {key: typed(fields[key], key, *rule) for key, rule in LIMITS.items() if key in fields}
-    given.setdefault("threads", _threads_from_environment())
-    defaults = Limits()
-    min_time = given.get("min_time", defaults.min_time)
-    budget = given.setdefault("time_budget", max(defaults.time_budget, min_time))
-    timeout = given.setdefault("timeout", max(defaults.timeout, 3 * budget))
-    for key, most in (("time_budget", budget), ("timeout", timeout)):
-        if min_time > most:
-            raise fields["min_time"].error(f"min_time ({min_time:g} s) is more than {key} ({most:g} s).")
-    return Limits(**given)
 
 
 def _threads_from_environment() -> int | None:

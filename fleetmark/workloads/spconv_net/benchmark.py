@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from fleetmark.workloads.api import Benchmark, CannotRun, Device, Unsupported
+from fleetmark.workloads.extras import BuiltIn
 from fleetmark.workloads.spconv_net import checks, reference, spconv_network
 from fleetmark.workloads.spconv_net.network import CHANNELS, Network, Voxels, forward_flops, make_weights
 from fleetmark.workloads.spconv_net.scan import read_scan
@@ -27,7 +28,7 @@ def build(
     voxels, pairs = count(coords)
     density = [n_pairs / n_voxels for n_pairs, n_voxels in zip(pairs, voxels, strict=True)]
     weights = [weight.to(device.torch, element) for weight in make_weights(features, density)]
-    network: Network
+    network: spconv_network.SpconvNetwork | TorchNetwork
     if implementation == "spconv":
         network = spconv_network.SpconvNetwork(coords, weights, algo, tf32=dtype == "tf32")
     else:
@@ -41,7 +42,7 @@ def build(
         gradients = network.weight_gradients() if backward else None
         return Verified(checks.verify(passes.end_trace(), weights, gradients, dtype))
 
-    return Benchmark(
+    return BuiltIn(
         setup=passes.forward_for_backward if backward else None,
         run=passes.backward if backward else passes.forward,
         verify=verify,
@@ -49,6 +50,9 @@ def build(
         flops=forward_flops(pairs) * (2 if backward else 1),
         metrics={"voxels": voxels[0], "pairs": sum(pairs)},
         implementation=implementation,
+        implementation_version=2 if implementation == "torch" else 1,
+        dtype=dtype,
+        layers=network,
     )
 
 
@@ -88,7 +92,7 @@ class _Passes:
         return self._network.forward(self._source.features, self._trace)
 
     def forward_for_backward(self) -> None:
-        for tensor in (self._source.features, *self._network.parameters()):
+        for tensor in (self._source.features, *self._network.weights()):
             tensor.grad = None
         self._output = self._network.forward(self._source.features, self._trace)
         for layer in self._trace or ():

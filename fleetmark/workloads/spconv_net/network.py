@@ -25,10 +25,18 @@ class Network(Protocol):
     def forward(self, features: Tensor, trace: list[Voxels] | None) -> Tensor:
         """One pass, neighbour tables included. Each layer's output is added to `trace`."""
 
-    def parameters(self) -> list[Tensor]: ...
+    def weights(self) -> list[Tensor]: ...
 
     def weight_gradients(self) -> list[Tensor]:
         """Each as 27 × in channels × out channels."""
+
+
+def convolution_name(index: int) -> str:
+    return f"conv{index // 2 + 1}_{index % 2 + 1}"
+
+
+def pool_name(stages_before: int) -> str:
+    return f"pool{stages_before}"
 
 
 def forward_flops(pairs: list[int]) -> int:

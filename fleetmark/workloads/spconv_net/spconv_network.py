@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from fleetmark.workloads.api import CannotRun, Device, Unsupported
-from fleetmark.workloads.spconv_net.network import CONVOLUTIONS, Voxels
+from fleetmark.workloads.spconv_net.network import CONVOLUTIONS, Voxels, convolution_name, pool_name
 from fleetmark.workloads.spconv_net.scene import GRID
 
 RELEASE = "2.3.8"  # 2.3.6 dies of SIGFPE with NumPy 2
@@ -31,11 +31,12 @@ def require(device: Device, phase: str, algo: str) -> None:
         torch.set_num_threads(1)  # its scatter-add gives wrong sums with more
 
 
-class SpconvNetwork:
+class SpconvNetwork(torch.nn.Module):
     def __init__(self, coords: Tensor, weights: list[Tensor], algo: str, tf32: bool) -> None:
         import spconv.constants
         import spconv.pytorch as sp
 
+        super().__init__()
         spconv.constants.SPCONV_ALLOW_TF32 = tf32
         # On CPU tensors, the default of a CUDA build would ask for a CUDA stream.
         default = None if coords.is_cuda else sp.ConvAlgo.Native
@@ -43,28 +44,28 @@ class SpconvNetwork:
 
         self._tensor = sp.SparseConvTensor
         self._indices = torch.nn.functional.pad(coords, (1, 0)).int().contiguous()  # batch 0
-        self._layers, self._weights = [], []
+        self._weights = []
         for index, ((stage, inputs, outputs), weight) in enumerate(zip(CONVOLUTIONS, weights, strict=True)):
             if index and index % 2 == 0:
-                self._layers.append(sp.SparseMaxPool3d(2, 2, algo=chosen))
+                self.add_module(pool_name(stage), sp.SparseMaxPool3d(2, 2, algo=chosen))
             # False lets the tuner choose the accumulator, as it did for the published figures.
             layer = sp.SubMConv3d(
                 inputs, outputs, 3, bias=False, indice_key=f"stage{stage}", algo=chosen, fp32_accum=False
             )
             in_spconv_layout = weight.permute(2, 0, 1).reshape(outputs, 3, 3, 3, inputs)
             layer.weight = torch.nn.Parameter(in_spconv_layout.contiguous())
-            self._layers.append(layer.train())
+            self.add_module(convolution_name(index), layer.train())
             self._weights.append(layer.weight)
 
     def forward(self, features: Tensor, trace: list[Voxels] | None) -> Tensor:
         x = self._tensor(features, self._indices, GRID, 1)
-        for layer in self._layers:
+        for layer in self.children():
             x = layer(x)
             if trace is not None:
                 trace.append(Voxels(x.features, x.indices[:, 1:].long()))
         return x.features
 
-    def parameters(self) -> list[Tensor]:
+    def weights(self) -> list[Tensor]:
         return self._weights
 
     def weight_gradients(self) -> list[Tensor]:

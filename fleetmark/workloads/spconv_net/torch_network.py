@@ -1,11 +1,14 @@
 """The network from torch's gather, multiply and scatter, for where spconv can't run."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from fleetmark.workloads.spconv_net.network import Voxels
+from fleetmark.workloads.spconv_net import tiles
+from fleetmark.workloads.spconv_net.network import Voxels, convolution_name, pool_name
 from fleetmark.workloads.spconv_net.scene import GRID
 
 CENTRE = 13
@@ -13,34 +16,71 @@ CENTRE = 13
 Table = list[tuple[Tensor, Tensor]]
 
 
-class TorchNetwork:
+class TorchNetwork(nn.Module):
     def __init__(self, coords: Tensor, weights: list[Tensor]) -> None:
+        super().__init__()
         self._coords = coords
         self._weights = [weight.clone().requires_grad_() for weight in weights]
+        for index, weight in enumerate(self._weights):
+            stage, step = divmod(index, 2)
+            if stage and not step:
+                self.add_module(pool_name(stage), SparseMaxPool3d())
+            self.add_module(convolution_name(index), SubMConv3d(weight))
 
     def forward(self, features: Tensor, trace: list[Voxels] | None) -> Tensor:
-        x, coords = features, self._coords
-        grid: tuple[int, ...] = GRID
-        for stage in range(len(self._weights) // 2):
-            outputs = []
-            if stage:
-                grid = tuple(size // 2 for size in grid)
-                coords, parent = _parents(coords, grid)
-                x = _MaxPool.apply(x, parent, len(coords))
-                outputs.append(x)
-            table = _table(coords, grid)
-            for weight in self._weights[2 * stage : 2 * stage + 2]:
-                x = _Convolution.apply(x, weight, table)
-                outputs.append(x)
+        x, stage = features, _Stage(self._coords, GRID)
+        for layer in self.children():
+            x, stage = layer(x, stage)
             if trace is not None:
-                trace += [Voxels(output, coords) for output in outputs]
+                trace.append(Voxels(x, stage.coords))
         return x
 
-    def parameters(self) -> list[Tensor]:
+    def weights(self) -> list[Tensor]:
         return self._weights
 
     def weight_gradients(self) -> list[Tensor]:
         return [weight.grad for weight in self._weights if weight.grad is not None]
+
+
+@dataclass
+class _Stage:
+    """Its first convolution builds the neighbour table, as in spconv."""
+
+    coords: Tensor
+    grid: tuple[int, ...]
+
+    @cached_property
+    def table(self) -> Table:
+        return _table(self.coords, self.grid)
+
+    @cached_property
+    def tiles(self) -> list[tiles.Tile]:
+        return tiles.cut(self.table, len(self.coords))
+
+    def convolve(self, x: Tensor, weight: Tensor) -> Tensor:
+        if x.is_cuda:
+            return _spread(x, weight, self.table)
+        return tiles.convolve(x.detach(), weight.detach(), self.tiles)
+
+
+class SubMConv3d(nn.Module):
+    kernel_size, stride = (3, 3, 3), (1, 1, 1)
+
+    def __init__(self, weight: Tensor) -> None:
+        super().__init__()
+        self._weight = weight
+
+    def forward(self, x: Tensor, stage: _Stage) -> tuple[Tensor, _Stage]:
+        return _Convolution.apply(x, self._weight, stage), stage
+
+
+class SparseMaxPool3d(nn.Module):
+    kernel_size = stride = (2, 2, 2)
+
+    def forward(self, x: Tensor, stage: _Stage) -> tuple[Tensor, _Stage]:
+        grid = tuple(size // 2 for size in stage.grid)
+        coords, parent = _parents(stage.coords, grid)
+        return _MaxPool.apply(x, parent, len(coords)), _Stage(coords, grid)
 
 
 def _table(coords: Tensor, grid: tuple[int, ...]) -> Table:
@@ -51,9 +91,12 @@ def _table(coords: Tensor, grid: tuple[int, ...]) -> Table:
     for offset in range(CENTRE):
         step = ((offset // 9 - 1) * height + offset // 3 % 3 - 1) * width + offset % 3 - 1
         wanted = cells + step
-        place = torch.searchsorted(cells, wanted)  # in range, since the step is negative
-        hit = (cells[place] == wanted).nonzero()[:, 0]
+        if offset % 3 == 0:
+            place = torch.searchsorted(cells, wanted)  # in range, since the step is negative
+        found = cells[place] == wanted
+        hit = found.nonzero()[:, 0]
         table.append((rows[hit], rows[place[hit]]))
+        place += found  # the next offset is the next cell along x, which needs no search
     return table
 
 
@@ -78,20 +121,20 @@ def _spread(x: Tensor, weight: Tensor, table: Table) -> Tensor:
 
 class _Convolution(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, table: Table) -> Tensor:
+    def forward(ctx: Any, x: Tensor, weight: Tensor, stage: _Stage) -> Tensor:
         ctx.save_for_backward(x, weight)
-        ctx.table = table
-        return _spread(x, weight, table)
+        ctx.stage = stage
+        return stage.convolve(x, weight)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor, None]:
         (x, weight), (grad,) = ctx.saved_tensors, grads
         weight_grad = torch.empty_like(weight)
         weight_grad[CENTRE] = x.T @ grad
-        for offset, (near, far) in enumerate(ctx.table):
+        for offset, (near, far) in enumerate(ctx.stage.table):
             weight_grad[offset] = x.index_select(0, far).T @ grad.index_select(0, near)
             weight_grad[26 - offset] = x.index_select(0, near).T @ grad.index_select(0, far)
-        return _spread(grad, weight.flip(0).mT, ctx.table), weight_grad, None
+        return ctx.stage.convolve(grad, weight.flip(0).mT), weight_grad, None
 
 
 class _MaxPool(torch.autograd.Function):

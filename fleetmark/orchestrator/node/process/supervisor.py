@@ -29,6 +29,7 @@ class Outcome:
     rows: list[Row] = field(default_factory=list)
     columns: Row = field(default_factory=dict)  # for every row
     load: Load = field(default_factory=Load)
+    layers: list[Row] = field(default_factory=list)
 
 
 def supervise(launcher: Launcher, job: Job, timeout: float, watch: Watch | None = None) -> Outcome:
@@ -102,6 +103,8 @@ class _Supervisor:
             self._outcome.rows = value
         elif event == "columns":
             self._outcome.columns |= value
+        elif event == "layers":
+            self._outcome.layers = value
         elif event == "load":
             self._outcome.load = value
         else:

@@ -42,6 +42,10 @@ def too_few(samples: Sequence[float]) -> Flags:
     }
 
 
+def below_floor(metric: str, value: float, floor: float) -> Flags:
+    return {"below_floor": f"{metric} is {value:.3g}, under its floor of {floor:g}."} if value < floor else {}
+
+
 def host_bound(busy_share: float, gaps_left_out: bool = False) -> Flags:
     effect = "The time leaves those gaps out." if gaps_left_out else "The time is mostly the host's."
     return {"host_bound": f"The GPU worked {busy_share:.0%} of the time and waited for the rest. {effect}"}

@@ -1,0 +1,19 @@
+from fleetmark.orchestrator.cli.options import BaselineOption, CaseOption, FormatOption, RunsArgument
+from fleetmark.orchestrator.report.tables import Format
+
+
+def layers(
+    runs: RunsArgument,
+    baseline: BaselineOption = None,
+    case: CaseOption = None,
+    form: FormatOption = Format.table,
+) -> None:
+    """Show the time of each layer, with the pools side by side."""
+    from fleetmark.orchestrator.analysis import caveats
+    from fleetmark.orchestrator.analysis.layers import per_layer
+    from fleetmark.orchestrator.report.layers import print_layers
+    from fleetmark.orchestrator.store import reader
+
+    read, measurements = reader.read_runs(runs)
+    timed = reader.concatenate([reader.read_growing(run.folder, "layers") for run in read])
+    print_layers(per_layer(measurements, timed, baseline, case or ()), caveats.of_runs(read), form)

@@ -1,0 +1,1 @@
+"""The per-layer profile of a torch module."""

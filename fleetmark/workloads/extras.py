@@ -1,0 +1,21 @@
+"""What only built-in workloads may ask of the harness."""
+
+from dataclasses import dataclass
+
+from fleetmark.workloads.api import Benchmark
+
+
+@dataclass(frozen=True)
+class Yardstick:
+    """Timed right after the case. The metric is the case's bytes per second over the yardstick's."""
+
+    benchmark: Benchmark
+    metric: str
+    floor: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuiltIn(Benchmark):
+    yardstick: Yardstick | None = None
+    # Goes up when an implementation is tuned: the work is the same, but old times no longer compare.
+    implementation_version: int = 1

@@ -1,0 +1,46 @@
+from typing import Literal
+
+from fleetmark.workloads.api import Benchmark, Device, Unsupported, workload
+
+# Long enough that the clock takes a call for host work, and leaves its launch gaps in.
+LAUNCHES = 1000
+
+
+@workload(version=1, axes={"mode": ["queued", "synchronized", "graph"]}, cpu_axes={"mode": ["queued"]})
+def launch_latency(device: Device, mode: Literal["queued", "synchronized", "graph"]) -> Benchmark:
+    """What the host adds to each kernel: the time of one that does next to nothing."""
+    import torch
+
+    if device.kind == "cpu" and mode != "queued":
+        raise Unsupported("A CPU has no queue to wait for or to replay.")
+    counter, one = (torch.tensor([start], device=device.torch) for start in (0, 1))
+
+    def queued() -> torch.Tensor:
+        for _ in range(LAUNCHES):
+            counter.add_(one)
+        return counter
+
+    def synchronized() -> torch.Tensor:
+        stream = torch.cuda.current_stream()
+        for _ in range(LAUNCHES):
+            counter.add_(one)
+            stream.synchronize()
+        return counter
+
+    def replayed() -> torch.Tensor:
+        graph.replay()
+        return counter
+
+    if mode == "graph":
+        queued().zero_()  # a kernel must be loaded before it is captured
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            queued()
+    return Benchmark(
+        run={"queued": queued, "synchronized": synchronized, "graph": replayed}[mode],
+        expected=lambda: counter + LAUNCHES,
+        repeats=LAUNCHES,
+        items=1,
+        item_name="launches",
+        bytes=3 * counter.nbytes,
+    )

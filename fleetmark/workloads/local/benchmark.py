@@ -1,0 +1,91 @@
+import itertools
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from fleetmark.workloads.api import Benchmark, CannotRun, Device
+from fleetmark.workloads.compiled.threads import Team
+from fleetmark.workloads.extras import BuiltIn, Yardstick
+from fleetmark.workloads.implementations import is_compiled
+from fleetmark.workloads.local.shape import Shape
+
+COPIED_FLOATS = 1_000_000
+FLOOR = 0.05
+
+
+def build(device: Device, shape: Shape, implementation: str) -> Benchmark:
+    if min(shape.positions) < 1:
+        raise CannotRun(f"The filter, {shape.window}, is larger than the padded image, {shape.image}.")
+    where = device.torch
+    source = torch.randn(shape.batch, shape.in_channels, *shape.image, device=where)
+    weights = torch.randn(
+        *shape.positions, shape.in_channels, *shape.window, shape.out_channels, device=where
+    )
+    out = torch.full((shape.batch, shape.out_channels, *shape.positions), torch.nan, device=where)
+    size = source.nbytes + weights.nbytes + out.nbytes
+
+    team = None
+    if is_compiled(device, implementation):
+        team = Team(device.threads, out[0, 0].numel(), weights.nbytes * -(-shape.batch // 2))
+    return BuiltIn(
+        run=_compiled(source, weights, out, shape, team) if team else _operators(source, weights, out, shape),
+        expected=lambda: reference(source, weights, shape),
+        flops=2 * shape.batch * weights.numel(),
+        bytes=size,
+        yardstick=Yardstick(_copy(where, team.size if team else None), "memcpy_ratio", FLOOR),
+        metrics={"threads_used": team.size} if team else {},
+        implementation="numba" if team else "torch",
+    )
+
+
+def reference(source: Tensor, weights: Tensor, shape: Shape) -> Tensor:
+    """One product per filter tap, in float64."""
+    padded = pad(source.double(), [shape.padding] * 4)
+    (rows, columns), step = shape.positions, shape.stride
+    out = padded.new_zeros(shape.batch, shape.out_channels, rows, columns)
+    for y, x in itertools.product(*map(range, shape.window)):
+        seen = padded[:, :, y::step, x::step][:, :, :rows, :columns]
+        tap = weights[:, :, :, -1 - y, -1 - x] if shape.flipped else weights[:, :, :, y, x]
+        out += torch.einsum("nchw,hwco->nohw", seen, tap.double())
+    return out
+
+
+def _operators(source: Tensor, weights: Tensor, out: Tensor, shape: Shape) -> Callable[[], Tensor]:
+    """The weights, which are nearly all of the bytes, are read once, by one batched product."""
+    matrices = weights.flatten(2, 4).flatten(0, 1)
+    by_position = out.flatten(2).permute(2, 0, 1)
+
+    def run() -> Tensor:
+        padded = pad(source, [shape.padding] * 4) if shape.padding else source
+        windows = padded.unfold(2, shape.window[0], shape.stride).unfold(3, shape.window[1], shape.stride)
+        windows = windows.flip(4, 5) if shape.flipped else windows
+        patches = windows.permute(2, 3, 0, 1, 4, 5).reshape(len(matrices), shape.batch, -1)
+        by_position.copy_(torch.bmm(patches, matrices))
+        return out
+
+    return run
+
+
+def _compiled(source: Tensor, weights: Tensor, out: Tensor, shape: Shape, team: Team) -> Callable[[], Tensor]:
+    from fleetmark.workloads.local.cpu import forward
+
+    arguments = (source.numpy(), weights.numpy(), out.numpy(), shape.padding, shape.stride, shape.flipped)
+
+    def run() -> Tensor:
+        team.run(forward, *arguments)
+        return out
+
+    return run
+
+
+def _copy(where: torch.device, threads: int | None) -> Benchmark:
+    """On the kernel's own threads, if given: the ratio should not fall because a CPU has more cores."""
+    source = torch.randn(COPIED_FLOATS, device=where)
+    target = torch.zeros_like(source)
+    if threads != 1:
+        return Benchmark(run=lambda: target.copy_(source), bytes=2 * source.nbytes)
+    arrays = target.numpy(), source.numpy()
+    return Benchmark(run=lambda: np.copyto(*arrays), bytes=2 * source.nbytes)

@@ -1,0 +1,60 @@
+import contextlib
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from fleetmark.workloads.api import Benchmark, Device
+from fleetmark.workloads.compiled.threads import Team
+from fleetmark.workloads.implementations import is_compiled
+from fleetmark.workloads.requantize import operators
+from fleetmark.workloads.requantize.problem import C_ZERO, Problem, reference
+
+# Per entry into compiled code, which then costs under 1%: at least 0.25 ms of work against 2 µs.
+VECTORS_PER_ENTRY = 1 << 18
+
+
+def build(device: Device, problem: Problem, implementation: str) -> Benchmark:
+    expected = reference(problem)
+    repeats, metrics = 1, {}
+    if is_compiled(device, implementation):
+        rows, length = problem.x.shape
+        team = Team(device.threads, rows, problem.bytes)
+        repeats = max(1, VECTORS_PER_ENTRY // (rows * -(-length // 16))) if team.size == 1 else 1
+        # Every byte starts wrong, so one that the kernel skips can't pass.
+        run, name = _compiled(problem, torch.from_numpy(~expected).clone(), team, repeats), "numba"
+        metrics["threads_used"] = team.size
+    else:
+        run, name = _with_torch(device, problem, implementation)
+    return Benchmark(
+        run=run,
+        expected=lambda: expected,
+        repeats=repeats,
+        items=problem.x.numel(),
+        bytes=problem.bytes,
+        metrics=metrics,
+        implementation=name,
+    )
+
+
+def _compiled(p: Problem, out: Tensor, team: Team, repeats: int) -> Callable[[], Tensor]:
+    from fleetmark.workloads.requantize.cpu import repeated
+
+    zeros = torch.tensor([p.a_zero, C_ZERO], dtype=torch.int32)
+    tensors = (out, p.x, p.col_offset, p.row_offset, p.bias, p.b_zero, p.multiplier, zeros)
+    arguments = (*(tensor.numpy() for tensor in tensors), p.terms, repeats)
+
+    def run() -> Tensor:
+        team.run(repeated, *arguments)
+        return out
+
+    return run
+
+
+def _with_torch(device: Device, problem: Problem, implementation: str) -> tuple[Callable[[], Tensor], str]:
+    if device.kind == "gpu" and implementation == "auto":
+        with contextlib.suppress(RuntimeError):  # no run-time compiler; a lack of memory comes again below
+            fused = operators.fused(problem, device.torch)
+            fused()
+            return fused, "jiterator"
+    return operators.chained(problem, device.torch), "torch"

@@ -1,0 +1,74 @@
+"""A training step as people run it: float32 weights, autocast, f16's loss scale and a fused optimiser."""
+
+from collections.abc import Callable, Iterator
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from fleetmark.workloads.api import Device, WrongResult
+
+# Small, so that thousands of steps on one batch don't diverge: a GPU multiplies NaNs at lower power.
+RATE = 1e-4
+LOSS_SCALE = 1024.0
+MOMENTUM, DECAY, EPSILON = 0.9, 0.01, 1e-8
+
+
+class Step:
+    def __init__(
+        self,
+        device: Device,
+        dtype: str,
+        model: nn.Module,
+        loss: Callable[[], Tensor],
+        method: Literal["sgd", "adamw"],
+    ) -> None:
+        element, kind = device.dtype(dtype), device.torch.type
+        self._model, self._loss, self._method = model, loss, method
+        self._autocast = lambda: torch.autocast(
+            kind, element if element.itemsize < 4 else None, element.itemsize < 4
+        )
+        # A scale that grew would overflow now and then, and those steps skip the optimiser.
+        self._scaler = torch.amp.GradScaler(kind, LOSS_SCALE, growth_interval=1 << 30, enabled=dtype == "f16")
+        fused = device.kind == "gpu" or torch.__version__ >= "2.4"
+        weights = list(model.parameters())
+        self._optimiser = (
+            torch.optim.SGD(weights, RATE, momentum=MOMENTUM, fused=fused)
+            if method == "sgd"
+            else torch.optim.AdamW(weights, RATE, eps=EPSILON, weight_decay=DECAY, fused=fused)
+        )
+        self._before = [weight.detach().to("cpu", copy=True) for weight in weights]
+
+    @property
+    def scale(self) -> float:
+        return self._scaler.get_scale()
+
+    def __call__(self) -> Tensor:
+        self._optimiser.zero_grad()
+        with self._autocast():
+            loss = self._loss()
+        self._scaler.scale(loss).backward()
+        self._scaler.step(self._optimiser)
+        self._scaler.update()
+        return loss.detach()
+
+    def gradients(self) -> Iterator[tuple[str, Tensor]]:
+        """After a step, without the loss scale."""
+        for name, weight in self._model.named_parameters():
+            if weight.grad is None:
+                raise WrongResult(f"{name} received no gradient.")
+            yield name, weight.grad
+
+    @torch.no_grad()
+    def check_first_update(self) -> None:
+        for (name, gradient), weight, stored in zip(
+            self.gradients(), self._model.parameters(), self._before, strict=True
+        ):
+            before = stored.to(weight.device)
+            direction = gradient
+            if self._method == "adamw":  # after one step, the moments are the gradient and its square
+                direction = gradient / (gradient.abs() + EPSILON) + DECAY * before
+            slack = 0.01 * RATE * direction.abs() + 4 * torch.finfo().eps * before.abs() + 1e-12
+            if not ((weight - before + RATE * direction).abs() <= slack).all():
+                raise WrongResult(f"The optimiser's update of {name} differs from its formula.")
+        self._before = []
