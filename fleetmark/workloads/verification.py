@@ -39,11 +39,13 @@ def compare(output: Any, expected: Any, tolerance: float | None = None) -> float
     return max(errors)
 
 
-def compare_one(what: str, got: torch.Tensor, want: torch.Tensor, limit: float) -> float:
+def compare_one(
+    what: str, got: torch.Tensor, want: torch.Tensor, limit: float, by_row: bool = False
+) -> float:
     """`what` begins the sentence that reports a difference."""
     if got.shape != want.shape:
         raise WrongResult(f"{what} has shape {tuple(got.shape)}, the reference {tuple(want.shape)}.")
-    error = _error(got.detach().reshape(-1), want.reshape(-1))
+    error = (_row_error if by_row else _error)(got.detach(), want)
     if not error <= limit:
         raise WrongResult(f"{what} is {error:.3g} off the reference; the tolerance is {limit:.3g}.")
     return error
@@ -116,7 +118,15 @@ def _tolerance(dtype: torch.dtype) -> float:
     return TOLERANCES.get(dtype, 0.0)
 
 
+def _row_error(got: torch.Tensor, want: torch.Tensor) -> float:
+    """The worst row's error, against its own size plus the typical row's."""
+    sizes = want.norm(dim=-1)
+    errors = (got - want).norm(dim=-1) / (sizes + sizes.square().mean().sqrt()).clamp(min=1e-30)
+    return float(errors.nan_to_num(torch.inf, torch.inf).max())
+
+
 def _error(got: torch.Tensor, want: torch.Tensor) -> float:
+    got, want = got.reshape(-1), want.reshape(-1)
     if got.dtype == want.dtype and torch.equal(got, want.to(got.device)):
         return 0.0
     wide = torch.complex128 if got.is_complex() or want.is_complex() else torch.float64

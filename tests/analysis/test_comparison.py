@@ -142,3 +142,8 @@ def test_intervals_hold_the_truth_even_when_hosts_differ(devices, hosts):
         low, high = intervals.interval(np.exp(effects), host)
         held += low <= 1 <= high
     assert held >= 930
+
+
+def test_times_from_before_a_kernel_was_tuned_are_kept_apart():
+    rows = compared(result(A, 2.0), result(FAST, 1.0, implementation_version=2), baseline="T4").rows
+    assert [(row["variant"], row["speedup"]) for row in rows] == [("kernel v1", 1), (None, None)]

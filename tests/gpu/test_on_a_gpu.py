@@ -6,6 +6,7 @@ import json
 import subprocess
 import sys
 
+import pandas as pd
 import pytest
 
 import fleetmark as library
@@ -52,12 +53,19 @@ def test_an_idle_gpu_is_ready(gpu_environment):
 
 
 def test_every_workload_is_verified_at_its_defaults(sweep):
-    rows = sweep(*(name for name in BUILT_IN if name != "spconv_net"))
+    requantize = {
+        "name": "requantize",
+        "params": {"length": 33, "rows": 99, "implementation": ["auto", "torch"]},
+    }
+    rows = sweep(*(name for name in BUILT_IN if name not in ("spconv_net", "requantize")), requantize)
+    assert set(rows.query("workload == 'requantize'")["implementation"]) == {"jiterator", "torch"}
     assert set(rows["status"]) <= {"ok", "unsupported"}
     ok = rows[rows["status"] == "ok"]
     assert set(ok["workload"]) == set(BUILT_IN) - {"spconv_net"}
     assert ok["uuid_confirmed"].all() and set(ok["isolation"]) == {"fork"}
-    assert not {"contended", "unverified"} & set(ok["warnings"].explode())
+    assert not {"contended", "unverified", "no_layers", "no_ceiling", "below_floor"} & set(
+        ok["warnings"].explode()
+    )
     assert ok.query("workload == 'gemm'").apply(lambda row: row.tf32 == ("tf32" in row.case), axis=1).all()
 
 
@@ -74,6 +82,12 @@ def test_spconv_net_is_verified_in_every_form(sweep, implementation):
     rows = sweep(*({"name": "spconv_net", "params": params} for params in entries), time_budget=0.3)
     assert set(rows[~rows["case"].str.contains("tf32")]["status"]) == {"ok"}
     assert set(rows.query("status == 'ok'")["isolation"]) == {"fork"}
+
+
+def test_layers_add_up_to_the_pass(sweep, tmp_path):
+    sweep("cnn_layers")
+    cases = pd.read_parquet(tmp_path / "run" / "layers.parquet").groupby("case")
+    assert (cases["time_ms"].sum() / cases["pass_ms"].first()).tolist() == pytest.approx([1] * 4, abs=0.1)
 
 
 def test_times_agree_with_triton(sweep):

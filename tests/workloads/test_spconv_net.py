@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from fleetmark import Device, Unsupported, WrongResult
 from fleetmark.workloads.api import CannotRun
-from fleetmark.workloads.spconv_net import checks, reference, spconv_net, torch_network
+from fleetmark.workloads.spconv_net import checks, reference, spconv_net, tiles, torch_network
 from fleetmark.workloads.spconv_net.benchmark import count
 from fleetmark.workloads.spconv_net.network import Voxels, forward_flops
 from fleetmark.workloads.spconv_net.scan import read_scan
@@ -151,3 +151,18 @@ def test_torch_stands_in_for_a_missing_spconv_only_when_asked(build, monkeypatch
     with pytest.raises(CannotRun, match="implementation=torch"):
         build()
     assert build(implementation="auto").implementation == "torch"
+
+
+@given(seed=st.integers(0, 1000), tile=st.integers(1, 40))
+def test_the_cpus_tiles_and_the_gpus_scatter_both_give_the_reference(monkeypatch, seed, tile):
+    torch.manual_seed(seed)
+    monkeypatch.setattr(tiles, "VOXELS_PER_THREAD", tile)
+    coords = torch.randint(0, 5, (80, 3)).unique(dim=0)
+    coords = coords[torch.randperm(len(coords))]
+    x, weight = torch.randn(len(coords), 2).double(), torch.randn(27, 2, 3).double()
+    table, wanted = (
+        torch_network._table(coords, GRID),
+        reference.convolve(x, weight, reference.neighbours(coords)),
+    )
+    torch.testing.assert_close(torch_network._spread(x, weight, table), wanted)
+    torch.testing.assert_close(tiles.convolve(x, weight, tiles.cut(table, len(coords))), wanted)

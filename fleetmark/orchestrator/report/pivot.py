@@ -21,8 +21,9 @@ def across(facts: Sequence[Cell]) -> str | None:
     counts = {name: len(set(own)) for name, own in values.items() if len(own) == len(facts)}
     if len(facts) < LEAST_CASES or len(counts) < 2:
         return None
-    narrow = sorted(counts, key=lambda name: counts[name])[:-1]
-    return next((name for name in reversed(narrow) if counts[name] <= MOST_COLUMNS), None)
+    narrow = [name for name, count in counts.items() if count <= MOST_COLUMNS]
+    # Names read best across, and numbers down.
+    return max(narrow, key=lambda name: (not values[name][0][:1].isdigit(), counts[name]), default=None)
 
 
 def grids(title: str, name: str, facts: Sequence[Cell], cases: Cases, pools: Sequence[str]) -> Iterator[Grid]:

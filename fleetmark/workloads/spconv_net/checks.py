@@ -14,6 +14,7 @@ from fleetmark.workloads.api import WrongResult
 from fleetmark.workloads.spconv_net import reference
 from fleetmark.workloads.spconv_net.network import Voxels
 from fleetmark.workloads.spconv_net.scene import GRID
+from fleetmark.workloads.verification import compare_one
 
 # spconv's tuner may choose f16 accumulators, which cost about 5e-3.
 # One missing neighbour costs its voxel about 0.1.
@@ -25,14 +26,9 @@ def verify(trace: list[Voxels], weights: list[Tensor], gradients: list[Tensor] |
     """`trace` is the input and then each layer's output. Returns the largest error."""
     worst = 0.0
     for what, got, want in _comparisons(trace, weights, gradients):
-        if got is None or got.shape != want.shape:
-            raise WrongResult(f"{what} is missing or has the wrong shape.")
-        error = _row_error(got, want)
-        if not error <= TOLERANCES[dtype]:
-            raise WrongResult(
-                f"{what} is {error:.3g} off the reference; the tolerance is {TOLERANCES[dtype]}."
-            )
-        worst = max(worst, error)
+        if got is None:
+            raise WrongResult(f"{what} is missing.")
+        worst = max(worst, compare_one(what, got, want, TOLERANCES[dtype], by_row=True))
     return worst
 
 
@@ -69,10 +65,3 @@ def _comparisons(
             x_grad, weight_grad = reference.convolve_backward(x, weights[number], pairs, grad)
             yield f"{name}'s input gradient", x.grad, x_grad
             yield f"{name}'s weight gradient", gradients[number].flatten(1), weight_grad.flatten(1)
-
-
-def _row_error(got: Tensor, want: Tensor) -> float:
-    """The worst row's error, against its own size plus the typical row's."""
-    sizes = want.norm(dim=1)
-    errors = (got - want).norm(dim=1) / (sizes + sizes.square().mean().sqrt()).clamp(min=1e-30)
-    return float(errors.nan_to_num(torch.inf, torch.inf).max())

@@ -39,12 +39,9 @@ def training(device: Device, shape: Shape, batch: int, dtype: str) -> Benchmark:
         errors = [compare_one("The loss", got, total, TOLERANCES[dtype])]
         for name, gradient in step.gradients():
             want = wanted.pop(name).to(gradient.device)
-            # A row, such as a token's embedding, is judged by its own size where that is the larger.
-            scale = (
-                want.square().mean(dim=-1, keepdim=True).sqrt().clamp(min=want.square().mean().sqrt() + 1e-30)
-            )
+            # By row, since a token that occurs has a far larger gradient than one that doesn't.
             errors.append(
-                compare_one(f"The gradient of {name}", gradient / scale, want / scale, 2 * TOLERANCES[dtype])
+                compare_one(f"The gradient of {name}", gradient, want, TOLERANCES[dtype], by_row=True)
             )
         step.check_first_update()
         return Verified(max(errors))

@@ -1,6 +1,7 @@
 """Stamps within a pass, on a CPU and on a GPU."""
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 from fleetmark.orchestrator.node.timing.cuda_clock import Cuda, Event
@@ -23,14 +24,15 @@ class CpuStopwatch:
 class CudaStopwatch:
     """A pass is queued behind a spinning kernel, so that the hooks' time on the host counts for no layer."""
 
-    def __init__(self, cuda: Cuda) -> None:
+    def __init__(self, cuda: Cuda, now: Callable[[], float] = time.perf_counter) -> None:
+        self._now = now
         self._cuda, self._gate, self._began = cuda, 0.0, 0.0
 
     def start(self) -> None:
         self._cuda.synchronize()
         if self._gate:
             self._cuda.spin(self._gate)
-        self._began = time.perf_counter()
+        self._began = self._now()
 
     def stamp(self) -> Event:
         event = self._cuda.event()
@@ -38,7 +40,7 @@ class CudaStopwatch:
         return event
 
     def stop(self) -> None:
-        self._gate = self._gate or min(1.5 * (time.perf_counter() - self._began), LONGEST_GATE)
+        self._gate = self._gate or min(1.5 * (self._now() - self._began), LONGEST_GATE)
         self._cuda.synchronize()
 
     def seconds(self, start: Any, end: Any) -> float:

@@ -1,4 +1,4 @@
-# A first look at each workload.
+# A first look, in under a minute.
 name: quick
 time_budget: 2
 workloads:
