@@ -128,7 +128,7 @@ def workload(
     preload: Sequence[str] = (),
     cpu_preload: Sequence[str] = (),
     threads: int | None = None,
-    time_budget: float | None = None,
+    cpu_time_budget: float | None = None,
 ) -> Callable[[Builder], Workload]: ...
 def workload(
     build: Builder | None = None,
@@ -141,24 +141,24 @@ def workload(
     preload: Sequence[str] = (),
     cpu_preload: Sequence[str] = (),
     threads: int | None = None,
-    time_budget: float | None = None,
+    cpu_time_budget: float | None = None,
 ) -> Workload | Callable[[Builder], Workload]:
     """Declare a function `(device, **parameters) -> Benchmark` as a workload.
 
     `axes` are the values swept by default, and `cpu_axes` replace them on a CPU.
     `preload` names slow imports to make once per device instead of once per case, and `cpu_preload`
-    those that only a CPU needs. `threads` and `time_budget` hold unless the sweep sets them.
+    those that only a CPU needs. `threads` and `cpu_time_budget` hold unless the sweep sets them.
     """
     if not isinstance(version, int) or not 0 <= version < 2**31:
         raise TypeError(f"a workload's version must be a whole number, not {version!r}")
     if threads is not None and (not isinstance(threads, int) or threads < 1):
         raise ValueError(f"a workload's threads must be a whole number from 1 up, not {threads!r}")
-    if time_budget is not None and not 0 < time_budget < float("inf"):
-        raise ValueError(f"a workload's time_budget must be a number above 0, not {time_budget!r}")
+    if cpu_time_budget is not None and not 0 < cpu_time_budget < float("inf"):
+        raise ValueError(f"a workload's cpu_time_budget must be above 0, not {cpu_time_budget!r}")
     always, on_cpu = (
         (names,) if isinstance(names, str) else tuple(names) for names in (preload, cpu_preload)
     )
-    limits = {key: value for key, value in (("threads", threads), ("time_budget", time_budget)) if value}
+    limits = {key: value for key, value in (("threads", threads), ("time_budget", cpu_time_budget)) if value}
 
     def declare(function: Builder) -> Workload:
         called = name or function.__name__

@@ -53,6 +53,9 @@ class Description:
     cpu_preload: tuple[str, ...]
     limits: dict[str, float]
 
+    def limits_on(self, kind: str) -> dict[str, float]:
+        return {key: value for key, value in self.limits.items() if kind == "cpu" or key != "time_budget"}
+
     def axes_on(self, kind: str) -> dict[str, list[Any]]:
         return self.axes | self.cpu_axes if kind == "cpu" else self.axes
 

@@ -1,5 +1,8 @@
 """adjust_contrast at 1×299×299 on one thread, beside TensorFlow's op and a plain copy."""
 
+import ctypes
+
+import numba
 import numpy as np
 import torch
 
@@ -8,6 +11,14 @@ from fleetmark.workloads.adjust_contrast.benchmark import FACTOR, build
 from tests.benchmarks.common import side_by_side, speedup, verdict
 
 CHAIN = 20
+memcpy = ctypes.CDLL(None).memcpy
+memcpy.argtypes, memcpy.restype = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t], None
+
+
+@numba.njit
+def copies(target, source):
+    for _ in range(CHAIN):
+        memcpy(target.ctypes.data, source.ctypes.data, source.nbytes)
 
 
 def main():
@@ -30,8 +41,8 @@ def main():
 
     np.testing.assert_allclose(ours.run(), op(), atol=1e-4)
     source, target = images.numpy(), torch.zeros_like(images).numpy()
-    calls = (ours.run, op, lambda: chain(theirs), lambda: np.copyto(target, source))
-    times = side_by_side(*calls, rounds=100, least=0.01) / [1, 1, CHAIN, 1]
+    calls = (ours.run, op, lambda: chain(theirs), lambda: copies(target, source))
+    times = side_by_side(*calls, rounds=100, least=0.01) / [ours.repeats, 1, CHAIN, CHAIN]
     rates = ours.items / np.median(times, axis=0) / 1e9
     print("G items/s: ours {:.2f}, TensorFlow eager {:.2f}, in a graph {:.2f}, copy {:.2f}".format(*rates))
     ratio, share = min(speedup(times, over=1), speedup(times, over=2)), speedup(times, over=3)

@@ -165,4 +165,6 @@ def test_the_cpus_tiles_and_the_gpus_scatter_both_give_the_reference(monkeypatch
         reference.convolve(x, weight, reference.neighbours(coords)),
     )
     torch.testing.assert_close(torch_network._spread(x, weight, table), wanted)
-    torch.testing.assert_close(tiles.convolve(x, weight, tiles.cut(table, len(coords))), wanted)
+    torch.testing.assert_close(
+        tiles.convolve(x, weight, tiles.cut(table, len(coords)), tiles.Scratch()), wanted
+    )

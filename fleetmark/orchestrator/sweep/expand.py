@@ -173,7 +173,7 @@ def _case(choice: _Choice, values: dict[str, Any], kind: str) -> Case:
         workload=workload.name,
         version=workload.version,
         params=params,
-        limits=choice.entry.limits(workload.limits),
+        limits=choice.entry.limits(workload.limits_on(kind)),
         inputs=inputs,
         source=choice.source,
         preload=("fleetmark.orchestrator.node.harness", *workload.preload, *on_cpu),

@@ -10,16 +10,21 @@ from fleetmark.workloads.implementations import is_compiled
 FACTOR = 1.2
 # Tight, because the means of uniform images differ by only 0.001: the wrong channel's moves a value by 2e-4.
 TOLERANCE = 2e-6
+# Entering compiled code takes 20 µs once the images have pushed Python out of the cache.
+BYTES_PER_ENTRY = 16 << 20
 
 
 def build(device: Device, images: Tensor, implementation: str) -> Benchmark:
     out = torch.full_like(images, torch.nan)
     compiled = is_compiled(device, implementation)
-    run, threads = _compiled(images, out, device.threads) if compiled else (_operators(images, out), None)
+    run, threads, repeats = (
+        _compiled(images, out, device.threads) if compiled else (_operators(images, out), 0, 1)
+    )
     return Benchmark(
         run=run,
         expected=lambda: reference(images),
         tolerance=TOLERANCE,
+        repeats=repeats,
         items=images.numel(),
         bytes=2 * images.nbytes,
         metrics={"threads_used": threads} if threads else {},
@@ -47,7 +52,8 @@ def _operators(images: Tensor, out: Tensor) -> Callable[[], Tensor]:
     return run
 
 
-def _compiled(images: Tensor, out: Tensor, threads: int) -> tuple[Callable[[], Tensor], int]:
+def _compiled(images: Tensor, out: Tensor, threads: int) -> tuple[Callable[[], Tensor], int, int]:
+    """The function, its threads, and the calls that it makes."""
     from fleetmark.workloads.adjust_contrast import cpu
 
     source, target = images.flatten(1).numpy(), out.flatten(1).numpy()
@@ -57,8 +63,10 @@ def _compiled(images: Tensor, out: Tensor, threads: int) -> tuple[Callable[[], T
     )
     sums = torch.zeros(len(source), blocks, 3, dtype=torch.float64).numpy()
 
+    repeats = min(max(1, BYTES_PER_ENTRY // images.nbytes), 10_000)
+
     def whole_images() -> Tensor:  # an image is still in the cache for its second pass
-        by_image.run(cpu.adjust, source, target, sums, FACTOR)
+        by_image.run(cpu.adjust, source, target, sums, FACTOR, repeats)
         return out
 
     def shared_images() -> Tensor:
@@ -67,4 +75,6 @@ def _compiled(images: Tensor, out: Tensor, threads: int) -> tuple[Callable[[], T
         by_block.run(cpu.scale_blocks, source, target, means, FACTOR)
         return out
 
-    return (whole_images, by_image.size) if by_image.size == by_block.size else (shared_images, by_block.size)
+    if by_image.size == by_block.size:
+        return whole_images, by_image.size, repeats
+    return shared_images, by_block.size, 1

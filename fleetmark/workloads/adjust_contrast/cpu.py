@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fleetmark.workloads.compiled.jit import inlined, kernel
-from fleetmark.workloads.compiled.simd import LANES, add, load, multiply_add, splat, store
+from fleetmark.workloads.compiled.simd import LANES, add, barrier, load, multiply_add, splat, store
 
 PERIOD = 3 * LANES
 BLOCK = 512 * PERIOD  # values summed in float32 before the sum moves to float64
@@ -31,39 +31,47 @@ def _sum(source: Any, image: int, block: int, sums: Any, lanes: Any) -> None:
 
 
 @inlined
-def _scale(source: Any, target: Any, image: int, block: int, means: Any, factor: float, lanes: Any) -> None:
-    size = source.shape[1]
-    at, stop = image * size + block * BLOCK, image * size + min(size, (block + 1) * BLOCK)
-    head = min(-at % LANES, stop - at)  # a store that straddles two cache lines costs double
-    for lane in range(PERIOD + LANES):
-        lanes[lane] = means[lane % 3] * (1 - factor)
-    scale = splat(np.float32(factor))
-    store(target, at, head, multiply_add(load(source, at, head), scale, load(lanes, 0, LANES)))
-    at += head
-    a, b, c = load(lanes, head, LANES), load(lanes, head + LANES, LANES), load(lanes, head + 2 * LANES, LANES)
-    while at + PERIOD <= stop:
-        store(target, at, LANES, multiply_add(load(source, at, LANES), scale, a))
-        store(target, at + LANES, LANES, multiply_add(load(source, at + LANES, LANES), scale, b))
+def _shifts(means: Any, factor: float, lanes: Any) -> None:
+    for pixel in range(len(lanes) // 3):
+        for channel in range(3):
+            lanes[3 * pixel + channel] = means[channel] * (1 - factor)
+
+
+@inlined
+def _scale(source: Any, target: Any, start: int, stop: int, factor: float, shifts: Any) -> None:
+    """From the end backwards: what the sum read last is the likeliest to be cached."""
+    head = min(-start % LANES, stop - start)  # a store that straddles two cache lines costs double
+    scale, at = splat(np.float32(factor)), stop - (stop - start - head) % PERIOD
+    a, b, c = (
+        load(shifts, head, LANES),
+        load(shifts, head + LANES, LANES),
+        load(shifts, head + 2 * LANES, LANES),
+    )
+    for place, shift in ((at, a), (at + LANES, b), (at + 2 * LANES, c)):
+        store(target, place, stop - place, multiply_add(load(source, place, stop - place), scale, shift))
+    while at > start + head:
+        at -= PERIOD
         store(target, at + 2 * LANES, LANES, multiply_add(load(source, at + 2 * LANES, LANES), scale, c))
-        at += PERIOD
-    for shift in (a, b, c):
-        store(target, at, stop - at, multiply_add(load(source, at, stop - at), scale, shift))
-        at += LANES
+        store(target, at + LANES, LANES, multiply_add(load(source, at + LANES, LANES), scale, b))
+        store(target, at, LANES, multiply_add(load(source, at, LANES), scale, a))
+    store(target, start, head, multiply_add(load(source, start, head), scale, load(shifts, 0, LANES)))
 
 
-@kernel("void(f4[:, ::1], f4[:, ::1], f8[:, :, ::1], f8, i8, i8)")
-def adjust(source: Any, target: Any, sums: Any, factor: float, start: int, stop: int) -> None:
-    """Both passes, over the images from `start` to `stop`."""
-    lanes, means, blocks = np.empty(PERIOD + LANES, np.float32), np.empty(3), sums.shape[1]
-    for image in range(start, stop):
+@kernel("void(f4[:, ::1], f4[:, ::1], f8[:, :, ::1], f8, i8, i8, i8)")
+def adjust(source: Any, target: Any, sums: Any, factor: float, repeats: int, start: int, stop: int) -> None:
+    """Both passes over the images from `start` to `stop`, `repeats` times."""
+    lanes, means, blocks = np.empty(2 * PERIOD, np.float32), np.empty(3), sums.shape[1]
+    for turn in range(repeats * (stop - start)):
+        barrier()
+        image = start + turn % (stop - start)
         for channel in range(3):
             means[channel] = 0
         for block in range(blocks):
             _sum(source, image, block, sums, lanes)
             for channel in range(3):
                 means[channel] += sums[image, block, channel] / (source.shape[1] // 3)
-        for block in range(blocks - 1, -1, -1):  # what was read last is the likeliest to be cached
-            _scale(source, target, image, block, means, factor, lanes)
+        _shifts(means, factor, lanes)
+        _scale(source, target, image * source.shape[1], (image + 1) * source.shape[1], factor, lanes)
 
 
 @kernel("void(f4[:, ::1], f8[:, :, ::1], i8, i8)")
@@ -75,6 +83,10 @@ def sum_blocks(source: Any, sums: Any, start: int, stop: int) -> None:
 
 @kernel("void(f4[:, ::1], f4[:, ::1], f8[:, ::1], f8, i8, i8)")
 def scale_blocks(source: Any, target: Any, means: Any, factor: float, start: int, stop: int) -> None:
-    lanes, blocks = np.empty(PERIOD + LANES, np.float32), -(-source.shape[1] // BLOCK)
+    size = source.shape[1]
+    lanes, blocks = np.empty(2 * PERIOD, np.float32), -(-size // BLOCK)
     for part in range(start, stop):
-        _scale(source, target, part // blocks, part % blocks, means[part // blocks], factor, lanes)
+        image, block = divmod(part, blocks)
+        first = image * size + block * BLOCK
+        _shifts(means[image], factor, lanes)
+        _scale(source, target, first, min(first + BLOCK, (image + 1) * size), factor, lanes)

@@ -6,49 +6,66 @@ which on a CPU is several times as fast as a scatter. A GPU would only pay for t
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-VOXELS_PER_THREAD = 2048
+VOXELS_PER_THREAD = 4000
 MOST_VOXELS = 1 << 16  # NumPy sorts 16-bit keys in linear time
 
 
 @dataclass(frozen=True)
 class Tile:
-    sources: Tensor  # input rows, grouped by kernel offset
-    counts: list[int]  # of each offset
-    members: Tensor  # places in `sources`, grouped by output voxel
+    """The pairs of some output voxels, without the centre's, which need no gather."""
+
+    sources: tuple[Tensor, ...]  # input rows, for each kernel offset
+    counts: list[int]
+    members: Tensor  # places among all the sources, grouped by output voxel
     starts: Tensor  # of each voxel's group
 
 
 def cut(table: list[tuple[Tensor, Tensor]], voxels: int) -> list[Tile]:
     """`table` holds the rows that each offset below the centre links."""
-    neighbours = torch.full((27, voxels), -1, dtype=torch.int32)
-    neighbours[13] = torch.arange(voxels)
+    size = min(VOXELS_PER_THREAD * torch.get_num_threads(), MOST_VOXELS)
+    neighbours = np.full((27, voxels), -1, np.int32)
     for offset, (near, far) in enumerate(table):
-        neighbours[offset, near], neighbours[26 - offset, far] = far.int(), near.int()
+        neighbours[offset, near], neighbours[26 - offset, far] = far, near
     tiles = []
-    for block in neighbours.split(min(VOXELS_PER_THREAD * torch.get_num_threads(), MOST_VOXELS), dim=1):
-        offsets, targets = (block >= 0).nonzero(as_tuple=True)
-        sizes = targets.bincount()
-        counts = offsets.bincount(minlength=27).tolist()
-        members = torch.from_numpy(targets.numpy().astype("uint16").argsort(kind="stable"))
-        tiles.append(Tile(block[offsets, targets], counts, members, sizes.cumsum(0) - sizes))
+    for start in range(0, voxels, size):
+        block = np.ascontiguousarray(neighbours[:, start : start + size])
+        found, width = block >= 0, block.shape[1]
+        places = np.flatnonzero(found).astype(np.int32)
+        members = (places % width).astype(np.uint16).argsort(kind="stable")
+        sizes = found.view(np.uint8).sum(axis=0, dtype=np.uint8).astype(np.int64)
+        sources, members, starts = map(
+            torch.from_numpy, (block.take(places), members, sizes.cumsum() - sizes)
+        )
+        counts = [np.count_nonzero(offset) for offset in found]
+        tiles.append(Tile(sources.split(counts), counts, members, starts))
     return tiles
 
 
-def convolve(x: Tensor, weight: Tensor, tiles: list[Tile]) -> Tensor:
-    most = max(len(tile.sources) for tile in tiles)
-    gathered, products = x.new_empty(most, x.shape[1]), x.new_empty(most, weight.shape[2])
-    out, matrices, done = x.new_empty(len(x), weight.shape[2]), weight.unbind(), 0
-    for tile in tiles:
-        inputs, outputs = gathered[: len(tile.sources)], products[: len(tile.sources)]
-        torch.index_select(x, 0, tile.sources, out=inputs)
-        for rows, matrix, into in zip(
-            inputs.split(tile.counts), matrices, outputs.split(tile.counts), strict=True
-        ):
-            torch.mm(rows, matrix, out=into)
-        out[done : done + len(tile.starts)] = embedding_bag(tile.members, outputs, tile.starts, mode="sum")
-        done += len(tile.starts)
+class Scratch:
+    """One buffer for every layer: fresh memory costs a page fault for each 4 KiB."""
+
+    def __init__(self) -> None:
+        self._buffer = torch.empty(0)
+
+    def take(self, like: Tensor, rows: int, width: int) -> Tensor:
+        if len(self._buffer) < rows * width or self._buffer.dtype != like.dtype:
+            self._buffer = like.new_empty(rows * width)
+        return self._buffer[: rows * width].view(rows, width)
+
+
+def convolve(x: Tensor, weight: Tensor, tiles: list[Tile], scratch: Scratch) -> Tensor:
+    out, matrices = x.new_empty(len(x), weight.shape[2]), weight.unbind()
+    sizes = [len(tile.starts) for tile in tiles]
+    for tile, centres, sums in zip(tiles, x.split(sizes), out.split(sizes), strict=True):
+        products = scratch.take(x, len(tile.members), weight.shape[2])
+        for rows, matrix, into in zip(tile.sources, matrices, products.split(tile.counts), strict=True):
+            torch.mm(x.index_select(0, rows), matrix, out=into)
+        torch.addmm(
+            embedding_bag(tile.members, products, tile.starts, mode="sum"), centres, matrices[13], out=sums
+        )
     return out

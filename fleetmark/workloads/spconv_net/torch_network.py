@@ -19,7 +19,7 @@ Table = list[tuple[Tensor, Tensor]]
 class TorchNetwork(nn.Module):
     def __init__(self, coords: Tensor, weights: list[Tensor]) -> None:
         super().__init__()
-        self._coords = coords
+        self._coords, self._scratch = coords, tiles.Scratch()
         self._weights = [weight.clone().requires_grad_() for weight in weights]
         for index, weight in enumerate(self._weights):
             stage, step = divmod(index, 2)
@@ -28,7 +28,7 @@ class TorchNetwork(nn.Module):
             self.add_module(convolution_name(index), SubMConv3d(weight))
 
     def forward(self, features: Tensor, trace: list[Voxels] | None) -> Tensor:
-        x, stage = features, _Stage(self._coords, GRID)
+        x, stage = features, _Stage(self._coords, GRID, self._scratch)
         for layer in self.children():
             x, stage = layer(x, stage)
             if trace is not None:
@@ -48,6 +48,7 @@ class _Stage:
 
     coords: Tensor
     grid: tuple[int, ...]
+    scratch: tiles.Scratch
 
     @cached_property
     def table(self) -> Table:
@@ -60,7 +61,7 @@ class _Stage:
     def convolve(self, x: Tensor, weight: Tensor) -> Tensor:
         if x.is_cuda:
             return _spread(x, weight, self.table)
-        return tiles.convolve(x.detach(), weight.detach(), self.tiles)
+        return tiles.convolve(x.detach(), weight.detach(), self.tiles, self.scratch)
 
 
 class SubMConv3d(nn.Module):
@@ -80,7 +81,7 @@ class SparseMaxPool3d(nn.Module):
     def forward(self, x: Tensor, stage: _Stage) -> tuple[Tensor, _Stage]:
         grid = tuple(size // 2 for size in stage.grid)
         coords, parent = _parents(stage.coords, grid)
-        return _MaxPool.apply(x, parent, len(coords)), _Stage(coords, grid)
+        return _MaxPool.apply(x, parent, len(coords)), _Stage(coords, grid, stage.scratch)
 
 
 def _table(coords: Tensor, grid: tuple[int, ...]) -> Table:
