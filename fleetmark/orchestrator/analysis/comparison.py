@@ -8,17 +8,15 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fleetmark.orchestrator.analysis import attempts, intervals, likeness, names
+from fleetmark.orchestrator.analysis import attempts, likeness, names
+from fleetmark.orchestrator.analysis.pooling import DESCRIBING, MEDIANS, RATES, pool_rows
 from fleetmark.orchestrator.errors import InputError, suggest
-from fleetmark.orchestrator.records import GOOD_STATUSES, Row
+from fleetmark.orchestrator.records import Row
 from fleetmark.orchestrator.store import schema
 
-DESCRIBING = ["case", "workload", "workload_version", "params"]
-RATES = {"item_count": "items/s", "flops": "FLOP/s", "bytes": "B/s"}  # the first that a case declares
-COLUMNS = [*DESCRIBING, *RATES, "pool", "host", "implementation", "node_load", "threads"]
-COLUMNS += ["value", "unit", "higher_is_better", "message", "timing", "gpu_busy_share"]
-MEDIANS = ["copy_share", "matmul_share", "peak_memory_bytes"]
-COLUMNS += [*MEDIANS, "item_name", "implementation_version"]
+COLUMNS = [*DESCRIBING, *RATES, *MEDIANS, "pool", "host", "implementation", "implementation_version"]
+COLUMNS += ["node_load", "threads", "value", "unit", "higher_is_better", "item_name", "message"]
+COLUMNS += ["timing", "gpu_busy_share"]
 
 
 @dataclass(frozen=True)
@@ -44,12 +42,7 @@ def counted_alike(measurements: pa.Table, cases: Sequence[str] = ()) -> pd.DataF
 def compare(measurements: pa.Table, baseline: str | None = None, cases: Sequence[str] = ()) -> Comparison:
     frame = counted_alike(measurements, cases)
     frame["memcpy_ratio"] = pc.map_lookup(measurements["metrics"], "memcpy_ratio", "first").to_pandas()
-    frame["host_number"] = pd.factorize(frame["host"], use_na_sentinel=False)[0]
-    flags = attempts.flags(measurements)
-    rows = [
-        _pool_row(dict(zip([*likeness.ALIKE, "pool"], key, strict=True)), group, flags)
-        for key, group in frame.groupby([*likeness.ALIKE, "pool"], sort=False, dropna=False)
-    ]
+    rows = pool_rows(frame, attempts.flags(measurements))
     if not rows:
         return Comparison([])
 
@@ -79,67 +72,6 @@ def _selected(frame: pd.DataFrame, patterns: Sequence[str]) -> pd.DataFrame:
             raise InputError(f"No case matches '{pattern}'. {suggest(pattern, set(known[:, 1]))}")
         wanted |= found
     return frame[frame["case"].isin(wanted)] if patterns else frame
-
-
-def _pool_row(key: Row, group: pd.DataFrame, flags: pd.Series) -> Row:
-    ok = group[(group["status"] == "ok") & group["value"].notna()]
-    used = ok if ok["contended"].all() else ok[~ok["contended"]]
-    # Another run's figure makes up for a device that was busy, but not for one that failed.
-    made_up_for = group["status"].isin(attempts.NOT_ATTEMPTED) & group["device_id"].isin(ok["device_id"])
-    failed = group[~group["status"].isin(GOOD_STATUSES) & ~made_up_for].drop_duplicates("device_id")
-    failures = dict(Counter(failed["status"]).most_common())
-
-    row = {name: value or None for name, value in key.items()} | group[DESCRIBING].iloc[0].to_dict()
-    row |= {
-        "pool": key["pool"],
-        "status": "ok" if len(used) else next(iter(failures), "unsupported"),
-        "devices": used["device_id"].nunique(),
-        "devices_planned": group["device_id"].nunique(),
-        "devices_failed": len(failed),
-        "hosts": used["host_number"].nunique(),
-        "failures": failures,
-        "threads": sorted({int(threads) for threads in used["threads"].dropna().unique()}),
-        "warnings": sorted(set(flags[flags.index.isin(used.index)])),
-        **(_figures(used) if len(used) else {"value": None}),
-    }
-
-    notes = []
-    if len(failed) and (len(used) or len(failures) > 1):
-        counts = ", ".join(f"{count} {status}" for status, count in failures.items())
-        notes.append(f"{len(failed)} of {row['devices_planned']} devices failed: {counts}.")
-    if len(failed) or not len(used):
-        notes += (failed if len(failed) else group)["message"].dropna().head(1).tolist()
-    if left_out := ok["device_id"].nunique() - row["devices"]:
-        notes.append(f"Left out as contended: {left_out} of {row['devices_planned']} devices.")
-    if row["warnings"]:
-        notes += used["message"].dropna().head(1).tolist()
-    return row | {"message": " ".join(notes) or None}
-
-
-def _figures(used: pd.DataFrame) -> Row:
-    devices = used.groupby("device_id").agg(value=("value", "median"), host=("host_number", "first"))
-    values, unit = devices["value"], used["unit"].iloc[0]
-    higher_is_better = bool(used["higher_is_better"].iloc[0])
-    worst = values.idxmin() if higher_is_better else values.idxmax()
-    low, high = intervals.interval(values.to_numpy(), devices["host"].to_numpy()) or (None, None)
-    row = {
-        "value": float(values.median()),
-        "unit": unit,
-        "higher_is_better": higher_is_better,
-        "ci_low": low,
-        "ci_high": high,
-        "worst": float(values[worst]),
-        "worst_device_id": worst,
-    }
-    row |= used[[*MEDIANS, "memcpy_ratio"]].median().dropna().to_dict()
-    shares = {name: row[f"{name}_share"] for name in ("copy", "matmul") if f"{name}_share" in row}
-    row["bound"] = max(shares, key=lambda name: shares[name], default=None)
-    work = next((name for name in RATES if used[name].notna().all()), None)
-    if work and unit == "s" and row["value"] > 0:
-        row |= {"rate": float(used[work].median()) / row["value"], "rate_unit": RATES[work]}
-        if work == "item_count" and used["item_name"].notna().all():
-            row["rate_unit"] = f"{used['item_name'].iloc[0]}/s"
-    return row
 
 
 def default_baseline(rows: list[Row]) -> str:

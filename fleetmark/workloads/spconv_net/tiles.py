@@ -41,7 +41,7 @@ def cut(table: list[tuple[Tensor, Tensor]], voxels: int) -> list[Tile]:
         sources, members, starts = map(
             torch.from_numpy, (block.take(places), members, sizes.cumsum() - sizes)
         )
-        counts = [np.count_nonzero(offset) for offset in found]
+        counts = [int(np.count_nonzero(offset)) for offset in found]
         tiles.append(Tile(sources.split(counts), counts, members, starts))
     return tiles
 

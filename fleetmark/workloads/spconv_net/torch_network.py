@@ -87,16 +87,16 @@ class SparseMaxPool3d(nn.Module):
 def _table(coords: Tensor, grid: tuple[int, ...]) -> Table:
     # One spare cell per row and plane keeps a step over the edge from landing on a voxel.
     height, width = grid[1] + 1, grid[2] + 1
-    cells, rows = ((coords[:, 0] * height + coords[:, 1]) * width + coords[:, 2]).sort()
+    cells, rows = ((coords[:, 0] * height + coords[:, 1]) * width + coords[:, 2]).int().sort()
     table = []
     for offset in range(CENTRE):
         step = ((offset // 9 - 1) * height + offset // 3 % 3 - 1) * width + offset % 3 - 1
         wanted = cells + step
         if offset % 3 == 0:
-            place = torch.searchsorted(cells, wanted)  # in range, since the step is negative
-        found = cells[place] == wanted
+            place = torch.searchsorted(cells, wanted, out_int32=True)  # in range, as the step is negative
+        found = cells.index_select(0, place) == wanted
         hit = found.nonzero()[:, 0]
-        table.append((rows[hit], rows[place[hit]]))
+        table.append((rows.index_select(0, hit), rows.index_select(0, place.index_select(0, hit))))
         place += found  # the next offset is the next cell along x, which needs no search
     return table
 
