@@ -71,7 +71,7 @@ class _Pools:
             notes.append(f"{len(failed)} of {row['devices_planned']} devices failed: {counts}.")
         if len(failed) or not len(used):
             notes += self._first_message(failed if len(failed) else group)
-        if left_out := _distinct(self._device[ok]) - row["devices"]:
+        if left_out := _distinct(self._device[ok]) - _distinct(self._device[used]):
             notes.append(f"Left out as contended: {left_out} of {row['devices_planned']} devices.")
         if row["warnings"]:
             notes += self._first_message(used)

@@ -13,7 +13,7 @@ LENGTHS = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128,
     axes={"variant": get_args(Variant), "length": LENGTHS},
     cpu_preload=["fleetmark.workloads.requantize.cpu"],
     threads=1,
-    cpu_time_budget=0.05,  # there are 110 cases, and a call takes nanoseconds
+    cpu_time_budget=0.07,  # there are 110 cases, and a call takes nanoseconds
 )
 def requantize(
     device: Device,
