@@ -3,7 +3,7 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 
-.PHONY: run install dev test lint bench
+.PHONY: run install dev tools test lint bench
 
 run: install
 	$(BIN)/fleetmark run $(ARGS)
@@ -11,8 +11,12 @@ run: install
 install: .venv/.installed
 dev: .venv/.dev
 
+# Programs for the tests of object storage and of the recipes, which skip without them.
+tools: install
+	test -x .venv/tools/bin/weed || micromamba create -qy -p $(CURDIR)/.venv/tools -c conda-forge seaweedfs shellcheck
+
 test: dev
-	$(BIN)/pytest $(ARGS)
+	PATH="$$PATH:$(CURDIR)/.venv/tools/bin" $(BIN)/pytest $(ARGS)
 
 lint: dev
 	$(BIN)/ruff check .

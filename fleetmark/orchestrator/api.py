@@ -22,14 +22,22 @@ def run(
     address: str | None = None,
     device: Literal["auto", "gpu", "cpu"] = "auto",
     on_busy: Literal["wait", "skip", "run"] | None = None,
-) -> Path:
-    """Run a sweep as `fleetmark run` does, and return its run folder.
+    resume: bool = False,
+    pool: str | Sequence[str] = (),
+    host: str | Sequence[str] = (),
+    device_id: str | Sequence[str] = (),
+    max_per_pool: int | None = None,
+    expect_gpus: int | None = None,
+    expect_timeout: float = 600,
+) -> Path | str:
+    """Run a sweep as `fleetmark run` does, and return its run folder, or the URI that it was given.
 
     `workloads` and `overrides` are the `--workload` and `--set` options.
     Failed measurements are rows, not exceptions.
     """
     from fleetmark.orchestrator.fleet import detached
-    from fleetmark.orchestrator.fleet.session import Request
+    from fleetmark.orchestrator.fleet.request import Request
+    from fleetmark.orchestrator.fleet.selection import Selection
 
     return detached.run(
         Request(
@@ -40,6 +48,15 @@ def run(
             address=address,
             device=device,
             on_busy=on_busy,
+            resume=resume,
+            selection=Selection(
+                pools=_several(pool),
+                hosts=_several(host),
+                device_ids=_several(device_id),
+                max_per_pool=max_per_pool,
+                expect_gpus=expect_gpus,
+                expect_timeout=expect_timeout,
+            ),
         )
     )
 

@@ -1,7 +1,10 @@
 """The plain data that passes between the driver and the nodes."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
+
+from fleetmark.orchestrator import identity
 
 Row = dict[str, Any]
 Kind = Literal["cpu", "gpu"]
@@ -10,6 +13,8 @@ Flags = dict[str, str]  # a flag, and the sentence that explains it
 
 # Hardware that lacks a feature is not wrong.
 GOOD_STATUSES = ("ok", "unsupported")
+# The device never got to show what it can do, so `--resume` runs these again.
+NOT_ATTEMPTED = ("busy", "unavailable", "lost", "aborted", "not_run")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +58,7 @@ class Fleet:
     devices: list[DeviceInfo]
     warnings: list[str]
     gpu_slots: dict[str, int] = field(default_factory=dict)  # by node, as Ray counts
+    missing_gpus: int = 0  # of those that were expected
 
 
 @dataclass(frozen=True)
@@ -62,6 +68,7 @@ class Shipped:
     name: str
     digest: str
     origin: str = field(compare=False)
+    imports: bytes = field(default=b"", compare=False, repr=False)  # a zip of the modules beside it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,6 +89,7 @@ class Limits:
     timeout: float = 600.0
     retries: int = 2
     threads: int | None = None
+    node_load: str = "together"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,6 +104,10 @@ class Case:
     source: Shipped | None = None  # a user's workload file
     command: Command | None = None
     preload: tuple[str, ...] = ()
+
+    @cached_property
+    def canonical_params(self) -> str:
+        return identity.canonical(self.params)
 
     def files(self) -> list[Shipped]:
         return [file for file in (self.source, *self.inputs.values()) if file]

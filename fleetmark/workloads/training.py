@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from fleetmark.workloads.api import Device, WrongResult
 
-# Small, so that thousands of steps on one batch don't diverge: a GPU multiplies NaNs at lower power.
 RATE = 1e-4
 LOSS_SCALE = 1024.0
 MOMENTUM, DECAY, EPSILON = 0.9, 0.01, 1e-8
@@ -72,3 +71,6 @@ class Step:
             if not ((weight - before + RATE * direction).abs() <= slack).all():
                 raise WrongResult(f"The optimiser's update of {name} differs from its formula.")
         self._before = []
+        # The same kernels run, but the model no longer learns its batch by heart. Its gradients would
+        # round to zero, which a power-limited GPU multiplies faster, and sooner on a faster GPU.
+        self._optimiser.param_groups[0]["lr"] = 0.0

@@ -1,59 +1,16 @@
-"""A real Ray cluster: a bare head and three nodes, whose six GPUs Ray finds through the stand-in NVML."""
+"""Sweeps on a real Ray cluster."""
 
 import json
 import subprocess
-import sys
 from collections import Counter
 
 import pandas as pd
-import psutil
 import pytest
 
 import fleetmark
 from tests.support import programs
-from tests.support.nvidia import PROGRAM, FakeNode
-from tests.support.programs import FLEETMARK, RAY, Cluster, alive, until, write_sweep
-
-SPEED = {"regex": r"speed: (\d+)", "unit": "GB/s"}
-
-
-@pytest.fixture(scope="module")
-def started(tmp_path_factory, nvidia_libraries):
-    folder = tmp_path_factory.mktemp("fleet")
-    models = {"t4": ["T4", "T4"], "mixed": ["V100", "A100"], "masked": ["A100", "A100", "A100"]}
-    t4, mixed, masked = (FakeNode(folder / name, nvidia_libraries, cards) for name, cards in models.items())
-    with Cluster() as cluster:
-        cluster.add_head()
-        cluster.add_node('--labels={"fleetmark/pool": "rented T4"}', **t4.environment)
-        cluster.add_node(**mixed.environment)
-        cluster.add_node(**masked.environment, CUDA_VISIBLE_DEVICES=f"{masked.gpus[2].uuid},0")
-        cluster.gpus = [*t4.gpus, *mixed.gpus, masked.gpus[0], masked.gpus[2]]
-        yield cluster
-
-
-@pytest.fixture
-def cluster(started):
-    for gpu in started.gpus:
-        gpu.reset()
-        gpu.set(done=None)
-    return started
-
-
-def program(name="speed", **options):
-    arguments = [f"{key}={value}" for key, value in options.items()]
-    return {"name": name, "command": [*PROGRAM, *arguments], "parse": SPEED, "timeout": 120}
-
-
-def sweep(cluster, folder, *workloads, options=(), expect=0, **settings):
-    done = cluster.fleetmark(
-        "run",
-        write_sweep(folder, *workloads, **settings),
-        "--output",
-        folder / "run",
-        *options,
-        expect=expect,
-    )
-    return fleetmark.load(folder / "run"), done
+from tests.support.nvidia import PROGRAM
+from tests.support.sweeps import program, sweep
 
 
 def test_every_gpu_is_measured_exactly_once_and_all_at_once(cluster, tmp_path):
@@ -98,16 +55,6 @@ def test_an_intruder_that_arrives_mid_case_is_caught_waited_out_and_the_case_ret
     assert not any("contended" in flags for flags in fleetmark.compare(tmp_path / "run")["warnings"])
 
 
-def test_busy_and_lost_gpus_get_rows_and_the_others_finish(cluster, tmp_path):
-    busy, lost, falling = cluster.gpus[0], cluster.gpus[2], cluster.gpus[4]
-    busy.add_process()
-    lost.set(lost=1)
-    first = program("first", seconds=1, only=falling.uuid, then='{"lost": 1}')
-    rows, _ = sweep(cluster, tmp_path, first, program(), options=["--on-busy", "skip"], expect=1)
-    assert Counter(rows["status"]) == {"ok": 6, "busy": 2, "lost": 4}
-    assert set(rows[rows["status"] == "ok"]["device_id"]) == {cluster.gpus[n].uuid for n in (1, 3, 5)}
-
-
 def test_a_contended_case_is_retried_twice(cluster, tmp_path):
     cluster.gpus[0].add_process()
     rows, _ = sweep(cluster, tmp_path, program(), options=["--on-busy", "run"])
@@ -131,48 +78,9 @@ def test_a_dry_run_prints_the_plan_and_writes_nothing(cluster, tmp_path):
 
 
 def test_a_gpu_that_another_job_holds_is_unavailable(cluster, tmp_path):
-    code = (
-        f"import ray, sys; ray.init('{cluster.address}')\n"
-        "group = ray.util.placement_group([{'GPU': 1}]); group.wait(60); print('held', flush=True); input()"
-    )
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(
-        [sys.executable, "-c", code], env=cluster.environment, text=True, **pipes
-    ) as holder:
-        assert "held\n" in holder.stdout
+    with cluster.holding("group = ray.util.placement_group([{'GPU': 1}]); group.wait(60)"):
         rows, _ = sweep(cluster, tmp_path, program(), reserve_timeout=25, expect=1)
     assert Counter(rows["status"]) == {"ok": 5, "unavailable": 1}
-
-
-def test_a_killed_actor_takes_its_case_along_and_costs_only_its_device(cluster, tmp_path):
-    log = tmp_path / "log"
-    path = write_sweep(tmp_path, program(log=log, meet=f"{tmp_path}/gate:7"), program("second"))
-    (tmp_path / "gate").mkdir()
-    command = [*FLEETMARK, "run", path, "--output", tmp_path / "run", "--address", cluster.address]
-    with subprocess.Popen(command, env=cluster.environment) as driver:
-        until(lambda: len(list((tmp_path / "gate").iterdir())) == 6)
-        ours = psutil.Process().children(recursive=True)
-        actor = next(p for p in alive(ours) if p.cmdline()[0].startswith("ray::FleetmarkDevice"))
-        family = actor.children(recursive=True)
-        actor.kill()
-        until(lambda: not alive(family), 20)
-        (tmp_path / "gate" / "open").touch()
-    assert len(family) == 4 and driver.returncode == 1
-    assert Counter(fleetmark.load(tmp_path / "run")["status"]) == {"ok": 10, "lost": 2}
-
-
-def test_under_ray_job_submit_the_sweep_joins_the_cluster(cluster, tmp_path):
-    work = tmp_path / "work"
-    (work / "workloads").mkdir(parents=True)
-    (work / "workloads" / "__init__.py").write_text("raise SystemExit('the user\\'s folder was imported')")
-    write_sweep(work, program())
-    job = [*FLEETMARK, "run", "sweep.yaml", "--output", str(tmp_path / "run")]
-    submit = [RAY, "job", "submit", "--address", cluster.dashboard, "--working-dir", ".", "--", *job]
-    done = subprocess.run(
-        submit, cwd=work, env=cluster.environment, capture_output=True, text=True, timeout=300
-    )
-    assert done.returncode == 0 and "rented T4" in done.stdout, done.stdout + done.stderr
-    assert sorted(fleetmark.load(tmp_path / "run")["device_id"]) == sorted(gpu.uuid for gpu in cluster.gpus)
 
 
 def test_the_cpus_of_nodes_on_one_machine_are_distinct_devices(cluster, tmp_path):

@@ -73,3 +73,19 @@ def test_on_a_gpu_a_layer_gets_its_kernels_time_and_not_the_hosts():
     benchmark = Benchmark(run=lambda: [layer() for layer in model], layers=model)
     rows = profiled(benchmark, CudaStopwatch(gpu, now=lambda: gpu.host))
     assert [row["time_ms"] for row in rows] == pytest.approx([0.02] * 10)
+
+
+def test_a_checkpoints_second_forward_is_not_counted_twice():
+    from torch.utils.checkpoint import checkpoint
+
+    model, x = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4)), torch.randn(4, requires_grad=True)
+    benchmark = Benchmark(
+        run=lambda: checkpoint(model, x, use_reentrant=False).sum().backward(), layers=model
+    )
+    assert [row["phase"] for row in profiled(benchmark)] == ["forward"] * 2 + ["backward"] * 2
+
+
+def test_a_compiled_model_is_refused():
+    model = torch.compile(nn.Sequential(nn.ReLU()), backend="eager")
+    with pytest.raises(ValueError, match="has fused"):
+        profiled(Benchmark(run=lambda: model(torch.ones(1)), layers=model))

@@ -47,3 +47,11 @@ def test_a_doubtful_ceiling_gives_no_share_and_says_why(answer, tries):
         row = roof.add_to(runs.case("mine"), ROW | {"bytes": 1})
         assert "copy_share" not in row and row["warnings"] == ["no_ceiling"] and "Others" in row["message"]
     assert len(asked) == tries
+
+
+def test_a_passing_refusal_is_tried_again_with_the_threads_that_the_kernel_used():
+    roof, asked = roofline({"status": "busy", "message": "Taken."}, BEST)
+    row = roof.add_to(
+        runs.case("local"), ROW | {"bytes": 10, "threads": 64, "metrics": {"threads_used": 2.0}}
+    )
+    assert row["copy_share"] == pytest.approx(0.1) and [case.limits.threads for case in asked] == [2, 2]

@@ -1,4 +1,8 @@
+import contextlib
+import itertools
 import json
+import re
+import shutil
 
 import pandas as pd
 import pyarrow as pa
@@ -8,6 +12,7 @@ import pytest
 import fleetmark
 from fleetmark.orchestrator.errors import InputError, StorageError
 from fleetmark.orchestrator.store import location
+from fleetmark.orchestrator.store.folder import LocalFolder
 from tests.support.programs import ROOT
 from tests.support.runs import case, device, finish, result, start_run, write_run
 
@@ -50,9 +55,43 @@ def test_a_failure_while_finishing_loses_and_doubles_nothing(tmp_path, blocked):
     writer = start_run(tmp_path, [A, B], [case()])
     writer.add([result(A, 2.0)], [])
     (tmp_path / f".{blocked}.partial").symlink_to("/dev/full")
-    with pytest.raises(StorageError, match="No space left"):
+    with pytest.raises(StorageError, match="No space left") as failure:
         finish(writer)
-    assert fleetmark.load(tmp_path)["status"].tolist() == ["ok", "not_run"]
+    spare = re.search(r"saved in (\S+) instead", str(failure.value))[1]
+    for copy in (tmp_path, spare):
+        assert fleetmark.load(copy)["status"].tolist() == ["ok", "not_run"]
+    shutil.rmtree(spare)
+
+
+def test_a_kill_at_any_write_of_a_run_or_its_resume_loses_and_doubles_nothing(tmp_path, monkeypatch):
+    write = LocalFolder._write
+
+    def attempt(folder, allowed):
+        """Measures what is missing, and dies in place of one of its writes."""
+        writes = itertools.count()
+
+        def mortal(*arguments):
+            if next(writes) >= allowed:
+                raise KeyboardInterrupt
+            write(*arguments)
+
+        monkeypatch.setattr(LocalFolder, "_write", mortal)
+        with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
+            writer = start_run(folder, [A, B], [case()], resume=(folder / "run.json").exists())
+            stack.callback(writer.close)
+            for one, (done,) in zip([A, B], writer.read().progress.done, strict=True):
+                if not done:
+                    writer.add([result(one, 2.0)], [result(one, 2.0) | {"power_w": 70}])
+                    writer.flush()
+            finish(writer)
+
+    for first, second in itertools.product(range(2, 11), (1, 4, 7)):
+        folder = tmp_path / f"{first}-{second}"
+        for allowed in (first, second, 99):
+            attempt(folder, allowed)
+            assert fleetmark.load(folder)["device_id"].sort_values().tolist() == ["a", "b"]
+        assert set(fleetmark.load(folder)["status"]) == {"ok"}
+        assert sorted(pd.read_parquet(folder / "telemetry.parquet")["device_id"]) == ["a", "b"]
 
 
 @pytest.mark.parametrize("finished", [False, True])
@@ -72,7 +111,7 @@ def test_results_never_land_in_rays_copy_of_the_working_directory(tmp_path, monk
     copy.mkdir(parents=True)
     monkeypatch.chdir(copy)
     monkeypatch.setenv("HOME", str(tmp_path))
-    assert location.choose(None, "id") == tmp_path / "fleetmark" / "results" / "id"
+    assert location.choose(None, "id").path == tmp_path / "fleetmark" / "results" / "id"
     with pytest.raises(InputError, match="absolute path"):
         location.choose("out", "id")
 
@@ -81,8 +120,9 @@ def test_a_destination_that_cannot_be_written_is_refused_at_once(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(StorageError, match="Can't write"):
         location.choose(str(tmp_path / "file" / "run"), "id")
-    with pytest.raises(InputError, match="URI"):
-        location.choose("s3://bucket/run", "id")
+    with pytest.raises(InputError, match=r"^nonsense://bucket/run is not a URI") as refusal:
+        location.choose("nonsense://me:hunter2@bucket/run", "id")
+    assert "hunter2" not in str(refusal.value)
 
 
 def test_new_columns_statuses_and_flags_are_accepted(tmp_path):
@@ -102,7 +142,7 @@ def test_new_columns_statuses_and_flags_are_accepted(tmp_path):
         ("run.json", None, "not a run folder"),
         ("measurements.parquet", "PAR1", "damaged"),
         ("measurements.parquet", None, "lacks its measurements"),
-        ("devices.parquet", None, "missing"),
+        ("devices.parquet", None, "lacks its devices"),
     ],
 )
 def test_a_folder_that_cannot_be_read_says_why(tmp_path, name, content, words):

@@ -5,6 +5,7 @@ from fleetmark.orchestrator.node import host
 from fleetmark.orchestrator.node.describe import describe_file
 from fleetmark.orchestrator.records import Case, DeviceInfo
 from fleetmark.orchestrator.store import rows
+from fleetmark.orchestrator.store.folder import open_folder
 from fleetmark.orchestrator.store.writer import RunWriter
 from fleetmark.orchestrator.sweep import model
 from fleetmark.orchestrator.sweep.expand import Expansion
@@ -42,12 +43,11 @@ def result(device, value=None, of=None, attempt=1, **fields):
 
 def start_run(folder, devices, cases, **options):
     manifest = {"run_id": devices[0]["run_id"], "sweep": {"cases": [rows.case_columns(c) for c in cases]}}
-    return RunWriter(folder, manifest, devices, **options)
+    return RunWriter(open_folder(folder), manifest, devices, **options)
 
 
 def finish(writer):
-    writer.finish("finished", lambda measurements: compare(measurements).table)
-    return writer.folder
+    return writer.finish("finished", lambda measurements: compare(measurements).table).folder.location
 
 
 def write_run(folder, devices, results):

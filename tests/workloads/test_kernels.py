@@ -137,6 +137,15 @@ def test_requantizes_reference_follows_a_worked_example():
     assert all(problem.draw("b_asymmetric", 1, 1).b_zero for _ in range(100))
 
 
+@given(seed=st.integers(0, 99), term=st.sampled_from(["x", "bias", "col_offset", "b_zero"]))
+def test_every_term_shows_even_in_a_row_of_one(seed, term):
+    torch.manual_seed(seed)
+    drawn = problem.draw("per_channel", 1, 1)
+    whole = problem.reference(drawn)
+    getattr(drawn, term).zero_()
+    assert problem.reference(drawn) != whole
+
+
 def test_the_fused_cuda_function_is_bit_exact_when_compiled_for_the_host(tmp_path):
     drawn = [problem.draw(variant, 50, 33) for variant in VARIANTS]
     code = "#include <math.h>\nstatic float __int_as_float(int x) { return __builtin_bit_cast(float, x); }\n"

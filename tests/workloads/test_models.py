@@ -74,12 +74,11 @@ def test_resnet50_is_verified(phase):
 
 
 @pytest.mark.parametrize("dtype", ["f32", "f16", "bf16"])
-def test_training_is_verified_in_parts_and_goes_on_learning(monkeypatch, dtype):
+def test_training_is_verified_in_parts_and_then_stays_as_it_is(monkeypatch, dtype):
     monkeypatch.setattr(checks, "CHUNK", 20_000)
     benchmark = small_resnet(dtype)
     assert 0 < run_and_verify(benchmark) < checks.TOLERANCES[dtype] / 3
-    losses = [benchmark.run() for _ in range(4)]
-    assert losses[-1] < losses[0]
+    assert benchmark.run() == benchmark.run()
 
 
 @pytest.mark.parametrize("layer", [nn.Conv2d, nn.ConvTranspose2d, nn.ReLU])
@@ -108,6 +107,14 @@ def test_a_skipped_update_is_a_wrong_result(monkeypatch, build):
     monkeypatch.setattr(torch.amp.GradScaler, "step", lambda *_: None)
     with pytest.raises(WrongResult, match="optimiser's update"):
         run_and_verify(build())
+
+
+def test_a_batch_of_one_is_verified_in_the_layout_that_is_timed():
+    benchmark, strides = cnn_layers(CPU, "squeezenet", 1, "f32", image=40), []
+    benchmark.layers.pool1.register_forward_hook(lambda _, inputs, out: strides.append(inputs[0].stride()))
+    run_and_verify(benchmark)
+    benchmark.run()
+    assert strides[0] == strides[1]
 
 
 PHASES = [gpt.training, gpt.prefill, gpt.decode]

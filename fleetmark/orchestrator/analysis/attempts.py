@@ -7,19 +7,20 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-# The device never got to show what it can do.
-NOT_ATTEMPTED = ("busy", "unavailable", "lost", "aborted", "not_run")
+from fleetmark.orchestrator.records import NOT_ATTEMPTED
+
 KEYS = ["run_id", "device_id", "group_id", "case_id", "parent_case_id", "attempt", "status"]
 
 
 def counted(measurements: pa.Table, columns: Sequence[str]) -> pd.DataFrame:
-    """The last clean attempt of each measurement, or else its last. The index is the row's number."""
+    """The last clean attempt of each measurement, or else the last that ran. The index is the row's."""
     frame = measurements.select(list({*KEYS, *columns})).to_pandas()
     raised = flags(measurements)
     frame["contended"] = frame.index.isin(raised.index[raised == "contended"])
-    clean = ~frame["contended"] & ~frame["status"].isin(NOT_ATTEMPTED)
+    attempted = ~frame["status"].isin(NOT_ATTEMPTED)
+    clean = attempted & ~frame["contended"]
     attempt = frame["attempt"].fillna(1)
-    merit = attempt + clean * attempt.max()
+    merit = attempt + (clean.astype(int) + attempted) * attempt.max()
     # An attempt at a command may be several rows, one per benchmark, or one row if it failed.
     planned = frame["parent_case_id"].fillna(frame["case_id"])
     measurement = [frame["run_id"], frame["device_id"], frame["group_id"], planned]

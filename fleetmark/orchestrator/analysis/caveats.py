@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from fleetmark.orchestrator.analysis import gaps
 from fleetmark.orchestrator.analysis.comparison import Comparison
 from fleetmark.orchestrator.records import Row
 from fleetmark.orchestrator.store.reader import Run
@@ -19,6 +20,7 @@ KEPT_APART = {
 
 def of_runs(runs: Sequence[Run]) -> list[str]:
     notes = [f"{run.folder} is {state}." for run in runs if (state := _unfinished(run))]
+    notes += [sentence for run in runs for sentence in gaps.describe(run)]
     notes += [warning for run in runs for warning in run.manifest.get("warnings", ())]
     devices = [row for run in runs for row in run.devices.select(["pool", *ENVIRONMENT]).to_pylist()]
     for column, name in ENVIRONMENT.items():

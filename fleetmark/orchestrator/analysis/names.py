@@ -12,12 +12,18 @@ def matches(pattern: str, text: str) -> bool:
     return re.fullmatch(expression, text, re.IGNORECASE | re.DOTALL) is not None
 
 
+def has_words(words: str, text: str) -> bool:
+    """A10 is not an A100."""
+    return re.search(rf"(?<![a-z0-9]){re.escape(words.strip())}(?![a-z0-9])", text, re.IGNORECASE) is not None
+
+
 def find_pool(name: str, pools: Collection[str]) -> str:
-    """The pool of that name, or the only one with it as whole words: A10 is not an A100."""
+    """The pool of that name, or the only one with it as whole words."""
     if name in pools:
         return name
-    words = re.compile(rf"(?<![a-z0-9]){re.escape(name.strip())}(?![a-z0-9])", re.IGNORECASE)
-    found = [pool for pool in pools if matches(name, pool)] or [pool for pool in pools if words.search(pool)]
+    found = [pool for pool in pools if matches(name, pool)] or [
+        pool for pool in pools if has_words(name, pool)
+    ]
     if len(found) == 1:
         return found[0]
     if found:

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fleetmark.orchestrator.analysis import attempts, intervals, likeness
-from fleetmark.orchestrator.records import GOOD_STATUSES, Row
+from fleetmark.orchestrator.analysis import intervals, likeness
+from fleetmark.orchestrator.records import GOOD_STATUSES, NOT_ATTEMPTED, Row
 
 DESCRIBING = ["case", "workload", "workload_version", "params"]
 RATES = {"item_count": "items/s", "flops": "FLOP/s", "bytes": "B/s"}  # the first that a case declares
@@ -39,7 +39,7 @@ class _Pools:
         )
         self._ok = ((frame["status"] == "ok") & frame["value"].notna()).to_numpy()
         self._good = frame["status"].isin(GOOD_STATUSES).to_numpy()
-        self._not_attempted = frame["status"].isin(attempts.NOT_ATTEMPTED).to_numpy()
+        self._not_attempted = frame["status"].isin(NOT_ATTEMPTED).to_numpy()
 
     def row(self, group: Places) -> Row:
         ok = group[self._ok[group]]

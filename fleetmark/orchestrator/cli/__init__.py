@@ -7,14 +7,13 @@ from typing import Annotated, NoReturn
 import typer
 
 from fleetmark.orchestrator import VERSION
-from fleetmark.orchestrator.cli import compare, devices, layers, run, workloads
-from fleetmark.orchestrator.errors import FleetmarkError, Interrupted
-from fleetmark.orchestrator.report.console import say
+from fleetmark.orchestrator.cli import compare, devices, layers, run, submit, workloads
+from fleetmark.orchestrator.report.console import exit_on_error
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for command in (run.run, devices.devices, workloads.workloads, compare.compare, layers.layers):
+for command in (run.run, submit.submit, devices.devices, workloads.workloads, compare.compare, layers.layers):
     app.command()(command)
 
 
@@ -36,9 +35,6 @@ def _root(
 def main() -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a job log may be ASCII
-    try:
+    with exit_on_error():
         app(prog_name="fleetmark")
-    except (FleetmarkError, Interrupted) as error:
-        say(f"Error: {error}" if isinstance(error, FleetmarkError) else str(error), "red")
-        sys.exit(error.exit_code)
     sys.exit(0)

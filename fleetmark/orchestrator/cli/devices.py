@@ -2,27 +2,35 @@ import dataclasses
 
 import typer
 
-from fleetmark.orchestrator.cli.options import AddressOption, DeviceKind, DeviceOption, FormatOption
+from fleetmark.orchestrator.cli import options
+from fleetmark.orchestrator.report.console import warn
 from fleetmark.orchestrator.report.tables import Format, print_rows
 
 COLUMNS = ("device_id", "host", "name", "state", "findings")
 
 
 def devices(
-    address: AddressOption = None, device: DeviceOption = DeviceKind.auto, form: FormatOption = Format.table
+    address: options.AddressOption = None,
+    device: options.DeviceOption = options.DeviceKind.auto,
+    pool: options.PoolOption = None,
+    host: options.HostOption = None,
+    device_id: options.DeviceIdOption = None,
+    form: options.FormatOption = Format.table,
 ) -> None:
     """List the devices and check them, with no benchmark and no CUDA."""
     from fleetmark.orchestrator.fleet.session import discovered
     from fleetmark.orchestrator.fleet.signals import Signals
     from fleetmark.orchestrator.store.schema import DEVICES
 
-    with discovered(address, device.value, Signals()) as (fleet, _):
+    selection = options.selection(pool, host, device_id)
+    with discovered(address, device.value, selection, Signals()) as (fleet, _):
         from fleetmark.orchestrator.fleet.questions import check_devices
 
-        checks = check_devices(fleet.devices)
+        chosen = selection.choose(fleet.devices, warn)
+        checks = check_devices(chosen)
     rows = [
         dataclasses.asdict(info) | {"state": check.state, "findings": check.findings}
-        for info in fleet.devices
+        for info in chosen
         if (check := checks[info.device_id])
     ]
     details = [name for name in DEVICES.names if name not in (*COLUMNS, "run_id", "fault")]

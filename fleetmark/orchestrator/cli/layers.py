@@ -12,8 +12,8 @@ def layers(
     from fleetmark.orchestrator.analysis import caveats
     from fleetmark.orchestrator.analysis.layers import per_layer
     from fleetmark.orchestrator.report.layers import print_layers
-    from fleetmark.orchestrator.store import reader
+    from fleetmark.orchestrator.store import parts, reader
 
     read, measurements = reader.read_runs(runs)
-    timed = reader.concatenate([reader.read_growing(run.folder, "layers") for run in read])
+    timed = parts.concatenate([parts.read_growing(run.folder, "layers") for run in read])
     print_layers(per_layer(measurements, timed, baseline, case or ()), caveats.of_runs(read), form)

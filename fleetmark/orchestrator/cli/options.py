@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from fleetmark.orchestrator.fleet.selection import Selection
 from fleetmark.orchestrator.report.tables import Format
 
 
@@ -14,7 +15,38 @@ class DeviceKind(str, enum.Enum):
     cpu = "cpu"
 
 
-RunsArgument = Annotated[list[str], typer.Argument(metavar="RUN...", help="Run folders.")]
+class OnBusy(str, enum.Enum):
+    wait = "wait"
+    skip = "skip"
+    run = "run"
+
+
+SweepArgument = Annotated[
+    str | None, typer.Argument(help="A YAML file, or a suite: quick (default), standard, reference, spconv.")
+]
+WorkloadOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--workload",
+        metavar="NAME[:KEY=VALUE,...]",
+        help="A workload or .py file to run instead. Repeatable.",
+    ),
+]
+SetOption = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Set a parameter or a limit everywhere. Repeatable."),
+]
+OutputOption = Annotated[
+    str | None,
+    typer.Option("--output", metavar="RUN", help="The run folder or its URI. Default: results/<time>-<id>."),
+]
+OnBusyOption = Annotated[
+    OnBusy | None,
+    typer.Option(
+        "--on-busy", help="What to do with a busy device. Default: wait a minute for a GPU, run on a CPU."
+    ),
+]
+RunsArgument = Annotated[list[str], typer.Argument(metavar="RUN...", help="Run folders, or their URIs.")]
 BaselineOption = Annotated[
     str | None,
     typer.Option("--baseline", metavar="POOL", help="The pool that speed-ups are measured against."),
@@ -36,3 +68,44 @@ DeviceOption = Annotated[
     DeviceKind,
     typer.Option("--device", help="auto takes the GPUs, or the CPUs where there is no NVIDIA GPU."),
 ]
+PoolOption = Annotated[
+    list[str] | None, typer.Option("--pool", metavar="GLOB", help="Only these pools. Repeatable.")
+]
+HostOption = Annotated[
+    list[str] | None, typer.Option("--host", metavar="GLOB", help="Only these hosts. Repeatable.")
+]
+DeviceIdOption = Annotated[
+    list[str] | None,
+    typer.Option("--device-id", metavar="ID", help="Only this device; a UUID's start will do. Repeatable."),
+]
+MaxPerPoolOption = Annotated[
+    int | None,
+    typer.Option(
+        "--max-per-pool", metavar="N", help="At most this many devices of a pool, spread over its nodes."
+    ),
+]
+ExpectOption = Annotated[
+    int | None,
+    typer.Option("--expect-gpus", metavar="N", help="Wait for this many GPUs, and report a shortfall."),
+]
+ExpectTimeoutOption = Annotated[
+    float, typer.Option("--expect-timeout", metavar="SECONDS", help="How long --expect-gpus waits.")
+]
+
+
+def selection(
+    pools: list[str] | None,
+    hosts: list[str] | None,
+    device_ids: list[str] | None,
+    max_per_pool: int | None = None,
+    expect_gpus: int | None = None,
+    expect_timeout: float = 0,
+) -> Selection:
+    return Selection(
+        pools=pools or (),
+        hosts=hosts or (),
+        device_ids=device_ids or (),
+        max_per_pool=max_per_pool,
+        expect_gpus=expect_gpus,
+        expect_timeout=expect_timeout,
+    )

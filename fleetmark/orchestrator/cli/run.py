@@ -1,51 +1,38 @@
-import enum
 from typing import Annotated
 
 import typer
 
-from fleetmark.orchestrator.cli.compare import compare
-from fleetmark.orchestrator.cli.options import AddressOption, DeviceKind, DeviceOption, FormatOption
+from fleetmark.orchestrator.cli import options
+from fleetmark.orchestrator.cli.compare import show
 from fleetmark.orchestrator.report.console import say
 from fleetmark.orchestrator.report.tables import Format
 
 
-class OnBusy(str, enum.Enum):
-    wait = "wait"
-    skip = "skip"
-    run = "run"
-
-
 def run(
-    sweep: Annotated[
-        str | None,
-        typer.Argument(help="A YAML file, or a suite: quick (default), standard, reference, spconv."),
-    ] = None,
-    workload: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="NAME[:KEY=VALUE,...]", help="A workload or .py file to run instead. Repeatable."
-        ),
-    ] = None,
-    overrides: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Set a parameter or a limit everywhere. Repeatable."),
-    ] = None,
-    address: AddressOption = None,
-    output: Annotated[
-        str | None, typer.Option(metavar="RUN", help="The run folder. Default: results/<time>-<id>.")
-    ] = None,
-    device: DeviceOption = DeviceKind.auto,
-    on_busy: Annotated[
-        OnBusy | None,
-        typer.Option(help="What to do with a busy device. Default: wait a minute for a GPU, run on a CPU."),
-    ] = None,
+    sweep: options.SweepArgument = None,
+    workload: options.WorkloadOption = None,
+    overrides: options.SetOption = None,
+    address: options.AddressOption = None,
+    output: options.OutputOption = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Measure what the run in --output lacks.")] = False,
+    device: options.DeviceOption = options.DeviceKind.auto,
+    pool: options.PoolOption = None,
+    host: options.HostOption = None,
+    device_id: options.DeviceIdOption = None,
+    max_per_pool: options.MaxPerPoolOption = None,
+    expect_gpus: options.ExpectOption = None,
+    expect_timeout: options.ExpectTimeoutOption = 600,
+    on_busy: options.OnBusyOption = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan and measure nothing.")] = False,
-    form: FormatOption = Format.table,
+    form: options.FormatOption = Format.table,
 ) -> None:
     """Run a sweep on every device, and print the comparison."""
-    from fleetmark.orchestrator.fleet.session import Request, Session
+    from fleetmark.orchestrator.fleet.request import Request
+    from fleetmark.orchestrator.fleet.session import Session
     from fleetmark.orchestrator.report.plan import print_plan
 
+    # A dry run must not make an autoscaler rent GPUs.
+    waiting = 0 if dry_run else expect_timeout
     session = Session(
         Request(
             sweep=sweep,
@@ -53,13 +40,16 @@ def run(
             overrides=overrides or (),
             address=address,
             output=output,
+            resume=resume,
             device=device.value,
+            selection=options.selection(pool, host, device_id, max_per_pool, expect_gpus, waiting),
             on_busy=on_busy.value if on_busy else None,
         )
     )
     if dry_run:
-        print_plan(*session.plan(), form)
+        plan = session.plan()
+        print_plan(plan.fleet, plan.cases, form)
         return
     session.run()
     say(f"Saved in {session.folder}")
-    compare([str(session.folder)], form=form)
+    raise typer.Exit(show([session.folder], form=form))

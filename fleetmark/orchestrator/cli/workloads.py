@@ -21,5 +21,5 @@ def workloads(
         print_catalogue(list(BUILT_IN.values()), form)
         return
     inputs = Inputs()
-    source = inputs.add(file)
+    source = inputs.add_source(file)
     print_catalogue(describe_file(source, inputs.contents[source], {}), form)

@@ -14,8 +14,9 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from fleetmark.orchestrator.errors import ClusterError, InputError
-from fleetmark.orchestrator.fleet import janitor
+from fleetmark.orchestrator.fleet import janitor, shipping
 from fleetmark.orchestrator.node.process.workspace import Restored
+from fleetmark.orchestrator.node.redaction import redact
 
 CONNECT_SECONDS = 5
 SOCKET_FOLDER_LENGTH = 35  # a Unix socket's path has 107 bytes, and Ray's part takes about 70
@@ -26,13 +27,16 @@ OBJECT_STORE_BYTES = 100 << 20
 def connect(address: str | None) -> Iterator[Restored]:
     """Yields the variables that were changed for Ray's sake, as the workloads should see them."""
     address = address or os.environ.get("RAY_ADDRESS")
-    if not address and "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:
+    if not address and shipping.JOB_VARIABLE in os.environ:
         address = "auto"
     # Under `uv run`, Ray would upload the current folder and start its workers through uv.
     os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
     if address and address != "local":
         _reach(address)
-        with _ray(f"join the cluster at {address}", address=address):
+        with (
+            shipping.runtime_env() as env,
+            _ray(f"join the cluster at {address}", address=address, runtime_env=env),
+        ):
             yield {}
         return
 
@@ -87,7 +91,7 @@ def _ray(purpose: str, **options: Any) -> Iterator[None]:
 
 def first_line(error: BaseException) -> str:
     cause = getattr(error, "cause", None) or error
-    return next(iter(str(cause).strip().splitlines()), type(cause).__name__)
+    return next(iter(redact(str(cause)).strip().splitlines()), type(cause).__name__)
 
 
 def _reach(address: str) -> None:
@@ -102,7 +106,7 @@ def _reach(address: str) -> None:
     if address.startswith(("http://", "https://")):
         raise InputError(
             f"{address} is a dashboard's address. Give the head's HOST:PORT (6379 by default), or use "
-            f"`ray job submit --address {address} -- fleetmark run`."
+            f"`fleetmark submit --address {address}`."
         )
     if not host or not port:
         raise InputError(f"The address '{address}' must be HOST:PORT, 'auto' or 'local'.")

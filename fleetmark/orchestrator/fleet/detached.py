@@ -12,13 +12,14 @@ import sys
 from pathlib import Path
 
 from fleetmark.orchestrator.errors import ClusterError, FleetmarkError, Interrupted
-from fleetmark.orchestrator.fleet.session import Request, Session
+from fleetmark.orchestrator.fleet.request import Request
+from fleetmark.orchestrator.fleet.session import Session
 from fleetmark.orchestrator.node.process import lifetime
 from fleetmark.orchestrator.node.process.endings import ending
 from fleetmark.orchestrator.node.process.protocol import python_command
 
 
-def run(request: Request) -> Path:
+def run(request: Request) -> Path | str:
     ray = sys.modules.get("ray")
     if request.address is None and ray and ray.is_initialized():
         request = dataclasses.replace(request, address=ray.get_runtime_context().gcs_address)
@@ -40,11 +41,11 @@ def main(caller: int) -> None:
     lifetime.follow_parent(caller, signal.SIGTERM)
     with os.fdopen(os.dup(1), "wb") as answer:
         os.dup2(2, 1)
-        outcome: Path | BaseException
+        outcome: Path | str | BaseException
         try:
             session = Session(pickle.load(sys.stdin.buffer))
             session.run()
-            outcome = session.folder
+            outcome = session.folder.location
         except FleetmarkError as error:
             outcome = error
         except Interrupted:

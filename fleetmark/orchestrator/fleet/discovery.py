@@ -1,6 +1,7 @@
 """Names every device of the cluster before any is reserved."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -29,12 +30,16 @@ class Node:
     problem: str | None = None  # why there is no inventory
 
 
-def probe_nodes() -> list[Node]:
+def probe_nodes(known: Sequence[Node] = ()) -> list[Node]:
     """Every live node is asked, since Ray counts no GPU on one whose driver is broken."""
-    live = [node for node in ray.nodes() if node["Alive"]]
+    answered = {node.node_id: node for node in known if node.inventory}
+    alive = [node for node in ray.nodes() if node["Alive"]]
+    live = [node for node in alive if node["NodeID"] not in answered]
     probes = [remote.on_node(node["NodeID"], remote.fleetmark_probe, max_retries=0).remote() for node in live]
-    ray.wait(probes, num_returns=len(probes), timeout=PROBE_SECONDS)
-    return [_node(node, probe) for node, probe in zip(live, probes, strict=True)]
+    if probes:
+        ray.wait(probes, num_returns=len(probes), timeout=PROBE_SECONDS)
+    answered |= {node["NodeID"]: _node(node, probe) for node, probe in zip(live, probes, strict=True)}
+    return [answered[node["NodeID"]] for node in alive]
 
 
 def _node(listed: dict[str, Any], probe: Any) -> Node:
@@ -51,7 +56,7 @@ def _node(listed: dict[str, Any], probe: Any) -> Node:
         ray.cancel(probe, force=True)
         return replace(node, problem=f"The node did not answer within {PROBE_SECONDS} s.")
     except ray.exceptions.RayError as error:
-        advice = " Install Fleetmark and its dependencies there." if "No module named" in str(error) else ""
+        advice = " Install Fleetmark's dependencies there." if "No module named" in str(error) else ""
         return replace(node, problem=f"The node could not be probed: {first_line(error)}{advice}")
     if inventory.version != VERSION:
         return replace(node, problem=f"The node has Fleetmark {inventory.version}, and the driver {VERSION}.")

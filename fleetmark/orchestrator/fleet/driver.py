@@ -1,100 +1,156 @@
-"""The driver loop: keeps every device working, and turns whatever happens into rows."""
+"""The driver loop: takes each node through the cases, and turns whatever happens into rows."""
 
-import queue
-from collections.abc import Callable, Mapping
-from concurrent.futures import Future
+import asyncio
+import contextlib
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from fleetmark.orchestrator.fleet.connection import first_line
 from fleetmark.orchestrator.node.runner import Attempt
-from fleetmark.orchestrator.records import Case, Row, failure
+from fleetmark.orchestrator.records import Case, Row, add_flags, failure
 from fleetmark.orchestrator.store import rows
+from fleetmark.orchestrator.store.progress import Progress
 from fleetmark.orchestrator.store.writer import RunWriter
 
-WAKE_SECONDS = 0.2
-INTERRUPTED = failure("not_run", "The run was interrupted.")
+WAKE_SECONDS = 0.1
+# Losses in a row before a device is given up. Each can cost its node's other devices a long wait.
+MOST_LOSSES = 3
+Report = Callable[[list[Row], bool], None]  # an attempt's rows, and whether the case is done with there
+
+
+class Gone(Exception):
+    """A device's actor, or its node, went away."""
 
 
 class Devices(Protocol):
-    @property
-    def refused(self) -> Mapping[str, Row]:
-        """By device id, the outcome of every case on a device that we don't hold."""
+    async def claim(self, device_ids: Sequence[str]) -> dict[str, Row]:
+        """Reserve devices of one node. Returns, for each that can't be had, the outcome of its cases."""
 
-    def start(self, device_id: str, case: Case) -> "Future[Attempt]": ...
+    async def prepare(self, device_id: str, case: Case) -> None:
+        """Take the case as far as its warm-up, and hold it there for `run`."""
+
+    async def run(self, device_id: str, case: Case) -> Attempt: ...
+
+    def release(self, device_id: str) -> None: ...
 
 
-@dataclass
+@dataclass(eq=False)
 class _Lane:
     device: Row
-    position: int = 0
-    attempt: int = 1
+    done: list[bool]  # by case, before this driver
+    attempts: list[int]
+    is_held: bool = False
+    refusal: Row | None = None
+    losses: int = 0
+
+    @property
+    def id(self) -> str:
+        return self.device["device_id"]
 
 
 class Driver:
     def __init__(
-        self,
-        devices: list[Row],
-        cases: list[Case],
-        writer: RunWriter,
-        report: Callable[[list[Row], bool], None],
+        self, devices: list[Row], cases: list[Case], earlier: Progress, writer: RunWriter, report: Report
     ) -> None:
-        """`report` is given each attempt's rows, and whether the case is done with on that device."""
         self._cases, self._writer, self._report = cases, writer, report
-        self._lanes = {device["device_id"]: _Lane(device) for device in devices}
-        self._answers: queue.SimpleQueue[tuple[_Lane, Future[Attempt]]] = queue.SimpleQueue()
+        self._nodes: dict[str, list[_Lane]] = defaultdict(list)
+        for device, done, attempts in zip(devices, earlier.done, earlier.attempts, strict=True):
+            self._nodes[device["node_id"]].append(_Lane(device, done.tolist(), attempts.tolist()))
+        self._is_resumed = bool(earlier.attempts.any())
 
     def run(self, held: Devices, should_stop: Callable[[], bool]) -> None:
-        for device_id, lane in list(self._lanes.items()):
-            if device_id in held.refused:
-                self._give_up(lane, held.refused[device_id])
-            else:
-                self._start(held, lane)
-        while self._lanes:
-            stopping = should_stop()
-            try:
-                lane, answer = self._answers.get(block=not stopping, timeout=WAKE_SECONDS)
-            except queue.Empty:
-                if stopping:
-                    return
+        self._held, self._should_stop = held, should_stop
+        asyncio.run(self._run())
+
+    async def _run(self) -> None:
+        nodes = asyncio.gather(*map(self._sweep, self._nodes.values()))
+        try:
+            while not nodes.done() and not self._should_stop():
+                await asyncio.wait([nodes], timeout=WAKE_SECONDS)
                 self._writer.flush_if_due()
-                continue
-            if error := answer.exception():
-                why = f"The device's actor or its node went away: {first_line(error)}"
-                self._give_up(lane, INTERRUPTED if stopping else failure("lost", why))
-            elif self._record(lane, answer.result()) and not stopping:
-                self._start(held, lane)
+        finally:
+            nodes.cancel()
+            with contextlib.suppress(asyncio.CancelledError):
+                await nodes
 
-    def abandon(self) -> None:
-        """Account for all that is left."""
-        for lane in list(self._lanes.values()):
-            if lane.attempt > 1:  # the contended attempt stands
-                lane.position, lane.attempt = lane.position + 1, 1
-            self._give_up(lane, INTERRUPTED)
+    async def _sweep(self, lanes: list[_Lane]) -> None:
+        await self._claim([lane for lane in lanes if not all(lane.done)])
+        for place, case in enumerate(self._cases):
+            waiting = [lane for lane in lanes if not lane.done[place]]
+            if case.limits.node_load == "together":
+                await self._measure(waiting, place, resting=len(lanes) - len(waiting))
+            else:
+                for lane in waiting:
+                    await self._measure([lane], place, resting=0)
+        for lane in lanes:
+            self._held.release(lane.id)
 
-    def _start(self, held: Devices, lane: _Lane) -> None:
-        answer = held.start(lane.device["device_id"], self._cases[lane.position])
-        answer.add_done_callback(lambda done: self._answers.put((lane, done)))
+    async def _claim(self, lanes: list[_Lane]) -> None:
+        if lanes := [lane for lane in lanes if not lane.is_held and not lane.refusal]:
+            refusals = await self._held.claim([lane.id for lane in lanes])
+            for lane in lanes:
+                lane.refusal = refusals.get(lane.id)
+                lane.is_held = not lane.refusal
 
-    def _record(self, lane: _Lane, attempt: Attempt) -> bool:
-        """Store an attempt and move on. Returns whether the device has more to do."""
-        case = self._cases[lane.position]
-        measurements = [rows.measurement(lane.device, case, row, lane.attempt) for row in attempt.rows]
+    async def _measure(self, lanes: list[_Lane], place: int, resting: int) -> None:
+        """One case on these devices at once. For a retry the others run too, so that the load is the same."""
+        case, wanted = self._cases[place], set(lanes)
+        for tries in itertools.count():
+            await self._claim(lanes)
+            for lane in lanes:
+                if lane.refusal and lane in wanted:
+                    wanted.remove(lane)
+                    if lane.attempts[place]:  # its last row already says that it is missing
+                        self._report([], True)
+                    else:
+                        self._record(lane, place, Attempt([lane.refusal]), tries, is_last=True)
+            if not wanted:
+                return
+            working = [lane for lane in lanes if lane.is_held]
+            if len(working) > 1:
+                await asyncio.gather(*(self._held.prepare(lane.id, case) for lane in working))
+            await asyncio.gather(
+                *(self._attempt(lane, place, tries, wanted, len(working) - 1, resting) for lane in working)
+            )
+
+    async def _attempt(
+        self, lane: _Lane, place: int, tries: int, wanted: set[_Lane], peers: int, resting: int
+    ) -> None:
+        case = self._cases[place]
+        try:
+            attempt = await self._held.run(lane.id, case)
+            again = any("contended" in row.get("warnings", ()) for row in attempt.rows)
+        except Gone as gone:
+            if self._should_stop():  # the signal has ended the actor too
+                raise asyncio.CancelledError from None
+            # One more try: if the case itself is what kills the actor, the other cases deserve their turn.
+            attempt, again, lane.is_held = Attempt([failure("lost", str(gone))]), tries == 0, False
+        lane.losses = lane.losses + 1 if attempt.rows[0]["status"] == "lost" else 0
+        if lane.losses >= MOST_LOSSES:
+            lane.refusal, lane.is_held, again = failure("lost", attempt.rows[0]["message"]), False, False
+            self._held.release(lane.id)
+        if lane not in wanted:
+            return
+        again = again and tries < case.limits.retries
+        if not again:
+            wanted.remove(lane)
+        measured = [row | {"node_peers": peers} for row in attempt.rows]
+        if resting:
+            why = {
+                "light_load": f"Resumed while {resting} of the node's devices, being done with it, were idle."
+            }
+            measured = [add_flags(row, why) if row["status"] == "ok" else row for row in measured]
+        self._record(lane, place, Attempt(measured, attempt.telemetry, attempt.layers), tries, not again)
+
+    def _record(self, lane: _Lane, place: int, attempt: Attempt, tries: int, is_last: bool) -> None:
+        case = self._cases[place]
+        number = lane.attempts[place] = lane.attempts[place] + 1
+        reason = {"attempt_reason": "retry" if tries else "resume" if self._is_resumed else "first"}
+        measurements = [rows.measurement(lane.device, case, row | reason, number) for row in attempt.rows]
         key = {name: lane.device[name] for name in ("run_id", "device_id", "pool")}
-        key |= {"case": case.label, "case_id": case.case_id, "attempt": lane.attempt}
+        key |= {"case": case.label, "case_id": case.case_id, "attempt": number}
         telemetry, layers = ([key | row for row in own] for own in (attempt.telemetry, attempt.layers))
         self._writer.add(measurements, telemetry, layers)
-
-        contended = any("contended" in row["warnings"] for row in measurements)
-        retry = contended and lane.attempt <= case.limits.retries
-        lane.position, lane.attempt = (lane.position, lane.attempt + 1) if retry else (lane.position + 1, 1)
-        self._report(measurements, not retry)
-        if lane.position < len(self._cases):
-            return True
-        del self._lanes[lane.device["device_id"]]
-        return False
-
-    def _give_up(self, lane: _Lane, outcome: Row) -> None:
-        while lane.position < len(self._cases):
-            self._record(lane, Attempt([outcome]))
-        self._lanes.pop(lane.device["device_id"], None)
+        self._report(measurements, is_last)

@@ -12,6 +12,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from fleetmark.orchestrator.node import describe, inventory, runner
 from fleetmark.orchestrator.node.checks.cpu import Family
 from fleetmark.orchestrator.node.checks.watch import Check
+from fleetmark.orchestrator.node.in_step import InStep
 from fleetmark.orchestrator.node.process.workspace import Restored
 from fleetmark.orchestrator.records import Case, DeviceInfo, Shipped
 from fleetmark.workloads.parameters import Description
@@ -22,7 +23,9 @@ VISIBLE = "CUDA_VISIBLE_DEVICES"
 def on_node(node_id: str, work: Any, **options: Any) -> Any:
     """`work`, to run on that node. It asks for no CPU: a node may have fewer than GPUs, or none."""
     strategy = NodeAffinitySchedulingStrategy(node_id, soft=False)
-    return ray.remote(work).options(num_cpus=0, scheduling_strategy=strategy, **options)
+    declare: Any = ray.remote
+    declared = declare(concurrency_groups={"ping": 1})(work) if work is FleetmarkDevice else declare(work)
+    return declared.options(num_cpus=0, scheduling_strategy=strategy, **options)
 
 
 def fleetmark_probe() -> tuple[inventory.Inventory, float]:
@@ -51,10 +54,21 @@ class FleetmarkDevice:
         return next(iter(ray.get_runtime_context().get_accelerator_ids().get("GPU", ())), None)
 
     def begin(self, device: DeviceInfo, settings: runner.Settings, files: dict[Shipped, bytes]) -> None:
-        self._runner = runner.DeviceRunner(device, settings, files)
+        self._runner = InStep(runner.DeviceRunner(device, settings, files))
+
+    def prepare(self, case: Case) -> None:
+        self._runner.prepare(case)
 
     def run(self, case: Case) -> runner.Attempt:
         return self._runner.run(case)
+
+    @ray.method(concurrency_group="ping")
+    def ping(self) -> None:
+        """Answered by a thread of its own, while a case runs."""
+
+
+class FleetmarkDemand:
+    """Asks for a GPU, and does nothing with it."""
 
 
 def family() -> Family:

@@ -1,5 +1,9 @@
-"""Pins one actor to each device, and keeps it for the whole sweep."""
+"""Pins one actor to each device, and notices when one goes away."""
 
+import asyncio
+import contextlib
+import time
+from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Any
 
@@ -7,61 +11,115 @@ import ray
 
 from fleetmark.orchestrator.fleet import remote
 from fleetmark.orchestrator.fleet.connection import first_line
+from fleetmark.orchestrator.fleet.driver import Gone
 from fleetmark.orchestrator.node.runner import Attempt, Settings
 from fleetmark.orchestrator.records import Case, Fleet, Row, Shipped, failure
+from fleetmark.orchestrator.sweep.model import Waits
+
+PING_SECONDS = 10
+# Beyond a case's timeout: imports, ceilings and checks. Only an actor that is itself stuck takes this long.
+GRACE_SECONDS = 1800
+MISMATCH = "Ray's GPU slots don't match the node's. Remove CUDA_VISIBLE_DEVICES from the job's env_vars."
 
 
 class Reservation:
-    """Ray can't be asked for a particular GPU, so we hold all of a node's and ask each actor what it got."""
+    def __init__(self, fleet: Fleet, settings: Settings, files: dict[Shipped, bytes], waits: Waits) -> None:
+        self._fleet, self._settings, self._waits = fleet, settings, waits
+        self._devices = {device.device_id: device for device in fleet.devices}
+        self._files = ray.put(files)
+        self._held: dict[str, Any] = {}
+        self._held_on: dict[str, set[str]] = {device.node_id: set() for device in fleet.devices}
+        self._gone: dict[str, str] = {}
 
-    def __init__(self) -> None:
-        self.held: dict[str, Any] = {}
-        self.refused: dict[str, Row] = {}
-        self._actors: list[Any] = []
-
-    def acquire(self, fleet: Fleet, settings: Settings, files: dict[Shipped, bytes], timeout: float) -> None:
-        waiting = {(device.node_id, device.slot): device for device in fleet.devices if not device.fault}
-        # A faulty GPU's slot is taken too, or an actor could land on it in place of a good one.
-        nodes = [
-            n for n in dict.fromkeys(node for node, _ in waiting) for _ in range(fleet.gpu_slots.get(n, 1))
-        ]
-        for node in nodes:
-            actor = remote.on_node(node, remote.FleetmarkDevice, num_gpus=int(fleet.kind == "gpu"))
-            self._actors.append(actor.remote())
-        asked = [actor.slot.remote() for actor in self._actors]
-        if asked:
-            ray.wait(asked, num_returns=len(asked), timeout=timeout)
-
-        problems: dict[str, Row] = {}
-        shipped = ray.put(files)
-        for actor, answer, node in zip(self._actors, asked, nodes, strict=True):
-            try:
-                slot = ray.get(answer, timeout=0)
-            except ray.exceptions.GetTimeoutError:
-                why = f"Ray did not grant this device within {timeout:g} s; another Ray job may hold it."
-                problems[node] = failure("unavailable", why)
+    async def claim(self, device_ids: Sequence[str]) -> dict[str, Row]:
+        """Ray can't be asked for one GPU, so ask for all that the node has free and keep the right ones."""
+        devices = [self._devices[device_id] for device_id in device_ids]
+        refused = {d.device_id: failure(d.fault_status or "lost", d.fault) for d in devices if d.fault}
+        wanted = {device.slot: device for device in devices if not device.fault}
+        if not wanted:
+            return refused
+        node, timeout = next(iter(wanted.values())).node_id, self._waits.reserve_timeout
+        kind = remote.on_node(node, remote.FleetmarkDevice, num_gpus=int(self._fleet.kind == "gpu"))
+        spare = [kind.remote() for _ in range(self._fleet.gpu_slots.get(node, 1) - len(self._held_on[node]))]
+        pending = {_awaitable(actor.slot.remote()): actor for actor in spare}
+        problem, deadline = failure("unavailable", MISMATCH), time.monotonic() + timeout
+        try:
+            while wanted and pending:
+                answered = await _any_of(list(pending), deadline - time.monotonic())
+                if not answered:
+                    why = f"Ray did not grant this device within {timeout:g} s; another Ray job may hold it."
+                    problem = failure("unavailable", why)
+                    break
+                for answer in answered:
+                    actor = pending.pop(answer)
+                    if error := answer.result().exception():
+                        problem = failure("lost", f"The device's actor did not start: {first_line(error)}")
+                    elif device := wanted.pop(answer.result().result(), None):
+                        actor.begin.remote(device, self._settings, self._files)
+                        spare.remove(actor)
+                        self._held[device.device_id] = actor
+                        self._held_on[node].add(device.device_id)
+        finally:
+            for actor in reversed(spare):
                 ray.kill(actor)
-                continue
-            except ray.exceptions.RayError as error:
-                problems[node] = failure("lost", f"The device's actor did not start: {first_line(error)}")
-                continue
-            if granted := waiting.pop((node, slot), None):
-                actor.begin.remote(granted, settings, shipped)
-                self.held[granted.device_id] = actor
+        for device in wanted.values():
+            earlier = self._gone.get(device.device_id)
+            refused[device.device_id] = failure("lost", earlier) if earlier else problem
+        return refused
 
-        mismatch = (
-            "Ray's GPU slots don't match the node's. Remove CUDA_VISIBLE_DEVICES from the job's env_vars."
-        )
-        for (node, _), device in waiting.items():
-            self.refused[device.device_id] = problems.get(node) or failure("unavailable", mismatch)
-        for device in fleet.devices:
-            if device.fault:
-                self.refused[device.device_id] = failure(device.fault_status or "lost", device.fault)
+    async def prepare(self, device_id: str, case: Case) -> None:
+        with contextlib.suppress(Gone):  # `run` will say so
+            await self._call(device_id, "prepare", case)
 
-    def start(self, device_id: str, case: Case) -> "Future[Attempt]":
-        return self.held[device_id].run.remote(case).future()
+    async def run(self, device_id: str, case: Case) -> Attempt:
+        return await self._call(device_id, "run", case)
 
-    def release(self) -> None:
-        """Each actor's keeper then ends its case and removes its files."""
-        for actor in self._actors:
+    def release(self, device_id: str) -> None:
+        """The actor's keeper then ends its case and removes its files."""
+        if (actor := self._held.pop(device_id, None)) is not None:
+            self._held_on[self._devices[device_id].node_id].remove(device_id)
             ray.kill(actor)
+
+    def release_all(self) -> None:
+        for device_id in list(self._held):
+            self.release(device_id)
+
+    async def _call(self, device_id: str, method: str, case: Case) -> Any:
+        if (actor := self._held.get(device_id)) is None:
+            raise Gone(self._gone[device_id])
+        answer, silence = _awaitable(getattr(actor, method).remote(case)), self._waits.lost_timeout
+        deadline = time.monotonic() + case.limits.timeout + self._settings.busy_wait + GRACE_SECONDS
+        # Ray misses a frozen actor, and a node that its head can reach but the driver can't.
+        while not await _any_of([answer], PING_SECONDS):
+            if not await _any_of([answer, _awaitable(actor.ping.remote())], silence):
+                raise self._lose(device_id, f"The device's actor has not answered for {silence:g} s.")
+            if time.monotonic() > deadline:
+                raise self._lose(device_id, "The device's actor is stuck, long after the case's timeout.")
+        if error := answer.result().exception():
+            raise self._lose(device_id, f"The device's actor or its node went away: {first_line(error)}")
+        return answer.result().result()
+
+    def _lose(self, device_id: str, why: str) -> Gone:
+        self.release(device_id)
+        self._gone[device_id] = why
+        return Gone(why)
+
+
+Answer = asyncio.Future[Future[Any]]
+
+
+def _awaitable(reference: Any) -> Answer:
+    """Unlike Ray's own, it may be dropped, with or without an error, and outlive the loop."""
+    loop = asyncio.get_running_loop()
+    answer: Answer = loop.create_future()
+
+    def arrived(outcome: Future[Any]) -> None:
+        with contextlib.suppress(RuntimeError):
+            loop.call_soon_threadsafe(answer.set_result, outcome)
+
+    reference.future().add_done_callback(arrived)
+    return answer
+
+
+async def _any_of(answers: list[Answer], timeout: float) -> set[Answer]:
+    return (await asyncio.wait(answers, timeout=max(0, timeout), return_when=asyncio.FIRST_COMPLETED))[0]

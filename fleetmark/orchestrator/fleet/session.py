@@ -3,134 +3,139 @@
 import contextlib
 import dataclasses
 import platform
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import get_args
+from collections.abc import Iterator
 
-from fleetmark.orchestrator import VERSION
+from fleetmark.orchestrator.analysis import gaps
 from fleetmark.orchestrator.analysis.comparison import compare
-from fleetmark.orchestrator.errors import InputError, Interrupted, suggest
-from fleetmark.orchestrator.fleet import connection
+from fleetmark.orchestrator.errors import InputError, Interrupted
+from fleetmark.orchestrator.fleet import connection, plan
 from fleetmark.orchestrator.fleet.driver import Driver
+from fleetmark.orchestrator.fleet.plan import Plan
+from fleetmark.orchestrator.fleet.request import Request
+from fleetmark.orchestrator.fleet.selection import Selection
 from fleetmark.orchestrator.fleet.signals import Signals
 from fleetmark.orchestrator.node.process.workspace import Restored
 from fleetmark.orchestrator.node.runner import Settings
-from fleetmark.orchestrator.records import Case, Fleet, OnBusy, Row
+from fleetmark.orchestrator.records import Fleet
 from fleetmark.orchestrator.report import progress
 from fleetmark.orchestrator.report.console import say, warn
-from fleetmark.orchestrator.store import location, rows
+from fleetmark.orchestrator.store import location, reader
+from fleetmark.orchestrator.store.progress import Progress
 from fleetmark.orchestrator.store.writer import RunWriter
 from fleetmark.orchestrator.sweep import model
 from fleetmark.orchestrator.sweep.expand import Expansion
 
 
-@dataclass(frozen=True, kw_only=True)
-class Request:
-    sweep: str | None = None
-    workloads: Sequence[str] = ()
-    overrides: Sequence[str] = ()
-    address: str | None = None
-    output: str | None = None
-    device: str = "auto"
-    on_busy: OnBusy | None = None
-
-    def __post_init__(self) -> None:
-        for name, valid in (("device", ("auto", "gpu", "cpu")), ("on_busy", get_args(OnBusy))):
-            if (value := getattr(self, name)) is not None and value not in valid:
-                raise InputError(f"{name} can't be '{value}'. {suggest(str(value), valid)}")
-
-
 class Session:
-    """Making one checks all that can be checked without a cluster."""
+    """Making one checks all that can be checked without a cluster, the destination included."""
 
-    def __init__(self, request: Request) -> None:
-        self._request, self._signals = request, Signals()
-        self._sweep = model.load(request.sweep, request.workloads, request.overrides)
-        self._expansion = Expansion(self._sweep)
-        self._run_id = location.new_run_id()
-        self.folder: Path = location.choose(request.output, self._run_id)
+    def __init__(self, request: Request, expansion: Expansion | None = None) -> None:
+        """`expansion` is the sweep as another machine read it."""
+        self._signals, self._run_id = Signals(), location.new_run_id()
+        if not request.resume:
+            expansion = expansion or expand(request)
+        self.folder = location.choose(request.output, self._run_id, request.resume)
+        self._earlier = reader.read_run(self.folder) if location.has_run(self.folder) else None
+        if self._earlier and not request.resume:
+            raise location.taken(self.folder)
+        if request.resume and not self._earlier:
+            say(f"There is no run to resume in {self.folder}, so one starts there.")
+        self._request = plan.as_before(request, self._earlier.manifest) if self._earlier else request
+        self._expansion = expansion or expand(self._request)
 
-    def plan(self) -> tuple[Fleet, list[Case]]:
-        with discovered(self._request.address, self._request.device, self._signals) as (fleet, restored):
-            return fleet, self._cases(fleet, restored)
+    def plan(self) -> Plan:
+        with self._planned() as (planned, _):
+            return planned
 
-    def run(self) -> None:
+    def run(self) -> reader.Run:
         """An interrupted run is still completed with `not_run` rows before `Interrupted` is raised."""
-        with discovered(self._request.address, self._request.device, self._signals) as (fleet, restored):
-            self._measure(fleet, self._cases(fleet, restored), restored)
+        with self._planned() as (planned, restored):
+            run = self._measure(planned, restored)
         if self._signals.received:
+            for sentence in gaps.describe(run):
+                say(sentence)
             raise Interrupted(self._signals.received)
+        return run
 
-    def _cases(self, fleet: Fleet, restored: Restored) -> list[Case]:
-        from fleetmark.orchestrator.fleet import questions
+    @contextlib.contextmanager
+    def _planned(self) -> Iterator[tuple[Plan, Restored]]:
+        request, inputs = self._request, self._expansion.inputs
+        with discovered(request.address, request.device, request.selection, self._signals) as (
+            fleet,
+            restored,
+        ):
+            from fleetmark.orchestrator.fleet import questions
 
-        sources = {file: self._expansion.inputs.contents[file] for file in self._expansion.sources}
-        described = questions.describe_files(sources, fleet.devices, restored) if sources else {}
-        return self._expansion.cases(fleet.kind, described)
+            sources = {file: inputs.contents[file] for file in self._expansion.sources}
+            described = questions.describe_files(sources, fleet.devices, restored) if sources else {}
+            cases = self._expansion.cases(fleet.kind, described)
+            sweep = self._expansion.sweep
+            if self._earlier:
+                yield plan.resumed(self._earlier, request, fleet, cases), restored
+            else:
+                yield plan.fresh(self._run_id, request, sweep, fleet, cases), restored
 
-    def _measure(self, fleet: Fleet, cases: list[Case], restored: Restored) -> None:
+    def _measure(self, planned: Plan, restored: Restored) -> reader.Run:
         from fleetmark.orchestrator.fleet import remote
         from fleetmark.orchestrator.fleet.reservation import Reservation
 
+        fleet, cases, waits = planned.fleet, planned.cases, self._expansion.sweep.waits
         settings = Settings(
-            on_busy=self._request.on_busy or ("wait" if fleet.kind == "gpu" else "run"),
-            busy_wait=self._sweep.busy_wait,
+            on_busy=planned.on_busy,
+            busy_wait=waits.busy_wait,
             preload=tuple(dict.fromkeys(module for case in cases for module in case.preload)),
             family=remote.family(),
             restored=restored,
         )
         files = {file: self._expansion.inputs.contents[file] for case in cases for file in case.files()}
-        devices = [dataclasses.asdict(device) | {"run_id": self._run_id} for device in fleet.devices]
-        writer = RunWriter(self.folder, self._manifest(fleet, cases, settings), devices)
-        say(f"{progress.plan_summary(fleet.devices, cases)}.")
-        say(f"Results go to {self.folder} on {platform.node()}.")
-
-        held = Reservation()
-        with progress.display(len(devices) * len(cases)) as report:
-            driver = Driver(devices, cases, writer, report)
+        held = Reservation(fleet, settings, files, waits)
+        resume, self._earlier = self._earlier is not None, None  # its rows can be large
+        writer = RunWriter(self.folder, planned.manifest, planned.rows, resume=resume, warn=warn)
+        with self._signals.deferred(), contextlib.closing(writer):
+            # Read again, now that the lease is ours.
+            earlier = writer.read().progress if resume else Progress.none(len(planned.rows), len(cases))
+            earlier.done[planned.left_out] = True
+            missing = int((~earlier.done).sum())
+            say(f"{progress.plan_summary(fleet.devices, cases)}{f', with {missing:,} to measure' * resume}.")
+            say(f"Results go to {self.folder}{f' on {platform.node()}' * ('://' not in str(self.folder))}.")
+            rows = [
+                row | {"node_id": now.node_id} for row, now in zip(planned.rows, fleet.devices, strict=True)
+            ]
             try:
-                with contextlib.suppress(Interrupted):
-                    held.acquire(fleet, settings, files, self._sweep.reserve_timeout)
-                with self._signals.deferred():
-                    if not self._signals.received:
-                        driver.run(held, lambda: self._signals.received is not None)
-                    driver.abandon()
-                    state = "interrupted" if self._signals.received else "finished"
-                    writer.finish(state, lambda measurements: compare(measurements).table)
+                with progress.display(missing) as report:
+                    driver = Driver(rows, cases, earlier, writer, report)
+                    driver.run(held, lambda: self._signals.received is not None)
+                writer.flush()  # first: `ray job stop` leaves three seconds
             finally:
-                held.release()
+                held.release_all()
+            state = "interrupted" if self._signals.received else "finished"
+            return writer.finish(state, lambda measurements: compare(measurements).table)
 
-    def _manifest(self, fleet: Fleet, cases: list[Case], settings: Settings) -> Row:
-        import ray
 
-        return {
-            "run_id": self._run_id,
-            "versions": {"fleetmark": VERSION, "ray": ray.__version__, "python": platform.python_version()},
-            "warnings": fleet.warnings,
-            "sweep": {
-                "name": self._sweep.name,
-                "device": fleet.kind,
-                "on_busy": settings.on_busy,
-                "busy_wait": settings.busy_wait,
-                "cases": [
-                    rows.case_columns(case)
-                    | {"limits": dataclasses.asdict(case.limits)}
-                    | {"files": {file.name: file.digest for file in case.files()}}
-                    for case in cases
-                ],
-            },
-        }
+def expand(request: Request) -> Expansion:
+    return Expansion(model.load(request.sweep, request.workloads, request.overrides))
 
 
 @contextlib.contextmanager
-def discovered(address: str | None, device: str, signals: Signals) -> Iterator[tuple[Fleet, Restored]]:
+def discovered(
+    address: str | None, device: str, selection: Selection, signals: Signals
+) -> Iterator[tuple[Fleet, Restored]]:
+    """The whole fleet. The selection only says which GPUs to wait for."""
+    if selection.expect_gpus and device == "cpu":
+        raise InputError("--expect-gpus can't go with --device cpu.")
     with connection.connect(address) as restored:
         # Ray reads its settings as it is imported, so no module that imports it may load earlier.
-        from fleetmark.orchestrator.fleet import discovery
+        from fleetmark.orchestrator.fleet import arrival, discovery
 
         signals.install()
-        fleet = discovery.choose_devices(discovery.probe_nodes(), device)
+        nodes, missing = (
+            arrival.wait_for_gpus(selection) if selection.expect_gpus else (discovery.probe_nodes(), 0)
+        )
+        fleet = dataclasses.replace(discovery.choose_devices(nodes, device), missing_gpus=missing)
         for warning in fleet.warnings:
             warn(warning)
+        if missing:
+            warn(
+                f"{missing} of the {selection.expect_gpus} GPUs expected did not come. Going on without them."
+            )
         yield fleet, restored

@@ -35,6 +35,7 @@ def measure(case: Case, threads: int, reporter: Reporter) -> None:
     oom_kills = host.oom_kills()
     runs: list[command_output.Figures] = []
     waited = 0.0
+    reporter.mark("ready")
     reporter.mark("start_sampling")
     started = time.monotonic()
     while len(runs) < command.repeat or time.monotonic() - started < case.limits.min_time:

@@ -16,6 +16,7 @@ from fleetmark.orchestrator.node.layers import facts
 from fleetmark.orchestrator.node.layers.profile import profile
 from fleetmark.orchestrator.node.layers.stopwatch import CpuStopwatch, CudaStopwatch
 from fleetmark.orchestrator.node.process.protocol import Job, Reporter
+from fleetmark.orchestrator.node.redaction import redact
 from fleetmark.orchestrator.node.timing import flags
 from fleetmark.orchestrator.node.timing.cpu_clock import CpuClock
 from fleetmark.orchestrator.node.timing.cuda_clock import CudaClock
@@ -45,6 +46,7 @@ def measure(job: Job, reporter: Reporter) -> None:
 
     limits, clock = job.case.limits, _clock(benchmark, device)
     sampler = Sampler(clock, limits)
+    reporter.mark("ready")
     runs = sampler.warm_up()
     held = memory.held()
     reporter.mark("start_sampling")
@@ -77,7 +79,7 @@ def measure(job: Job, reporter: Reporter) -> None:
             reporter.tell("layers", profile(benchmark, watch, lambda: clock.time(1), limits.time_budget / 2))
         except Exception as error:
             row = add_flags(
-                row, {"no_layers": f"The layers can't be profiled: {str(error)[:200].rstrip('.')}."}
+                row, {"no_layers": f"The layers can't be profiled: {redact(str(error))[:200].rstrip('.')}."}
             )
         reporter.tell("rows", [row])
     seconds = row["value"] * benchmark.repeats

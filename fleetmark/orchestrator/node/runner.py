@@ -13,7 +13,7 @@ from fleetmark.orchestrator.node.nvml import GpuLost
 from fleetmark.orchestrator.node.process import workspace
 from fleetmark.orchestrator.node.process.launcher import Launcher, LaunchError
 from fleetmark.orchestrator.node.process.protocol import Job
-from fleetmark.orchestrator.node.process.supervisor import supervise
+from fleetmark.orchestrator.node.process.supervisor import Gate, supervise
 from fleetmark.orchestrator.node.roofline import Roofline
 from fleetmark.orchestrator.records import Case, DeviceInfo, OnBusy, Row, Shipped, add_flags, failure
 
@@ -53,20 +53,20 @@ class DeviceRunner:
         )
         self._roofline = Roofline(device.kind, lambda case: self._attempt(case).rows[0])
 
-    def run(self, case: Case) -> Attempt:
-        attempt = self._attempt(case)
+    def run(self, case: Case, gate: Gate = None) -> Attempt:
+        attempt = self._attempt(case, gate)
         return replace(attempt, rows=[self._roofline.add_to(case, row) for row in attempt.rows])
 
     def close(self) -> None:
         self._launcher.close()
 
-    def _attempt(self, case: Case) -> Attempt:
+    def _attempt(self, case: Case, gate: Gate = None) -> Attempt:
         try:
             self._launcher.warm()  # first, so that the check is fresh when the case starts
         except LaunchError as error:
             return Attempt([failure("error", str(error))])
         started_at, started = datetime.now(timezone.utc), time.monotonic()
-        attempt = self._refusal() or self._measure(case)
+        attempt = self._refusal() or self._measure(case, gate)
         common = {"started_at": started_at, "duration_s": time.monotonic() - started}
         return replace(attempt, rows=[common | row for row in attempt.rows])
 
@@ -91,7 +91,7 @@ class DeviceRunner:
             self._patience -= time.monotonic() - started
         return check
 
-    def _measure(self, case: Case) -> Attempt:
+    def _measure(self, case: Case, gate: Gate) -> Attempt:
         threads = case.limits.threads or self._threads
         job = Job(
             device=self._device,
@@ -101,7 +101,7 @@ class DeviceRunner:
             source_folder=os.path.dirname(case.source.origin) if case.source else None,
         )
         watch = self._monitor.watch(threads)
-        outcome = supervise(self._launcher, job, case.limits.timeout, watch)
+        outcome = supervise(self._launcher, job, case.limits.timeout, watch, gate)
         observed = Observed()
         if outcome.rows[0]["status"] != "lost":
             try:

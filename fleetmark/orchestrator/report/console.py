@@ -1,9 +1,13 @@
 """The two streams: data on stdout, everything else on stderr. Users' text is never markup."""
 
+import contextlib
 import sys
+from collections.abc import Iterator
 
 from rich.console import Console
 from rich.text import Text
+
+from fleetmark.orchestrator.errors import FleetmarkError, Interrupted
 
 PIPED_WIDTH = 160
 
@@ -30,3 +34,12 @@ def say(message: str, style: str = "") -> None:
 
 def warn(message: str) -> None:
     say(f"Warning: {message}", "yellow")
+
+
+@contextlib.contextmanager
+def exit_on_error() -> Iterator[None]:
+    try:
+        yield
+    except (FleetmarkError, Interrupted) as error:
+        say(f"Error: {error}" if isinstance(error, FleetmarkError) else str(error), "red")
+        sys.exit(error.exit_code)

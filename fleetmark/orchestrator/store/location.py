@@ -7,43 +7,70 @@ from datetime import datetime, timezone
 from pathlib import Path
 
 from fleetmark.orchestrator.errors import InputError, StorageError
+from fleetmark.orchestrator.store import schema
+from fleetmark.orchestrator.store.folder import Folder, LocalFolder, open_folder
+from fleetmark.orchestrator.store.lease import LEASE
+
+PROBE = ".probe-"
+# What a driver leaves if it is killed before its plan is saved.
+DEBRIS = (LEASE, PROBE, ".devices.parquet", f".{schema.MANIFEST}")
 
 
 def new_run_id() -> str:
     return f"{datetime.now(timezone.utc):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
 
 
-def local_path(location: str | os.PathLike[str]) -> Path:
-    text = os.fspath(location).removeprefix("file://")
-    if "://" in text:
-        raise InputError(f"{text} is a URI; a run folder must be on a local or mounted file system.")
-    return Path(os.path.expanduser(text))
-
-
-def choose(output: str | None, run_id: str) -> Path:
-    """A folder that is free and can be written. Nothing is created yet."""
-    folder = (Path("results", run_id) if output is None else local_path(output)).absolute()
-    if _is_temporary(folder):
-        if output is not None:
-            raise InputError(
-                f"{output} lies in Ray's temporary copy of the working directory, which Ray deletes. "
-                "Give --output an absolute path."
-            )
-        folder = Path.home() / "fleetmark" / "results" / run_id
+def choose(output: str | None, run_id: str, resume: bool = False) -> Folder:
+    """A folder that can be written, and is free or holds a run to resume. Nothing is created yet."""
+    folder = open_folder(Path("results", run_id) if output is None else output)
+    if isinstance(folder, LocalFolder):
+        folder = LocalFolder(folder.path.absolute())
+        if _is_temporary(folder.path):
+            if output is not None:
+                raise InputError(
+                    f"{output} lies in Ray's temporary copy of the working directory, which Ray deletes. "
+                    "Give --output an absolute path or a URI."
+                )
+            folder = LocalFolder((Path.home() / "fleetmark" / "results" / run_id).resolve())
     try:
-        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        is_file = isinstance(folder, LocalFolder) and folder.path.is_file()
+        if is_file or not (is_free(folder) or (resume and has_run(folder))):
             raise taken(folder)
-        tempfile.TemporaryFile(dir=next(path for path in (folder, *folder.parents) if path.exists())).close()
+        _try_writing(folder)
     except OSError as error:
-        raise StorageError(f"Can't write to {folder}: {error.strerror}. Choose another --output.") from error
+        raise StorageError(
+            f"Can't write to {folder}: {folder.reason(error)}. Choose another --output."
+        ) from error
     return folder
 
 
-def taken(folder: Path) -> InputError:
+def has_run(folder: Folder) -> bool:
+    return schema.MANIFEST in folder.names()
+
+
+def is_free(folder: Folder) -> bool:
+    names = folder.names()
+    return all(name.startswith(DEBRIS) or (name == "devices.parquet" and LEASE in names) for name in names)
+
+
+def taken(folder: Folder) -> InputError:
     return InputError(
-        f"{folder} already exists, and a run never overwrites anything. Choose another --output."
+        f"{folder} already exists, and a run never overwrites anything. "
+        "Choose another --output, or add --resume to complete a run that is there."
     )
 
 
-def _is_temporary(folder: Path) -> bool:
-    return "working_dir_files" in Path(os.path.realpath(folder)).parts
+def _try_writing(folder: Folder) -> None:
+    if isinstance(folder, LocalFolder):
+        nearest = next(path for path in (folder.path, *folder.path.parents) if path.exists())
+        with tempfile.TemporaryFile(dir=nearest, prefix=PROBE, buffering=0) as file:
+            file.write(b"a full disk still takes an empty file")
+        return
+    name = PROBE + secrets.token_hex(4)
+    folder.write(name, b"probe")
+    folder.read(name)
+    folder.remove(name)
+
+
+def _is_temporary(path: Path) -> bool:
+    return "working_dir_files" in Path(os.path.realpath(path)).parts

@@ -4,75 +4,88 @@ import json
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from fleetmark.orchestrator.errors import InputError
-from fleetmark.orchestrator.records import Row, failure
-from fleetmark.orchestrator.store import location, rows, schema
+from fleetmark.orchestrator.records import Row
+from fleetmark.orchestrator.store import parts, progress, schema
+from fleetmark.orchestrator.store.folder import Folder, LocalFolder, open_folder
 
-NOT_RUN = failure("not_run", "The run stopped before this case, or has not reached it yet.")
+Where = str | os.PathLike[str] | Folder
 
 
 @dataclass(frozen=True)
 class Run:
-    folder: Path
+    folder: Folder
     manifest: Row
     devices: pa.Table
     measurements: pa.Table  # with a `not_run` row for each planned measurement that has no other
 
+    @property
+    def progress(self) -> progress.Progress:
+        return progress.Progress.of(planned_cases(self.manifest), self.devices, self.measurements)
 
-def read_run(where: str | os.PathLike[str]) -> Run:
-    folder = location.local_path(where)
-    manifest = _manifest(folder)
-    devices = _table(folder / "devices.parquet", schema.DEVICES)
-    measurements = read_growing(folder, "measurements")
-    if manifest.get("state") == "running":
-        missing = schema.table(_not_run(manifest, devices, measurements), schema.MEASUREMENTS)
-        measurements = concatenate([measurements, missing])
-    elif not (folder / "measurements.parquet").exists():
-        raise InputError(f"{folder} lacks its measurements.parquet. Copy the whole run folder.")
-    return Run(folder, manifest, devices, measurements)
+    @property
+    def shortfall(self) -> int:
+        """How many of the GPUs that `--expect-gpus` waited for never came."""
+        return int(self.manifest.get("missing_gpus") or 0)
 
 
-def read_growing(folder: Path, name: str) -> pa.Table:
-    """The compacted table, or else its parts."""
-    whole, declared = folder / f"{name}.parquet", schema.GROWING[name]
-    if not whole.exists():
-        try:
-            parts = [
-                _table(path, declared) for path in sorted((folder / schema.PARTS).glob(f"{name}-*.parquet"))
-            ]
-            if not whole.exists():
-                return concatenate([declared.empty_table(), *parts])
-        except InputError:
-            if not whole.exists():  # otherwise the driver compacted the parts while we read them
-                raise
-    return _table(whole, declared)
+def planned_cases(manifest: Row) -> list[Row]:
+    return manifest.get("sweep", {}).get("cases", [])
 
 
-def concatenate(tables: list[pa.Table]) -> pa.Table:
-    return pa.concat_tables(tables, promote_options="permissive")
+def read_run(where: Where) -> Run:
+    folder = open_folder(where)
+    manifest = read_manifest(folder)
+    devices = _required(folder, "devices.parquet", schema.DEVICES)
+    if manifest.get("state") != "running":
+        return Run(folder, manifest, devices, _required(folder, "measurements.parquet", schema.MEASUREMENTS))
+    measurements = parts.read_growing(folder, "measurements")
+    if replaced := manifest.get("replaced"):  # stand-ins for GPUs that have since told their UUIDs
+        gone = set(replaced) - set(devices["device_id"].to_pylist())
+        measurements = measurements.filter(~pc.field("device_id").isin(pa.array(gone, pa.string())))
+    missing = progress.not_run(planned_cases(manifest), devices, measurements)
+    return Run(folder, manifest, devices, parts.concatenate([measurements, missing]))
 
 
-def _manifest(folder: Path) -> Row:
-    path = folder / schema.MANIFEST
+def read_runs(locations: Iterable[Where]) -> tuple[list[Run], pa.Table]:
+    """Several runs, and their measurements as one table. Of copies of one run, the fullest counts."""
+    runs: dict[object, Run] = {}
+    for run in map(read_run, locations):
+        key = run.manifest.get("run_id", str(run.folder))
+        runs[key] = max(runs[key], run, key=_fullness) if key in runs else run
+    if not runs:
+        raise InputError("Name at least one run folder.")
+    return list(runs.values()), parts.concatenate([run.measurements for run in runs.values()])
+
+
+def _fullness(run: Run) -> tuple[int, bool]:
+    return int(run.progress.done.sum()), run.manifest.get("state") != "running"
+
+
+def _required(folder: Folder, file: str, declared: pa.Schema) -> pa.Table:
+    table = parts.read_table(folder, file, declared)
+    if table is None:
+        raise InputError(f"{folder} lacks its {file}. Copy the whole run folder.")
+    return table
+
+
+def read_manifest(folder: Folder) -> Row:
     try:
-        manifest = json.loads(path.read_bytes())
+        manifest = json.loads(folder.read(schema.MANIFEST))
         version = manifest["format_version"]
         is_newer = version > schema.FORMAT_VERSION
     except (FileNotFoundError, NotADirectoryError):
-        inside = sorted(run.parent for run in folder.glob(f"*/{schema.MANIFEST}")) if folder.is_dir() else []
-        hint = f" The latest run in it is {inside[-1]}." if inside else ""
-        problem = f"is not a run folder: it has no {schema.MANIFEST}" if folder.exists() else "does not exist"
-        raise InputError(f"{folder} {problem}.{hint}") from None
+        raise _no_run(folder) from None
     except OSError as error:
-        raise InputError(f"Can't read {path}: {error.strerror}.") from error
+        raise parts.unreadable(folder, schema.MANIFEST, error) from error
     except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{path} is damaged: it is not JSON with a format_version.") from error
+        raise InputError(
+            f"{schema.MANIFEST} in {folder} is damaged: it is not JSON with a format_version."
+        ) from error
     if is_newer:
         raise InputError(
             f"{folder} has format version {version}, and this Fleetmark reads up to "
@@ -81,45 +94,11 @@ def _manifest(folder: Path) -> Row:
     return manifest
 
 
-def _table(path: Path, declared: pa.Schema) -> pa.Table:
-    """Columns that the file lacks are null, and columns that we don't know are kept."""
-    try:
-        with pq.ParquetFile(path) as file:
-            table = file.read()
-        if "device_id" not in table.column_names:
-            raise InputError(f"{path} is damaged: it has no column device_id.")
-        for field in declared:
-            if field.name not in table.column_names:
-                table = table.append_column(field, pa.nulls(table.num_rows, field.type))
-            elif table[field.name].type != field.type and not pa.types.is_nested(field.type):
-                table = table.set_column(
-                    table.column_names.index(field.name), field, table[field.name].cast(field.type)
-                )
-    except (OSError, pa.ArrowException) as error:
-        raise InputError(
-            f"{path} is missing or damaged ({str(error).splitlines()[0]}). Copy it again."
-        ) from error
-    return table
-
-
-def _not_run(manifest: Row, devices: pa.Table, measurements: pa.Table) -> list[Row]:
-    planned_as = pc.coalesce(measurements["parent_case_id"], measurements["case_id"])
-    done = set(zip(measurements["device_id"].to_pylist(), planned_as.to_pylist(), strict=True))
-    return [
-        rows.base(device, case) | NOT_RUN
-        for device in devices.to_pylist()
-        for case in manifest.get("sweep", {}).get("cases", ())
-        if (device["device_id"], case["case_id"]) not in done
-    ]
-
-
-def read_runs(locations: Iterable[str | os.PathLike[str]]) -> tuple[list[Run], pa.Table]:
-    """Several runs, and their measurements as one table. A run that is named twice counts once."""
-    runs: dict[object, Run] = {}
-    for run in map(read_run, locations):
-        key = run.manifest.get("run_id", run.folder)
-        if key not in runs or runs[key].manifest.get("state") == "running":
-            runs[key] = run
-    if not runs:
-        raise InputError("Name at least one run folder.")
-    return list(runs.values()), concatenate([run.measurements for run in runs.values()])
+def _no_run(folder: Folder) -> InputError:
+    hint = ""
+    if isinstance(folder, LocalFolder):
+        if not folder.path.exists():
+            return InputError(f"{folder} does not exist.")
+        if inside := sorted(run.parent for run in folder.path.glob(f"*/{schema.MANIFEST}")):
+            hint = f" The latest run in it is {inside[-1]}."
+    return InputError(f"{folder} is not a run folder: it has no {schema.MANIFEST}.{hint}")

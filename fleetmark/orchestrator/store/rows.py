@@ -3,23 +3,21 @@
 from fleetmark.orchestrator import identity
 from fleetmark.orchestrator.records import Case, Row
 
-# All of a node's devices work at once.
-NODE_LOAD = "together"
+DEVICE_COLUMNS = ("run_id", "device_id", "host", "pool")
 
 
 def case_columns(case: Case) -> Row:
     return {
         "workload": case.workload,
         "workload_version": case.version,
-        "params": identity.canonical(case.params),
+        "params": case.canonical_params,
         "case": case.label,
         "case_id": case.case_id,
-        "node_load": NODE_LOAD,
+        "node_load": case.limits.node_load,
     }
 
 
 def measurement(device: Row, case: Case, result: Row, attempt: int = 1) -> Row:
-    """`device` holds `run_id`, `device_id`, `host` and `pool`."""
     columns = case_columns(case)
     if name := result.get("benchmark"):  # one of several that a command reported
         params = case.params | {"benchmark": name}
@@ -34,7 +32,7 @@ def measurement(device: Row, case: Case, result: Row, attempt: int = 1) -> Row:
 
 def base(device: Row, case: Row, attempt: int = 1) -> Row:
     return {
-        **{name: device[name] for name in ("run_id", "device_id", "host", "pool")},
+        **{name: device[name] for name in DEVICE_COLUMNS},
         **case,
         "attempt": attempt,
         "attempt_reason": "first" if attempt == 1 else "retry",

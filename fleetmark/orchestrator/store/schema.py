@@ -28,6 +28,7 @@ MEASUREMENTS = pa.schema(
         "implementation_version": whole,
         "threads": whole,
         "node_load": text,
+        "node_peers": whole,
         "group_id": text,
         "group_rank": whole,
         "attempt": whole,
@@ -179,8 +180,9 @@ COMPARISON = pa.schema(
     }
 )
 
-# The tables that grow while a run goes on.
-GROWING = {"measurements": MEASUREMENTS, "telemetry": TELEMETRY, "layers": LAYERS}
+# The tables that grow while a run goes on, in the order that a batch is written.
+GROWING = {"telemetry": TELEMETRY, "layers": LAYERS, "measurements": MEASUREMENTS}
+TABLES = ("devices", *GROWING, "comparison")
 
 
 def table(rows: Iterable[Row], schema: pa.Schema) -> pa.Table:

@@ -1,45 +1,60 @@
 """Writes a run folder as results arrive."""
 
 import math
-import shutil
+import secrets
 import time
 from collections.abc import Callable, Iterable
 from datetime import datetime, timezone
-from pathlib import Path
 
 import pyarrow as pa
 
-from fleetmark.orchestrator.errors import StorageError
 from fleetmark.orchestrator.records import Row
-from fleetmark.orchestrator.store import files, location, reader, schema
+from fleetmark.orchestrator.store import location, parts, reader, schema
+from fleetmark.orchestrator.store.destination import Destination
+from fleetmark.orchestrator.store.folder import Folder, as_json, as_parquet
 
-BATCH_SECONDS = 0.5  # with the driver's wake-ups, no result waits a second
+BATCH_SECONDS = 0.4  # with the driver's wake-ups and the write itself, no result waits a second
 
 
 class RunWriter:
     def __init__(
-        self, folder: Path, manifest: Row, devices: list[Row], now: Callable[[], float] = time.monotonic
+        self,
+        folder: Folder,
+        manifest: Row,
+        devices: list[Row],
+        *,
+        resume: bool = False,
+        warn: Callable[[str], None] = lambda _: None,
+        now: Callable[[], float] = time.monotonic,
     ) -> None:
         """Claims the folder and saves the plan."""
-        self.folder, self._now = folder, now
-        self._manifest = {"format_version": schema.FORMAT_VERSION, "state": "running", "started_at": _time()}
-        self._manifest |= manifest
+        self._now = now
+        self._manifest = {"format_version": schema.FORMAT_VERSION, "started_at": timestamp(), **manifest}
+        self._manifest |= {"state": "running", "ended_at": None}
         self._waiting: dict[str, list[Row]] = {name: [] for name in schema.GROWING}
         self._parts, self._flushed = 0, -math.inf
+        # Sorts after the parts of earlier drivers, and can't meet a rival's names.
+        self._series = f"{len(manifest.get('resumed_at', ())):06}-{secrets.token_hex(3)}"
+        self._destination = Destination(folder, warn)
+        plan = [
+            ("devices.parquet", as_parquet([schema.table(devices, schema.DEVICES)])),
+            (schema.MANIFEST, as_json(self._manifest)),
+        ]
         try:
-            folder.mkdir(parents=True, exist_ok=True)
-            (folder / schema.PARTS).mkdir()  # atomic, so only one of two drivers gets the folder
-            if (folder / schema.MANIFEST).exists():  # a whole run has come and gone since we looked
-                (folder / schema.PARTS).rmdir()
-                raise FileExistsError
-        except FileExistsError:
-            raise location.taken(folder) from None
-        except OSError as error:
-            raise StorageError(f"Can't create {folder}: {error.strerror}.") from error
-        files.write_table(folder / "devices.parquet", schema.table(devices, schema.DEVICES))
-        files.write_json(folder / schema.MANIFEST, self._manifest)
+            if not resume and not location.is_free(folder):  # a whole run has come and gone since we looked
+                raise location.taken(folder)
+            # A new run exists once it has a manifest; an old one must say "running" before it changes.
+            self._destination.begin(dict(plan[::-1] if resume else plan))
+            if resume:
+                folder.remove("comparison.parquet")
+        except BaseException:
+            self.close()
+            raise
 
-    def add(self, measurements: list[Row], telemetry: list[Row], layers: Iterable[Row] = ()) -> None:
+    def read(self) -> reader.Run:
+        return reader.read_run(self._destination.complete)
+
+    def add(self, measurements: list[Row], telemetry: Iterable[Row], layers: Iterable[Row] = ()) -> None:
         self._waiting["measurements"] += measurements
         self._waiting["telemetry"] += telemetry
         self._waiting["layers"] += layers
@@ -50,30 +65,37 @@ class RunWriter:
             self.flush()
 
     def flush(self) -> None:
-        if not any(self._waiting.values()):
+        if not self._waiting["measurements"]:
             return
         self._parts += 1
-        for name, rows in self._waiting.items():
-            if rows:
-                path = self.folder / schema.PARTS / f"{name}-{self._parts:06}.parquet"
-                files.write_table(path, schema.table(rows, schema.GROWING[name]))
-                rows.clear()
+        batch = {
+            parts.name(name, f"{self._series}-{self._parts:06}"): as_parquet([schema.table(rows, declared)])
+            for name, declared in schema.GROWING.items()
+            if (rows := self._waiting[name])
+        }
+        self._waiting = {name: [] for name in schema.GROWING}
+        self._destination.add(batch)
         self._flushed = self._now()
 
-    def finish(self, state: str, compare: Callable[[pa.Table], pa.Table]) -> None:
-        """Compact the parts. They go last, so that a kill at any point leaves every row readable."""
-        self.flush()
-        run = reader.read_run(self.folder)
-        files.write_table(self.folder / "measurements.parquet", run.measurements)
-        for name in ("telemetry", "layers"):
-            if (table := reader.read_growing(self.folder, name)).num_rows:
-                files.write_table(self.folder / f"{name}.parquet", table)
-        files.write_table(self.folder / "comparison.parquet", compare(run.measurements))
-        files.write_json(
-            self.folder / schema.MANIFEST, self._manifest | {"state": state, "ended_at": _time()}
-        )
-        shutil.rmtree(self.folder / schema.PARTS, ignore_errors=True)
+    def finish(self, state: str, compare: Callable[[pa.Table], pa.Table]) -> reader.Run:
+        """Compact the parts, with a `not_run` row for whatever has none."""
+        try:
+            self.flush()
+            run, files = self.read(), {}
+            for name in ("telemetry", "layers"):
+                if content := parts.compacted(run.folder, name):
+                    files[f"{name}.parquet"] = content
+            self._manifest |= {"state": state, "ended_at": timestamp()}
+            files["measurements.parquet"] = as_parquet([run.measurements])
+            files["comparison.parquet"] = as_parquet([compare(run.measurements)])
+            self._destination.finish(files | {schema.MANIFEST: as_json(self._manifest)})
+            return reader.Run(self._destination.folder, self._manifest, run.devices, run.measurements)
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        self._destination.close()
 
 
-def _time() -> str:
+def timestamp() -> str:
     return datetime.now(timezone.utc).isoformat(timespec="seconds")

@@ -10,6 +10,7 @@ from typing import Any
 from fleetmark.orchestrator import identity
 from fleetmark.orchestrator.errors import InputError, suggest
 from fleetmark.orchestrator.records import Case, Shipped
+from fleetmark.orchestrator.sweep import imports
 from fleetmark.orchestrator.sweep.document import Node, spelled
 from fleetmark.orchestrator.sweep.inputs import Inputs
 from fleetmark.orchestrator.sweep.model import Entry, Sweep
@@ -36,29 +37,39 @@ class Expansion:
     """Made before Ray starts, to refuse what it can at once. Users' files must wait for a worker."""
 
     def __init__(self, sweep: Sweep) -> None:
-        self._sweep = sweep
+        self.sweep, self._here = sweep, Path.cwd()
         self.inputs = Inputs()
-        self._sources = {id(entry): self._source(entry, entry.file) for entry in sweep.entries if entry.file}
+        self._sources = [self._source(entry, entry.file) if entry.file else None for entry in sweep.entries]
         for kind in ("gpu", "cpu"):
             self._expand(kind, None)
 
     @property
     def sources(self) -> list[Shipped]:
-        return list(dict.fromkeys(self._sources.values()))
+        return list(dict.fromkeys(filter(None, self._sources)))
 
     def cases(self, kind: str, described: Described) -> list[Case]:
         if cases := self._expand(kind, described):
             return cases
-        raise InputError(f"The sweep '{self._sweep.name}' has no case for a {kind.upper()} device.")
+        raise InputError(f"The sweep '{self.sweep.name}' has no case for a {kind.upper()} device.")
+
+    def gather_for_elsewhere(self) -> None:
+        """Only a worker can say which of a user's parameters are files, so take all that name one."""
+        for entry, source in zip(self.sweep.entries, self._sources, strict=True):
+            if source:
+                for nodes, folder in ((entry.params, entry.folder), (self.sweep.overrides, self._here)):
+                    for item in (item for node in nodes.values() for item in node.items()):
+                        self.inputs.keep_if_file(str(item.value), folder)
+                for text in imports.declared_texts(self.inputs.contents[source]):
+                    self.inputs.keep_if_file(text, Path(source.origin).parent)
 
     def _expand(self, kind: str, described: Described | None) -> list[Case]:
         cases: dict[str, Case] = {}
         places: dict[str, Case] = {}
         parameters: set[str] = set()
-        for entry in self._sweep.entries:
+        for entry, source in zip(self.sweep.entries, self._sources, strict=True):
             if entry.file and described is None:
                 continue
-            choices = [] if entry.command else self._choices(entry, described or {})
+            choices = [] if entry.command else self._choices(entry, source, described or {})
             parameters.update(name for choice in choices for name in choice.workload.parameters)
             if entry.device not in (None, kind):
                 continue
@@ -70,8 +81,8 @@ class Expansion:
                 if (twin.case_id, twin.source, twin.limits) != (case.case_id, case.source, case.limits):
                     raise entry.node.error(f"{case.label} is already in the sweep, with other settings.")
                 cases.setdefault(case.case_id, case)
-        if described is not None or not self._sources:
-            _refuse_unknown(self._sweep.overrides, parameters, "this sweep's workloads")
+        if described is not None or not self.sources:
+            _refuse_unknown(self.sweep.overrides, parameters, "this sweep's workloads")
         return list(cases.values())
 
     def _source(self, entry: Entry, file: Node) -> Shipped:
@@ -79,13 +90,12 @@ class Expansion:
         try:
             if path.suffix != ".py":
                 raise InputError(f"{path.name} is not a .py file.")
-            source = self.inputs.add(path)
+            source = self.inputs.add_source(path)
         except InputError as error:
             raise file.error(str(error)) from error
         return source
 
-    def _choices(self, entry: Entry, described: Described) -> list[_Choice]:
-        source = self._sources.get(id(entry))
+    def _choices(self, entry: Entry, source: Shipped | None, described: Described) -> list[_Choice]:
         known = {item.name: item for item in described[source]} if source else BUILT_IN
         if not known:
             raise entry.node.error(
@@ -103,7 +113,7 @@ class Expansion:
 
     def _given(self, entry: Entry, workload: Description) -> dict[str, list[Any]]:
         given = {}
-        for nodes, folder in ((entry.params, entry.folder), (self._sweep.overrides, Path.cwd())):
+        for nodes, folder in ((entry.params, entry.folder), (self.sweep.overrides, self._here)):
             for key, node in nodes.items():
                 if name := spelled(key, workload.parameters):
                     if not node.items():
@@ -140,7 +150,7 @@ class Expansion:
         if parameter.kind == "float" and isinstance(value, int):
             return float(value)
         if parameter.kind == "file" and value is not None:
-            folder = Path(choice.source.origin).parent if choice.source else Path.cwd()
+            folder = Path(choice.source.origin).parent if choice.source else self._here
             return self.inputs.resolve(value, choice.entry.node, folder, parameter.file)
         return value
 

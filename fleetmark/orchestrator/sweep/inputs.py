@@ -1,5 +1,6 @@
 """Gathers the files that cases need, on the driver, so that they can be shipped to the nodes."""
 
+import dataclasses
 import hashlib
 import http.client
 import importlib
@@ -11,6 +12,7 @@ from pathlib import Path
 from fleetmark.orchestrator.errors import InputError
 from fleetmark.orchestrator.records import Shipped
 from fleetmark.orchestrator.sweep.document import Node
+from fleetmark.orchestrator.sweep.imports import local_imports
 from fleetmark.orchestrator.text_file import read_bytes
 from fleetmark.workloads.parameters import InputFile
 
@@ -22,20 +24,35 @@ class Inputs:
     def __init__(self) -> None:
         self.contents: dict[Shipped, bytes] = {}
         self._seen: dict[tuple[Path, str | None], Shipped] = {}
+        self._resolved: dict[tuple[str, Path, str | None], Shipped] = {}  # still good on another machine
 
     def resolve(self, text: str, node: Node, folder: Path, rules: InputFile) -> Shipped | None:
         """The file that a parameter's value stands for, or None for the word that means "no file"."""
         if text == rules.absent:
             return None
+        if known := self._resolved.get(key := (text, folder, rules.reader)):
+            return known
         try:
             path = (
                 download(*rules.downloads[text])
                 if text in rules.downloads
                 else folder / os.path.expanduser(text)
             )
-            return self.add(path, rules.reader)
+            return self._resolved.setdefault(key, self.add(path, rules.reader))
         except InputError as error:
             raise node.error(str(error)) from error
+
+    def keep_if_file(self, text: str, folder: Path) -> None:
+        if os.path.isfile(path := folder / os.path.expanduser(text)):
+            self._resolved[text, folder, None] = self.add(path)
+
+    def add_source(self, path: Path) -> Shipped:
+        file = self.add(path)
+        try:
+            source = dataclasses.replace(file, imports=local_imports(path.absolute()))
+        except OSError as error:
+            raise InputError(f"Can't read {error.filename}: {error.strerror}.") from error
+        return source
 
     def add(self, path: Path, reader: str | None = None) -> Shipped:
         if (path, reader) not in self._seen:

@@ -26,10 +26,12 @@ LIMITS = {
     "retries": ("int", 0),
     "threads": ("int", 1),
 }
-WAITS = ("busy_wait", "reserve_timeout")
-SWEEP_KEYS = ("name", "workloads", *WAITS, *LIMITS)
+WAITS = ("busy_wait", "reserve_timeout", "lost_timeout")
+NODE_LOADS = ("together", "alone")
+SETTINGS = (*LIMITS, "node_load")
+SWEEP_KEYS = ("name", "workloads", *WAITS, *SETTINGS)
 COMMAND_KEYS = ("command", "parse", "repeat", "version")
-ENTRY_KEYS = ("name", "file", "params", "device", *COMMAND_KEYS, *LIMITS)
+ENTRY_KEYS = ("name", "file", "params", "device", *COMMAND_KEYS, *SETTINGS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +59,16 @@ class Entry:
         for key, most in (("time_budget", budget), ("timeout", timeout)):
             if min_time > most:
                 raise fields["min_time"].error(f"min_time ({min_time:g} s) is more than {key} ({most:g} s).")
+        if "node_load" in fields:
+            given["node_load"] = _one_of(fields["node_load"], "node_load", NODE_LOADS)
         return Limits(**given)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Waits:
+    busy_wait: float = 60.0
+    reserve_timeout: float = 60.0
+    lost_timeout: float = 120.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,8 +76,7 @@ class Sweep:
     name: str
     entries: list[Entry]
     overrides: dict[str, Node] = field(default_factory=dict)
-    busy_wait: float = 60.0
-    reserve_timeout: float = 60.0
+    waits: Waits = Waits()
 
 
 def load(sweep: str | None, workloads: Sequence[str] = (), overrides: Sequence[str] = ()) -> Sweep:
@@ -84,7 +94,7 @@ def load(sweep: str | None, workloads: Sequence[str] = (), overrides: Sequence[s
     assigned: dict[str, Node] = {}
     for option in overrides:
         assigned |= inline.assignments(option, f"--set {option}")
-    forced = {key: assigned.pop(key) for key in (*LIMITS, *WAITS) if key in assigned}
+    forced = {key: assigned.pop(key) for key in (*SETTINGS, *WAITS) if key in assigned}
     fields |= forced
     if "workloads" not in fields or fields["workloads"].is_null or not fields["workloads"].value:
         raise root.error("the sweep lists no workloads. Add a list under `workloads:`.")
@@ -92,7 +102,13 @@ def load(sweep: str | None, workloads: Sequence[str] = (), overrides: Sequence[s
         name=fields["name"].text("name") if "name" in fields else name,
         entries=[_entry(node, folder.absolute(), fields, forced) for node in fields["workloads"].items()],
         overrides=assigned,
-        **{key: typed(fields[key], key, "float", 0) for key in WAITS if key in fields},
+        waits=Waits(
+            **{
+                key: typed(fields[key], key, "float", int(key == "lost_timeout"))
+                for key in WAITS
+                if key in fields
+            }
+        ),
     )
 
 
@@ -115,7 +131,7 @@ def _entry(node: Node, folder: Path, shared: dict[str, Node], forced: dict[str, 
         name=fields.get("name"),
         file=fields.get("file"),
         params=fields["params"].mapping("params") if "params" in fields else {},
-        device=_device(fields["device"]) if "device" in fields else None,
+        device=_one_of(fields["device"], "device", ("cpu", "gpu")) if "device" in fields else None,
     )
     entry.limits({})  # to refuse bad ones at once
     misplaced = ("file", "params") if "command" in fields else COMMAND_KEYS
@@ -132,11 +148,11 @@ def _entry(node: Node, folder: Path, shared: dict[str, Node], forced: dict[str, 
     return dataclasses.replace(entry, command=read_command(fields, folder), version=version)
 
 
-def _device(node: Node) -> str:
-    kinds, text = ("cpu", "gpu"), node.text("device")
-    if kind := spelled(text, kinds):
-        return kind
-    raise node.error(f"device can't be '{text}'. {suggest(text, kinds)}")
+def _one_of(node: Node, name: str, valid: tuple[str, ...]) -> str:
+    text = node.text(name)
+    if word := spelled(text, valid):
+        return word
+    raise node.error(f"{name} can't be '{text}'. {suggest(text, valid)}")
 
 
 def _threads_from_environment() -> int | None:

@@ -12,7 +12,7 @@ class Team:
     """As many of the threads as `size` bytes of traffic pay for, each with a range of the `parts`."""
 
     def __init__(self, threads: int, parts: int, size: float) -> None:
-        self.size = max(1, min(threads, parts, int(size // BYTES_PER_THREAD)))
+        self.size = max(1, int(min(threads, parts, size / BYTES_PER_THREAD)))
         edges = [parts * member // self.size for member in range(self.size + 1)]
         self._own, *self._others = itertools.pairwise(edges)
         self._pool = ThreadPoolExecutor(self.size)

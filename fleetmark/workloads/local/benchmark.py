@@ -1,4 +1,5 @@
 import itertools
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -35,7 +36,7 @@ def build(device: Device, shape: Shape, implementation: str) -> Benchmark:
         expected=lambda: reference(source, weights, shape),
         flops=2 * shape.batch * weights.numel(),
         bytes=size,
-        yardstick=Yardstick(_copy(where, team.size if team else None), "memcpy_ratio", FLOOR),
+        yardstick=Yardstick(_copy(where, team), "memcpy_ratio", FLOOR),
         metrics={"threads_used": team.size} if team else {},
         implementation="numba" if team else "torch",
     )
@@ -81,11 +82,15 @@ def _compiled(source: Tensor, weights: Tensor, out: Tensor, shape: Shape, team: 
     return run
 
 
-def _copy(where: torch.device, threads: int | None) -> Benchmark:
-    """On the kernel's own threads, if given: the ratio should not fall because a CPU has more cores."""
+def _copy(where: torch.device, team: Team | None) -> Benchmark:
+    """With the kernel's own threads: the ratio should not fall because a CPU has more cores."""
     source = torch.randn(COPIED_FLOATS, device=where)
-    target = torch.zeros_like(source)
-    if threads != 1:
-        return Benchmark(run=lambda: target.copy_(source), bytes=2 * source.nbytes)
-    arrays = target.numpy(), source.numpy()
-    return Benchmark(run=lambda: np.copyto(*arrays), bytes=2 * source.nbytes)
+    target, size = torch.zeros_like(source), 2 * source.nbytes
+    if team is None:
+        return Benchmark(run=lambda: target.copy_(source), bytes=size)
+    copiers, into, out_of = Team(team.size, COPIED_FLOATS, math.inf), target.numpy(), source.numpy()
+
+    def copy(start: int, stop: int) -> None:
+        np.copyto(into[start:stop], out_of[start:stop])
+
+    return Benchmark(run=lambda: copiers.run(copy), bytes=size)

@@ -1,5 +1,6 @@
 """The inputs of each variant, and the reference."""
 
+import dataclasses
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,7 @@ C_ZERO = -3
 # Adding this to a float32 leaves it rounded, half to even, in the low bits.
 ROUNDER = 1.5 * 2**23
 REFERENCE_CHUNK = 1 << 22
+SURELY_SHOWS = 1 << 14  # elements
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +41,16 @@ class Problem:
 
 
 def draw(variant: str, rows: int, length: int) -> Problem:
+    """Half of all outputs clamp to 0, so a short row is drawn until each of its terms shows in the output."""
+    while True:
+        p = _draw(variant, rows, length)
+        terms = ("x", "bias", "col_offset", "b_zero")[: p.terms + 1]
+        dropped = (dataclasses.replace(p, **{term: getattr(p, term) * 0}) for term in terms)
+        if p.x.numel() > SURELY_SHOWS or all((reference(other) != reference(p)).any() for other in dropped):
+            return p
+
+
+def _draw(variant: str, rows: int, length: int) -> Problem:
     def integers(*shape: int) -> Tensor:
         return torch.randint(-8, 9, shape, dtype=torch.int32)
 

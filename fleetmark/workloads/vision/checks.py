@@ -48,7 +48,10 @@ class LayerChecks:
             x.detach().clone() if gone else x.detach() for x, gone in zip(inputs, overwritten, strict=True)
         ]
         # An input that other layers use too gets an alias, which receives this layer's gradient alone.
-        own = tuple(x if gone else x.view_as(x) for x, gone in zip(inputs, overwritten, strict=True))
+        own = tuple(
+            _alias(x) if x.requires_grad and not gone else x
+            for x, gone in zip(inputs, overwritten, strict=True)
+        )
         self._wanted: dict[int, Tensor] = {}
         operands = [*((f"input of {name}", x) for x in own), *layer.named_parameters(prefix=name)]
         for place, (what, operand) in enumerate(operands):
@@ -106,6 +109,12 @@ class LayerChecks:
             self._worst = max(self._worst, verification.compare_one(what, got, want, self._tolerance))
         except WrongResult as wrong:
             self._failure = self._failure or str(wrong)
+
+
+def _alias(x: Tensor) -> Tensor:
+    """`view_as` may change the stride of a dimension of size 1, and with it the kernels that torch picks."""
+    alias = x.view_as(x)
+    return alias if alias.stride() == x.stride() else x.as_strided(x.shape, x.stride())
 
 
 def _parts(layer: nn.Module, source: Tensor, out: Tensor) -> list[tuple[tuple[slice, ...], slice]]:

@@ -26,9 +26,13 @@ def profile(
         for name, module in benchmark.layers.named_modules()
         if "parametrizations" not in name.split(".")  # computing a weight is part of its layer
     ]
+    if any(
+        hasattr(module, "_orig_mod") or getattr(module, "_compiled_call_impl", None) for _, module in modules
+    ):
+        raise ValueError("torch.compile has fused them")
     first = _traced(benchmark, watch, modules, describe=True)
     if not first.stamps:
-        raise ValueError("run() called none of the module's layers")
+        raise ValueError("run() called none of them, or only compiled ones")
     names = {name for name, _ in first.described}
     leaves = [(name, module) for name, module in modules if name in names]
 

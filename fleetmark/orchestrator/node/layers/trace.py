@@ -32,6 +32,7 @@ class Trace:
         self.described: dict[tuple[str, int], Row] = {}
         self.timing = False  # a forward pass in `setup` is followed, but not timed
         self._stamp, self._describe = stamp, describe
+        self._in_backward = False  # a checkpointed forward runs again there, as part of a node's time
         self._open: list[_Call] = []
         self._calls: Counter[str] = Counter()
         self._claimed: set[Any] = set()
@@ -50,6 +51,8 @@ class Trace:
             self._claimed.clear()
 
     def _enter(self, module: nn.Module, args: Any, kwargs: Any) -> None:
+        if self._in_backward:
+            return
         if self._open:
             self._open[-1].is_leaf = False
         call = _Call(before={x.grad_fn for x in facts.tensors((args, kwargs))})
@@ -59,6 +62,8 @@ class Trace:
         call.start = self._stamp()
 
     def _leave(self, name: str, module: nn.Module, _: Any, output: Any) -> None:
+        if self._in_backward:
+            return
         end = self._stamp()
         call = self._open.pop()
         if not call.is_leaf:
@@ -79,9 +84,13 @@ class Trace:
             node = waiting.pop()
             if node is not None and node not in call.before and node not in self._claimed:
                 self._claimed.add(node)
-                self._hooks += [node.register_prehook(mark), node.register_hook(mark)]
+                self._hooks += [
+                    node.register_prehook(functools.partial(mark, True)),
+                    node.register_hook(functools.partial(mark, False)),
+                ]
                 waiting += [earlier for earlier, _ in node.next_functions]
 
-    def _mark(self, key: Key, *_: Any) -> None:
+    def _mark(self, key: Key, is_start: bool, *_: Any) -> None:
+        self._in_backward = is_start
         if self.timing:
             self.stamps.setdefault(key, []).append(self._stamp())

@@ -11,7 +11,8 @@ from typing import NoReturn
 
 from fleetmark.orchestrator.node import command, cuda_driver
 from fleetmark.orchestrator.node.process.protocol import Job, Reporter
-from fleetmark.orchestrator.node.process.workspace import thread_variables
+from fleetmark.orchestrator.node.process.workspace import IMPORTS, thread_variables
+from fleetmark.orchestrator.node.redaction import redact
 from fleetmark.orchestrator.records import DeviceInfo, Row, failure
 from fleetmark.workloads import catalogue, parameters
 from fleetmark.workloads.api import CannotRun, Unsupported, WrongResult
@@ -44,7 +45,7 @@ def main(channel: int) -> NoReturn:
 
 
 def explain(error: BaseException) -> Row:
-    text = str(error).strip()[:MESSAGE_CHARACTERS]
+    text = redact(str(error)).strip()[:MESSAGE_CHARACTERS]
     for kind, status in ((Unsupported, "unsupported"), (WrongResult, "wrong_result"), (CannotRun, "error")):
         if isinstance(error, kind):
             return failure(status, text or f"The workload raised {kind.__name__}.")
@@ -65,6 +66,7 @@ def _work(job: Job, reporter: Reporter) -> None:
     os.environ.update(thread_variables(job.threads))
     if job.source_folder:  # for the file's own imports, where this node has them
         sys.path.append(job.source_folder)
+    sys.path += filter(os.path.exists, (path + IMPORTS for path in job.paths.values()))
     if job.case is None or job.device is None:
         (path,) = job.paths.values()
         found = catalogue.from_file(Path(path)).values()

@@ -3,6 +3,8 @@
 import re
 import signal
 
+from fleetmark.orchestrator.node.redaction import redact
+
 TAIL_BYTES = 8192
 OUTPUT_LIMIT = 256 << 20  # beyond this a process is flooding, and is stopped
 
@@ -16,7 +18,7 @@ def ending(code: int) -> str:
 
 def last_words(output: bytes) -> str:
     """The end of a process's output, as one printable line."""
-    text = output[-TAIL_BYTES:].decode(errors="replace").partition("\nExtension modules:")[0]
+    text = redact(output[-TAIL_BYTES:].decode(errors="replace")).partition("\nExtension modules:")[0]
     if crash := re.search(r"Fatal Python error.*?most recent call first\):\n[^\n]*", text, re.DOTALL):
         text = text[: crash.end()]  # the rest of the stack is the harness
     text = "".join(char if char.isprintable() else " " for char in text)

@@ -8,6 +8,8 @@ import sys
 
 import psutil
 
+from fleetmark.orchestrator.node import host
+
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
 
 
@@ -31,6 +33,20 @@ def end_descendants() -> None:
                 process.kill()
         with contextlib.suppress(ChildProcessError):
             os.wait()
+
+
+def descendants(process: psutil.Process) -> list[psutil.Process]:
+    """From the kernel's lists of children. psutil reads every process of the host, ten times a second."""
+    if not os.path.exists(f"/proc/self/task/{os.getpid()}/children"):
+        return process.children(recursive=True)
+    found = [process]
+    for parent in found:
+        with contextlib.suppress(OSError):
+            for task in os.listdir(f"/proc/{parent.pid}/task"):
+                for pid in host.read(f"/proc/{parent.pid}/task/{task}/children").split():
+                    with contextlib.suppress(psutil.Error):
+                        found.append(psutil.Process(int(pid)))
+    return found[1:]
 
 
 def _has_children() -> bool:

@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from multiprocessing.connection import Pipe, wait
 from typing import Any
@@ -13,6 +14,7 @@ import psutil
 from fleetmark.orchestrator.node import host
 from fleetmark.orchestrator.node.checks.watch import Load, Watch
 from fleetmark.orchestrator.node.nvml import GpuLost
+from fleetmark.orchestrator.node.process import lifetime
 from fleetmark.orchestrator.node.process.endings import OUTPUT_LIMIT, TAIL_BYTES, ending, last_words
 from fleetmark.orchestrator.node.process.launcher import Launcher, LaunchError
 from fleetmark.orchestrator.node.process.protocol import Job
@@ -22,6 +24,7 @@ TICK_SECONDS = 0.1
 KILL_SECONDS = 20  # after SIGKILL; longer means that the process is stuck in the driver
 # Ray kills workers when a node's memory is 95% full, which would cost the device and not just the case.
 MEMORY_RESERVE = 0.07
+Gate = Callable[[], None] | None  # called when the case is ready to warm up, which it does on the return
 
 
 @dataclass
@@ -32,15 +35,18 @@ class Outcome:
     layers: list[Row] = field(default_factory=list)
 
 
-def supervise(launcher: Launcher, job: Job, timeout: float, watch: Watch | None = None) -> Outcome:
+def supervise(
+    launcher: Launcher, job: Job, timeout: float, watch: Watch | None = None, gate: Gate = None
+) -> Outcome:
     try:
-        return _Supervisor(launcher, job, timeout, watch).run()
+        return _Supervisor(launcher, job, timeout, watch, gate).run()
     except LaunchError as error:
         return Outcome([failure("error", str(error))])
 
 
 class _Supervisor:
-    def __init__(self, launcher: Launcher, job: Job, timeout: float, watch: Watch | None) -> None:
+    def __init__(self, launcher: Launcher, job: Job, timeout: float, watch: Watch | None, gate: Gate) -> None:
+        self._gate = gate
         self._launcher, self._job, self._timeout, self._watch = launcher, job, timeout, watch
         self._outcome = Outcome()
         self._verdict: Row | None = None  # why we ended the process
@@ -108,7 +114,12 @@ class _Supervisor:
         elif event == "load":
             self._outcome.load = value
         else:
-            self._observe(event, self._own())
+            if event != "ready":
+                self._observe(event, self._own())
+            elif self._gate:
+                began = time.monotonic()
+                self._gate()
+                self._deadline += time.monotonic() - began
             with contextlib.suppress(OSError):
                 self._channel.send_bytes(b"")
         return True
@@ -143,7 +154,7 @@ class _Supervisor:
         """The case process, then all else below the server, which adopts orphans."""
         with contextlib.suppress(psutil.Error):
             if server := self._process.parent():
-                return [self._process, *(p for p in server.children(recursive=True) if p != self._process)]
+                return [self._process, *(p for p in lifetime.descendants(server) if p != self._process)]
         return []
 
     def _end(self, status: str, why: str) -> None:

@@ -11,6 +11,7 @@ Restored = Mapping[str, str | None]
 
 # Each of these would change what a case measures without showing in its row.
 SCRUBBED = ("NVIDIA_TF32_OVERRIDE", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "CUDA_LAUNCH_BLOCKING")
+IMPORTS = ".imports.zip"  # after a workload file's name
 
 
 def environment(restored: Restored, visible: str, threads: int) -> dict[str, str]:
@@ -29,5 +30,7 @@ def unpack(files: Mapping[Shipped, bytes], folder: str) -> dict[Shipped, str]:
         path = Path(folder, file.digest[:16], file.name)
         path.parent.mkdir(exist_ok=True)
         path.write_bytes(content)
+        if file.imports:
+            Path(f"{path}{IMPORTS}").write_bytes(file.imports)
         paths[file] = str(path)
     return paths

@@ -1,0 +1,93 @@
+import re
+import shutil
+import signal
+
+import pytest
+
+import fleetmark as library
+from fleetmark.orchestrator.errors import InputError, StorageError
+from fleetmark.orchestrator.store import destination, lease, location
+from fleetmark.orchestrator.store.folder import open_folder
+from tests.support import s3
+from tests.support.programs import end_tree, environment, fleetmark, free_port, write_sweep
+from tests.support.runs import case, device, finish, result, start_run
+
+pytestmark = s3.needs_s3
+A, B = device("a"), device("b")
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in s3.VARIABLES.items():
+            patch.setenv(name, value)
+        with s3.Server(tmp_path_factory.mktemp("s3")) as started:
+            yield started
+
+
+@pytest.fixture(autouse=True)
+def _short_waits(monkeypatch):
+    monkeypatch.setattr(destination, "PART_SECONDS", 4)
+    for name, seconds in (("BEAT_SECONDS", 0.2), ("STALE_SECONDS", 3), ("SETTLE_SECONDS", 0.1)):
+        monkeypatch.setattr(lease, name, seconds)
+
+
+def test_a_sweep_goes_to_a_uri_is_read_from_it_and_shows_no_secret(server, tmp_path):
+    uri = server.uri("runs/sweep", login=f"{s3.KEY}:{s3.SECRET}@")
+    env = environment(AWS_ACCESS_KEY_ID=None, AWS_SECRET_ACCESS_KEY=None)
+    sweep = write_sweep(tmp_path, {"name": "nap", "command": ["true"]})
+    done = fleetmark("run", sweep, "--output", uri, env=env, cwd=tmp_path)
+    assert fleetmark("compare", uri, env=env).stdout == done.stdout
+    assert "No case was profiled" in fleetmark("layers", uri, env=env, expect=2).stderr
+    folder = open_folder(uri)
+    assert folder.names() == ["comparison.parquet", "devices.parquet", "measurements.parquet", "run.json"]
+    assert (
+        "s3://runs/sweep" in done.stderr and s3.SECRET not in done.stderr + folder.read("run.json").decode()
+    )
+    assert "already exists" in fleetmark("run", sweep, "--output", uri, env=env, expect=2).stderr
+
+
+def test_a_destination_is_tried_first(server):
+    nobody = f"s3://runs/x?endpoint_override=127.0.0.1:{free_port()}&scheme=http&region=us-east-1"
+    for uri in (server.uri("runs/x", login=f"{s3.KEY}:wrong-secret@"), nobody):
+        with pytest.raises(StorageError, match="Can't write to s3://runs/x") as refusal:
+            location.choose(uri, "id")
+        assert "wrong-secret" not in str(refusal.value)
+
+
+def test_the_lease_keeps_a_second_driver_out_until_the_first_is_dead(server):
+    uri = server.uri("runs/leased")
+    first = start_run(uri, [A, B], [case()])
+    first.add([result(A, 1.0)], [])
+    with pytest.raises(InputError, match="another driver"):
+        start_run(uri, [A, B], [case()], resume=True)
+    assert library.load(uri)["status"].tolist() == ["ok", "not_run"]
+
+    first._destination._lease._stop.set()  # as if it were frozen
+    second = start_run(uri, [A, B], [case()], resume=True)
+    second.add([result(B, 2.0)], [])
+    finish(second)
+    with pytest.raises(StorageError, match="taken over") as failure:
+        finish(first)
+    shutil.rmtree(re.search(r"saved in (\S+) instead", str(failure.value))[1])
+    assert library.load(uri)["value"].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("comes_back", [True, False])
+def test_an_outage_loses_nothing(server, comes_back):
+    uri, warnings = server.uri(f"runs/outage-{comes_back}"), []
+    writer = start_run(uri, [A, B], [case()], warn=warnings.append)
+    writer.add([result(A, 1.0)], [])
+    server.process.send_signal(signal.SIGSTOP) if comes_back else end_tree(server.process.pid)
+    writer.add([result(B, 2.0)], [])
+    writer.flush()
+    assert "The run goes on in" in warnings[0]
+    if comes_back:
+        server.process.send_signal(signal.SIGCONT)
+        assert library.load(finish(writer))["value"].tolist() == [1, 2]
+        return
+    with pytest.raises(StorageError) as failure:
+        finish(writer)
+    spare = re.search(r"saved in (\S+) instead", str(failure.value))[1]
+    assert library.load(spare)["value"].tolist() == [1, 2]
+    shutil.rmtree(spare)
