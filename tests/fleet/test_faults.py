@@ -20,7 +20,7 @@ from tests.support.sweeps import Gated, program, sweep
 def test_a_lost_actor_takes_its_case_along_and_is_replaced(cluster, tmp_path, number):
     gated = Gated(tmp_path, 6, lost_timeout=5)
     with cluster.running(*gated.arguments) as driver:
-        gated.reached()
+        gated.reached(driver)
         actor = cluster.actors()[0]
         family = [actor, *actor.children(recursive=True)]
         actor.send_signal(number)
@@ -41,7 +41,7 @@ def test_a_lost_actor_takes_its_case_along_and_is_replaced(cluster, tmp_path, nu
 def test_a_driver_that_ends_keeps_its_results_and_is_resumed(cluster, tmp_path, number, code):
     gated = Gated(tmp_path, 6)
     with cluster.running(*gated.arguments) as driver:
-        gated.reached()
+        gated.reached(driver)
         family = cluster.working()
         if number == signal.SIGINT:
             assert "already exists" in cluster.fleetmark(*gated.arguments, expect=2).stderr
@@ -101,7 +101,7 @@ def test_on_a_full_disk_the_sweep_finishes_in_a_spare_folder(cluster, tmp_path):
     gated, disk = Gated(tmp_path, 6), tmp_path / "disk"
     gated.run = disk / "run"
     with small_disk(disk), cluster.running("run", gated.sweep, "--output", gated.run) as driver:
-        gated.reached()
+        gated.reached(driver)
         with contextlib.suppress(OSError):
             (disk / "filler").write_bytes(os.urandom(1 << 20))
         gated.open()

@@ -73,7 +73,7 @@ def test_a_killed_node_and_one_cut_off_cost_only_their_rows_and_a_new_cluster_ma
             for number, fake in enumerate(fakes)
         ]
         with cluster.running(*gated.arguments) as driver:
-            gated.reached()
+            gated.reached(driver)
             family, ray = (
                 cluster.working(),
                 [p for node in nodes for p in psutil.Process(node.pid).children(True)],

@@ -46,7 +46,7 @@ def test_a_selection_that_cannot_be_met_is_refused(options, words):
 def test_devices_that_are_not_selected_are_free_for_other_jobs(cluster, tmp_path):
     gated, wanted = Gated(tmp_path, 1), cluster.gpus[1].uuid
     with cluster.running(*gated.arguments, "--device-id", wanted[:12]) as driver:
-        gated.reached()
+        gated.reached(driver)
         cluster.holding("assert ray.util.placement_group([{'GPU': 1}] * 5).wait(60)").communicate()
         until(lambda: len(cluster.actors()) == 1, 20)
         gated.open()

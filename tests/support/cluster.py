@@ -69,7 +69,7 @@ class Cluster:
         # Nodes of one machine would unpack a job's files into one folder, and delete each other's.
         start = (
             "import ray._private.parameter as p, ray.scripts.scripts as s; made = p.RayParams.__init__; "
-            f"own = dict(runtime_env_dir_name='env{len(self._nodes)}'); "
+            f"own = dict(runtime_env_dir_name='runtime_resources{len(self._nodes) or ''}'); "
             "p.RayParams.__init__ = lambda *a, **k: made(*a, **k, **own); s.main()"
         )
         with log.open("w") as output:

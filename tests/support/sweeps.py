@@ -39,8 +39,10 @@ class Gated:
         )
         self.arguments = ("run", self.sweep, "--output", self.run)
 
-    def reached(self):
-        until(lambda: len(list(self._gate.iterdir())) == self._devices)
+    def reached(self, driver=None):
+        until(
+            lambda: len(list(self._gate.iterdir())) == self._devices or (driver and driver.poll() is not None)
+        )
         until(lambda: self.statuses()["ok"] == self._devices, 10)
 
     def open(self):

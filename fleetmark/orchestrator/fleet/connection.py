@@ -17,6 +17,7 @@ from fleetmark.orchestrator.errors import ClusterError, InputError
 from fleetmark.orchestrator.fleet import janitor, shipping
 from fleetmark.orchestrator.node.process.workspace import Restored
 from fleetmark.orchestrator.node.redaction import redact
+from fleetmark.orchestrator.report.console import warn
 
 CONNECT_SECONDS = 5
 SOCKET_FOLDER_LENGTH = 35  # a Unix socket's path has 107 bytes, and Ray's part takes about 70
@@ -33,10 +34,16 @@ def connect(address: str | None) -> Iterator[Restored]:
     os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
     if address and address != "local":
         _reach(address)
-        with (
-            shipping.runtime_env() as env,
-            _ray(f"join the cluster at {address}", address=address, runtime_env=env),
-        ):
+        purpose = f"join the cluster at {address}"
+        with shipping.runtime_env() as env, contextlib.ExitStack() as joined:
+            try:
+                joined.enter_context(_ray(purpose, address=address, runtime_env=env))
+            except ClusterError as error:
+                if type(error.__cause__).__name__ != "RuntimeEnvSetupError":
+                    raise
+                why = redact(str(error.__cause__)).splitlines()[-1]
+                warn(f"The nodes must have Fleetmark installed, as it can't be sent to them. {why}")
+                joined.enter_context(_ray(purpose, address=address))
             yield {}
         return
 
