@@ -73,7 +73,9 @@ def compare(*runs: Location, baseline: str | None = None, case: str | Sequence[s
     from fleetmark.orchestrator.analysis import comparison
     from fleetmark.orchestrator.store.reader import read_runs
 
-    return comparison.compare(read_runs(runs)[1], baseline, _several(case)).table.to_pandas()
+    read, measurements = read_runs(runs)
+    devices = [run.devices for run in read]
+    return comparison.compare(measurements, baseline, _several(case), devices).table.to_pandas()
 
 
 def _several(values: str | Sequence[str]) -> list[str]:

@@ -25,7 +25,8 @@ def read_bytes(path: Path, limit: int) -> bytes:
     return data
 
 
-def read_text(path: Path, limit: int) -> str:
+def read_text(path: Path, limit: int, fallback: str | None = None) -> str:
+    """`fallback` is the encoding of a file that is not Unicode."""
     data = read_bytes(path, limit)
     encoding = next((name for mark, name in MARKS if data.startswith(mark)), "utf-8-sig")
     if encoding == "utf-8-sig" and b"\0" in data[:2]:
@@ -33,5 +34,7 @@ def read_text(path: Path, limit: int) -> str:
     try:
         return data.decode(encoding)
     except UnicodeDecodeError as error:
+        if fallback and encoding == "utf-8-sig":
+            return data.decode(fallback, errors="replace")
         line = data[: error.start].count(b"\n") + 1
         raise InputError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from error

@@ -22,7 +22,7 @@ def timed(cluster, folder, *options):
     cluster.fleetmark(
         "run", write_sweep(folder, {"name": "empty", "command": ["true"]}, *naps), "--output", run, *options
     )
-    rows = fleetmark.load(run)
+    rows = fleetmark.load(run).query("attempt_reason != 'retest'").reset_index()
     ends = rows["started_at"].map(lambda at: at.timestamp()) + rows["duration_s"]
     # A node that is ready early starts early, so each is timed from its own start.
     nodes = rows.merge(pd.read_parquet(run / "devices.parquet"), on="device_id")["node_id"]

@@ -88,3 +88,11 @@ def test_the_cpus_of_nodes_on_one_machine_are_distinct_devices(cluster, tmp_path
         cluster, tmp_path, {"name": "nap", "command": ["sleep", "0.1"]}, options=["--device", "cpu"]
     )
     assert rows["device_id"].nunique() == 3 and set(rows["status"]) == {"ok"}
+
+
+def test_a_sweep_retests_its_suspect_and_ends_with_a_report(cluster, tmp_path):
+    unlucky = f"[ $CUDA_VISIBLE_DEVICES = {cluster.gpus[3].uuid} ] && mkdir {tmp_path}/once && echo speed: 50"
+    case = program() | {"command": ["sh", "-c", f"{unlucky} || echo speed: 600"]}
+    rows, _ = sweep(cluster, tmp_path, case, options=["--pool", "A100"])
+    assert rows.query("attempt == 2")[["attempt_reason", "value"]].values.tolist() == [["retest", 600]]
+    assert "Of 3 devices: 3 pass." in (tmp_path / "run" / "report.html").read_text()

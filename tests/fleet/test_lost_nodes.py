@@ -79,8 +79,7 @@ def test_a_killed_node_and_one_cut_off_cost_only_their_rows_and_a_new_cluster_ma
                 [p for node in nodes for p in psutil.Process(node.pid).children(True)],
             )
             try:
-                for process in psutil.Process(nodes[0].pid).children():
-                    process.kill()
+                end_tree(nodes[0].pid)
                 ip("link set wire1 down")
                 gated.open()
                 assert driver.wait(300) == 1

@@ -40,7 +40,13 @@ def test_a_sweep_goes_to_a_uri_is_read_from_it_and_shows_no_secret(server, tmp_p
     assert fleetmark("compare", uri, env=env).stdout == done.stdout
     assert "No case was profiled" in fleetmark("layers", uri, env=env, expect=2).stderr
     folder = open_folder(uri)
-    assert folder.names() == ["comparison.parquet", "devices.parquet", "measurements.parquet", "run.json"]
+    assert folder.names() == [
+        "comparison.parquet",
+        "devices.parquet",
+        "measurements.parquet",
+        "report.html",
+        "run.json",
+    ]
     assert (
         "s3://runs/sweep" in done.stderr and s3.SECRET not in done.stderr + folder.read("run.json").decode()
     )

@@ -1,6 +1,6 @@
 """Makes cases from sweep text, and run folders from made-up results."""
 
-from fleetmark.orchestrator.analysis.comparison import compare
+from fleetmark.orchestrator.analysis.comparison import of_run
 from fleetmark.orchestrator.node import host
 from fleetmark.orchestrator.node.describe import describe_file
 from fleetmark.orchestrator.records import Case, DeviceInfo
@@ -47,7 +47,7 @@ def start_run(folder, devices, cases, **options):
 
 
 def finish(writer):
-    return writer.finish("finished", lambda measurements: compare(measurements).table).folder.location
+    return writer.finish("finished", of_run).folder.location
 
 
 def write_run(folder, devices, results):

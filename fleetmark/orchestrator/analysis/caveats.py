@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from fleetmark.orchestrator.analysis import gaps
 from fleetmark.orchestrator.analysis.comparison import Comparison
+from fleetmark.orchestrator.analysis.scores import listed
 from fleetmark.orchestrator.records import Row
 from fleetmark.orchestrator.store.reader import Run
 
@@ -39,9 +40,16 @@ def caveats(comparison: Comparison, runs: Sequence[Run]) -> list[str]:
             notes.append(f"{rows[0]['workload']} differs in {what}; unlike figures are kept apart.")
         notes += _difference("thread count", [(row["pool"], n) for row in rows for n in row["threads"]])
 
+    if bound := list(
+        dict.fromkeys(row["case"] for row in comparison.rows if "host_bound" in row["warnings"])
+    ):
+        notes.append(f"These compare the hosts more than the GPUs, as they are host_bound: {listed(bound)}.")
+    if sources := sorted({row["peak_source"] for row in comparison.rows if row.get("peak_source")}):
+        notes.append(f"Peaks are the dense figures of {', '.join(sources)}.")
+
     hosts: dict[str, int] = defaultdict(int)
     for row in comparison.rows:
-        if row["devices"] > 1:
+        if row["devices"] > 1 and row["knows_hosts"]:
             hosts[row["pool"]] = max(hosts[row["pool"]], row["hosts"])
     if alone := sorted(pool for pool, count in hosts.items() if count == 1):
         notes.append(f"Measured on one host only, so the devices are not independent: {'; '.join(alone)}.")
@@ -62,5 +70,5 @@ def _difference(name: str, pairs: list[tuple[str, object]]) -> list[str]:
             by_pool[pool].add(str(value))
     if len(set().union(*by_pool.values())) < 2:
         return []
-    listed = "; ".join(f"{pool}: {', '.join(sorted(values))}" for pool, values in sorted(by_pool.items()))
-    return [f"The {name} differs. {listed}."]
+    each = "; ".join(f"{pool}: {', '.join(sorted(values))}" for pool, values in sorted(by_pool.items()))
+    return [f"The {name} differs. {each}."]

@@ -8,15 +8,16 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fleetmark.orchestrator.analysis import attempts, likeness, names
+from fleetmark.orchestrator.analysis import attempts, datasheets, likeness, names
 from fleetmark.orchestrator.analysis.pooling import DESCRIBING, MEDIANS, RATES, pool_rows
 from fleetmark.orchestrator.errors import InputError, suggest
 from fleetmark.orchestrator.records import Row
 from fleetmark.orchestrator.store import schema
+from fleetmark.orchestrator.store.reader import Run
 
 COLUMNS = [*DESCRIBING, *RATES, *MEDIANS, "pool", "host", "implementation", "implementation_version"]
 COLUMNS += ["node_load", "threads", "value", "unit", "higher_is_better", "item_name", "message"]
-COLUMNS += ["timing", "gpu_busy_share"]
+COLUMNS += ["timing", "gpu_busy_share", "dtype"]
 
 
 @dataclass(frozen=True)
@@ -33,13 +34,21 @@ class Comparison:
         return nothing_measured or any(row["devices_failed"] for row in self.rows)
 
 
-def counted_alike(measurements: pa.Table, cases: Sequence[str] = ()) -> pd.DataFrame:
+def counted_alike(
+    measurements: pa.Table, cases: Sequence[str] = (), more: Sequence[str] = ()
+) -> pd.DataFrame:
     """The attempts that count, with the columns that say which may be pooled."""
-    counted = attempts.spread_failures(attempts.counted(measurements, COLUMNS), DESCRIBING)
+    counted = attempts.spread_failures(attempts.counted(measurements, [*COLUMNS, *more]), DESCRIBING)
     return likeness.mark_alike(_selected(counted, cases))
 
 
-def compare(measurements: pa.Table, baseline: str | None = None, cases: Sequence[str] = ()) -> Comparison:
+def compare(
+    measurements: pa.Table,
+    baseline: str | None = None,
+    cases: Sequence[str] = (),
+    devices: Sequence[pa.Table] = (),
+) -> Comparison:
+    """`devices` say which model a pool is, for its datasheet."""
     frame = counted_alike(measurements, cases)
     frame["memcpy_ratio"] = pc.map_lookup(measurements["metrics"], "memcpy_ratio", "first").to_pandas()
     rows = pool_rows(frame, attempts.flags(measurements))
@@ -49,14 +58,26 @@ def compare(measurements: pa.Table, baseline: str | None = None, cases: Sequence
     pools = {row["pool"] for row in rows}
     baseline = default_baseline(rows) if baseline is None else names.find_pool(baseline, pools)
     references = {alike(row): row for row in rows if row["pool"] == baseline}
+    models = {
+        pair
+        for table in devices
+        for pair in zip(table["pool"].to_pylist(), table["name"].to_pylist(), strict=True)
+    }
+    kinds = Counter(pool for pool, _ in models)
+    model = {pool: name for pool, name in models if kinds[pool] == 1}
     # The rows of one case keep one name and one place, wherever a run filed them.
     first: dict[str, tuple[int, str]] = {}
     for place, row in enumerate(rows):
         first.setdefault(row["case_id"], (place, row["case"]))
         row |= {"case": first[row["case_id"]][1], "baseline": baseline}
+        row |= datasheets.peak_share(model.get(row["pool"]) or "", row)
         row["speedup"] = _speedup(row, references.get(alike(row)))
     rows.sort(key=lambda row: (first[row["case_id"]], row["pool"] != baseline, row["pool"]))
     return Comparison(rows)
+
+
+def of_run(run: Run) -> pa.Table:
+    return compare(run.measurements, devices=[run.devices]).table
 
 
 def alike(row: Row) -> tuple[str, ...]:
@@ -67,7 +88,7 @@ def _selected(frame: pd.DataFrame, patterns: Sequence[str]) -> pd.DataFrame:
     known = frame[["case", "workload"]].drop_duplicates().to_numpy()
     wanted = set()
     for pattern in patterns:
-        found = {case for case, workload in known if names.matches(pattern, case) or pattern == workload}
+        found = {case for case, workload in known if names.fits_case(pattern, case, workload)}
         if not found:
             raise InputError(f"No case matches '{pattern}'. {suggest(pattern, set(known[:, 1]))}")
         wanted |= found

@@ -12,6 +12,10 @@ def matches(pattern: str, text: str) -> bool:
     return re.fullmatch(expression, text, re.IGNORECASE | re.DOTALL) is not None
 
 
+def fits_case(pattern: str, case: str, workload: str) -> bool:
+    return matches(pattern, case) or pattern.lower() == workload.lower()
+
+
 def has_words(words: str, text: str) -> bool:
     """A10 is not an A100."""
     return re.search(rf"(?<![a-z0-9]){re.escape(words.strip())}(?![a-z0-9])", text, re.IGNORECASE) is not None

@@ -12,7 +12,7 @@ from fleetmark.orchestrator.records import GOOD_STATUSES, NOT_ATTEMPTED, Row
 
 DESCRIBING = ["case", "workload", "workload_version", "params"]
 RATES = {"item_count": "items/s", "flops": "FLOP/s", "bytes": "B/s"}  # the first that a case declares
-MEDIANS = ["copy_share", "matmul_share", "peak_memory_bytes"]
+MEDIANS = ["copy_share", "matmul_share", "peak_memory_bytes", "power_w", "energy_j"]
 Places = NDArray[np.intp]
 
 
@@ -59,6 +59,7 @@ class _Pools:
             "devices_planned": _distinct(self._device[group]),
             "devices_failed": len(failed),
             "hosts": _distinct(self._host[used]),
+            "knows_hosts": self._at("host", group[0]) is not None,
             "failures": failures,
             "threads": np.unique(threads[~np.isnan(threads)]).astype(int).tolist(),
             "warnings": [flag for flag, raised in self._flags.items() if raised[used].any()],
@@ -102,6 +103,11 @@ class _Pools:
             item = work == "item_count" and self._at("item_name", used[0])
             row["rate"] = float(np.median(self._numbers[work][used])) / row["value"]
             row["rate_unit"] = f"{item}/s" if item else RATES[work]
+            row["dtype"] = self._at("dtype", used[0])
+            for name, rate in (("flops", "flop_rate"), ("bytes", "byte_rate")):
+                row[rate] = float(np.nan_to_num(np.median(self._numbers[name][used]))) / row["value"]
+            if "energy_j" in row and row["rate"]:
+                row["energy_per_unit"] = row["energy_j"] / (row["rate"] * row["value"])
         return row
 
     def _medians_by_device(self, used: Places) -> NDArray[np.float64]:

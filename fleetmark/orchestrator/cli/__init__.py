@@ -7,14 +7,38 @@ from typing import Annotated, NoReturn
 import typer
 
 from fleetmark.orchestrator import VERSION
-from fleetmark.orchestrator.cli import compare, devices, layers, run, submit, workloads
+from fleetmark.orchestrator.cli import (
+    check,
+    compare,
+    devices,
+    diff,
+    importing,
+    layers,
+    rank,
+    report,
+    run,
+    submit,
+    workloads,
+)
 from fleetmark.orchestrator.report.console import exit_on_error
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for command in (run.run, submit.submit, devices.devices, workloads.workloads, compare.compare, layers.layers):
+for command in (
+    run.run,
+    submit.submit,
+    devices.devices,
+    workloads.workloads,
+    compare.compare,
+    layers.layers,
+    rank.rank,
+    check.check,
+    diff.diff,
+    report.report,
+):
     app.command()(command)
+app.command("import")(importing.import_results)
 
 
 def _show_version(wanted: bool) -> None:

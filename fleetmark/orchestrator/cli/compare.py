@@ -1,5 +1,5 @@
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -14,10 +14,11 @@ def compare(
     runs: RunsArgument,
     baseline: BaselineOption = None,
     case: CaseOption = None,
+    published: Annotated[bool, typer.Option("--published", help="Add spconv's published figures.")] = False,
     form: FormatOption = Format.table,
 ) -> None:
     """Set the pools of one or more runs side by side."""
-    raise typer.Exit(show(runs, baseline, case or (), form))
+    raise typer.Exit(show(runs, baseline, case or (), form, published))
 
 
 def show(
@@ -25,13 +26,15 @@ def show(
     baseline: str | None = None,
     cases: Sequence[str] = (),
     form: Format = Format.table,
+    with_published: bool = False,
 ) -> int:
     """Returns the exit code."""
-    from fleetmark.orchestrator.analysis import caveats, comparison
+    from fleetmark.orchestrator.analysis import caveats, comparison, published
     from fleetmark.orchestrator.report.side_by_side import print_comparison
     from fleetmark.orchestrator.store.reader import read_runs
 
     read, measurements = read_runs(runs)
-    compared = comparison.compare(measurements, baseline, cases)
-    print_comparison(compared, caveats.caveats(compared, read), form)
+    compared = comparison.compare(measurements, baseline, cases, [run.devices for run in read])
+    shown, notes = published.beside(compared) if with_published else (compared, [])
+    print_comparison(shown, [*notes, *caveats.caveats(compared, read)], form)
     return int(compared.has_findings or any(run.shortfall for run in read))

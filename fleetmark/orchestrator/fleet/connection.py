@@ -86,12 +86,12 @@ def _ray(purpose: str, **options: Any) -> Iterator[None]:
     import ray
 
     try:
-        try:
-            with contextlib.redirect_stdout(sys.stderr):  # stdout is for data
+        with contextlib.redirect_stdout(sys.stderr):  # stdout is for data, and Ray prints when a node dies
+            try:
                 ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
-        except Exception as error:
-            raise ClusterError(f"Can't {purpose}: {first_line(error)}") from error
-        yield
+            except Exception as error:
+                raise ClusterError(f"Can't {purpose}: {first_line(error)}") from error
+            yield
     finally:
         ray.shutdown()
 

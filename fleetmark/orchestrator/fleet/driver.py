@@ -52,13 +52,24 @@ class _Lane:
 
 class Driver:
     def __init__(
-        self, devices: list[Row], cases: list[Case], earlier: Progress, writer: RunWriter, report: Report
+        self,
+        devices: list[Row],
+        cases: list[Case],
+        earlier: Progress,
+        writer: RunWriter,
+        report: Report,
+        retest: bool = False,
     ) -> None:
+        """In a `retest`, a suspect's neighbours run beside it as load, as they did the first time."""
         self._cases, self._writer, self._report = cases, writer, report
         self._nodes: dict[str, list[_Lane]] = defaultdict(list)
         for device, done, attempts in zip(devices, earlier.done, earlier.attempts, strict=True):
             self._nodes[device["node_id"]].append(_Lane(device, done.tolist(), attempts.tolist()))
-        self._is_resumed = bool(earlier.attempts.any())
+        self._reason = "retest" if retest else "resume" if earlier.attempts.any() else "first"
+        if retest:  # a node with no suspect has nothing to do
+            self._nodes = {
+                node: own for node, own in self._nodes.items() if not all(all(lane.done) for lane in own)
+            }
 
     def run(self, held: Devices, should_stop: Callable[[], bool]) -> None:
         self._held, self._should_stop = held, should_stop
@@ -76,11 +87,13 @@ class Driver:
                 await nodes
 
     async def _sweep(self, lanes: list[_Lane]) -> None:
-        await self._claim([lane for lane in lanes if not all(lane.done)])
+        is_retest = self._reason == "retest"
+        await self._claim([lane for lane in lanes if is_retest or not all(lane.done)])
         for place, case in enumerate(self._cases):
             waiting = [lane for lane in lanes if not lane.done[place]]
             if case.limits.node_load == "together":
-                await self._measure(waiting, place, resting=len(lanes) - len(waiting))
+                working = lanes if is_retest and waiting else waiting
+                await self._measure(working, place, resting=len(lanes) - len(working))
             else:
                 for lane in waiting:
                     await self._measure([lane], place, resting=0)
@@ -96,7 +109,7 @@ class Driver:
 
     async def _measure(self, lanes: list[_Lane], place: int, resting: int) -> None:
         """One case on these devices at once. For a retry the others run too, so that the load is the same."""
-        case, wanted = self._cases[place], set(lanes)
+        case, wanted = self._cases[place], {lane for lane in lanes if not lane.done[place]}
         for tries in itertools.count():
             await self._claim(lanes)
             for lane in lanes:
@@ -147,7 +160,7 @@ class Driver:
     def _record(self, lane: _Lane, place: int, attempt: Attempt, tries: int, is_last: bool) -> None:
         case = self._cases[place]
         number = lane.attempts[place] = lane.attempts[place] + 1
-        reason = {"attempt_reason": "retry" if tries else "resume" if self._is_resumed else "first"}
+        reason = {"attempt_reason": "retry" if tries else self._reason}
         measurements = [rows.measurement(lane.device, case, row | reason, number) for row in attempt.rows]
         key = {name: lane.device[name] for name in ("run_id", "device_id", "pool")}
         key |= {"case": case.label, "case_id": case.case_id, "attempt": number}

@@ -5,20 +5,20 @@ import dataclasses
 import platform
 from collections.abc import Iterator
 
-from fleetmark.orchestrator.analysis import gaps
-from fleetmark.orchestrator.analysis.comparison import compare
+from fleetmark.orchestrator.analysis import comparison, gaps
 from fleetmark.orchestrator.errors import InputError, Interrupted
-from fleetmark.orchestrator.fleet import connection, plan
-from fleetmark.orchestrator.fleet.driver import Driver
+from fleetmark.orchestrator.fleet import connection, plan, retest
+from fleetmark.orchestrator.fleet.driver import Devices, Driver
 from fleetmark.orchestrator.fleet.plan import Plan
 from fleetmark.orchestrator.fleet.request import Request
 from fleetmark.orchestrator.fleet.selection import Selection
 from fleetmark.orchestrator.fleet.signals import Signals
 from fleetmark.orchestrator.node.process.workspace import Restored
 from fleetmark.orchestrator.node.runner import Settings
-from fleetmark.orchestrator.records import Fleet
-from fleetmark.orchestrator.report import progress
+from fleetmark.orchestrator.records import Case, Fleet, Row
+from fleetmark.orchestrator.report import page, progress
 from fleetmark.orchestrator.report.console import say, warn
+from fleetmark.orchestrator.report.units import count
 from fleetmark.orchestrator.store import location, reader
 from fleetmark.orchestrator.store.progress import Progress
 from fleetmark.orchestrator.store.writer import RunWriter
@@ -54,6 +54,8 @@ class Session:
         if self._signals.received:
             for sentence in gaps.describe(run):
                 say(sentence)
+        page.save(run)
+        if self._signals.received:
             raise Interrupted(self._signals.received)
         return run
 
@@ -102,14 +104,28 @@ class Session:
                 row | {"node_id": now.node_id} for row, now in zip(planned.rows, fleet.devices, strict=True)
             ]
             try:
-                with progress.display(missing) as report:
-                    driver = Driver(rows, cases, earlier, writer, report)
-                    driver.run(held, lambda: self._signals.received is not None)
-                writer.flush()  # first: `ray job stop` leaves three seconds
+                self._drive(rows, cases, earlier, writer, held)
+                if not self._signals.received and (again := retest.wanted(writer.read(), earlier)):
+                    say(f"Measuring again {count(int((~again.done).sum()), 'result')} that stood out.")
+                    self._drive(rows, cases, again, writer, held, is_retest=True)
             finally:
                 held.release_all()
             state = "interrupted" if self._signals.received else "finished"
-            return writer.finish(state, lambda measurements: compare(measurements).table)
+            return writer.finish(state, comparison.of_run)
+
+    def _drive(
+        self,
+        rows: list[Row],
+        cases: list[Case],
+        earlier: Progress,
+        writer: RunWriter,
+        held: Devices,
+        is_retest: bool = False,
+    ) -> None:
+        with progress.display(int((~earlier.done).sum())) as report:
+            driver = Driver(rows, cases, earlier, writer, report, is_retest)
+            driver.run(held, lambda: self._signals.received is not None)
+        writer.flush()  # first: `ray job stop` leaves three seconds
 
 
 def expand(request: Request) -> Expansion:

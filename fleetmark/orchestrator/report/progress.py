@@ -41,7 +41,7 @@ def display(total: int) -> Iterator[Callable[[list[Row], bool], None]]:
             last[row["device_id"]] = outcome
             failures += failed and not is_repeat
             if not is_repeat and (done % every == 0 or (failed and failures <= MOST_FAILURES)):
-                again = "" if is_last_attempt else "; measuring again"
+                again = "" if is_last_attempt else " (measuring again)"
                 console.say(f"[{done}/{total}] {_line(row)}{again}", "red" if failed else "")
 
     with bar if console.stderr.is_terminal else contextlib.nullcontext():

@@ -24,16 +24,28 @@ def print_comparison(comparison: Comparison, caveats: Sequence[str], form: Forma
         print_rows(rows, schema.COMPARISON.names, form)
         print_notes(caveats, form)
         return
-    pools = sorted({row["pool"] for row in rows}, key=lambda pool: (pool != rows[0]["baseline"], pool))
+    for grid in grids(rows, console.stdout().width if form == Format.table else None):
+        print_grid(grid, form)
+    legend = (
+        [f"× is the speed-up over {rows[0]['baseline']}."] if len({row["pool"] for row in rows}) > 1 else []
+    )
+    print_notes([*legend, *messages(rows), *caveats], form)
+
+
+def grids(rows: list[Row], width: int | None) -> Iterator[Grid]:
     by_workload: dict[str, list[Row]] = defaultdict(list)
     for row in rows:
         by_workload[row["workload"]].append(row)
-    width = console.stdout().width if form == Format.table else None
+    # A pool with no planned device is a published one, which stands only beside what it has figures for.
+    ours = {row["pool"] for row in rows if row["devices_planned"]}
     for workload, own in by_workload.items():
-        for grid in _grids(workload, own, pools, width):
-            print_grid(grid, form)
-    legend = [f"× is the speed-up over {pools[0]}."] if len(pools) > 1 else []
-    print_notes([*legend, *_messages(rows), *caveats], form)
+        pools = ours | {row["pool"] for row in own}
+        yield from _grids(
+            workload,
+            own,
+            sorted(pools, key=lambda pool: (pool != own[0]["baseline"], pool not in ours, pool)),
+            width,
+        )
 
 
 def _grids(workload: str, rows: list[Row], pools: list[str], width: int | None) -> Iterator[Grid]:
@@ -53,7 +65,9 @@ def _grids(workload: str, rows: list[Row], pools: list[str], width: int | None) 
         max((row["devices_planned"] for row in rows if row["pool"] == pool), default=0) for pool in pools
     ]
     names: list[Cell] = [["pool"]]
-    names += [[pool, units.count(size, "device")] for pool, size in zip(pools, sizes, strict=True)]
+    names += [
+        [pool, *[units.count(size, "device")] * bool(size)] for pool, size in zip(pools, sizes, strict=True)
+    ]
 
     room = None if width is None else width - min(_width(names), POOL_WIDTH + BORDER) - 1
     for page in _pages(columns, room):
@@ -65,7 +79,7 @@ def headings(cases: list[Row]) -> tuple[list[str], list[Cell]]:
     """What all the cases share, and what tells each from the others."""
     facts = []
     for case in cases:
-        inside = case["case"].removeprefix(case["workload"]).removeprefix("[").removesuffix("]")
+        inside = case["case"].removeprefix(case["workload"]).lstrip("[/").removesuffix("]")
         own = re.split(r",(?=\w+=)", inside) if inside else []
         own = [fact for fact in own if not fact.startswith("implementation=") or not case["implementation"]]
         facts.append([*own, *filter(None, [case["variant"]])])
@@ -86,10 +100,18 @@ def cell(row: Row | None, with_speedup: bool) -> Cell:
     if row["status"] != "ok":
         return ["N/A" if row["status"] == "unsupported" else row["status"]]
     lines = [units.value(row["value"], row["unit"])]
+    if row.get("ci_low"):
+        lines[0] += f" ±{row['ci_high'] / row['value'] - 1:.1%}"
+    if row["devices"] > 1:
+        lines.append(f"worst {units.value(row['worst'], row['unit'])}")
     if row.get("rate"):
         lines.append(units.rate(row["rate"], row["rate_unit"]))
     if row.get("bound"):
         lines.append(f"{units.share(row[row['bound'] + '_share'])} of {row['bound']}")
+    if row.get("peak_share"):
+        lines.append(f"{units.share(row['peak_share'])} of datasheet")
+    if row.get("energy_per_unit"):
+        lines.append(units.rate(1 / row["energy_per_unit"], row["rate_unit"].replace("/s", "/J")))
     if row.get("memcpy_ratio"):
         lines.append(f"memcpy_ratio {row['memcpy_ratio']:.2f}")
     if (row.get("peak_memory_bytes") or 0) >= LEAST_MEMORY:
@@ -115,12 +137,12 @@ def _pages(columns: list[list[Cell]], room: int | None) -> Iterator[list[list[Ce
     yield page
 
 
-def _messages(rows: list[Row]) -> list[str]:
+def messages(rows: list[Row]) -> list[str]:
     """Each sentence once, with the cases that it is about."""
     about: dict[tuple[str, str], list[str]] = defaultdict(list)
     only_flagged: dict[tuple[str, ...], list[Row]] = defaultdict(list)
     for row in rows:
-        if row["warnings"] and row["devices"] == row["devices_planned"]:
+        if row["message"] and row["warnings"] and row["devices"] == row["devices_planned"]:
             only_flagged[(row["pool"], row["workload"], *row["warnings"])].append(row)
     for row in rows:
         message = row["message"]

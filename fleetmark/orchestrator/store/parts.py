@@ -19,7 +19,9 @@ def name(table: str, batch: str) -> str:
     return f"{schema.PARTS}/{table}-{batch}.parquet"
 
 
-def read_table(folder: Folder, file: str, declared: pa.Schema) -> pa.Table | None:
+def read_table(
+    folder: Folder, file: str, declared: pa.Schema, only: pc.Expression | None = None
+) -> pa.Table | None:
     """Columns that the file lacks are null, and columns that we don't know are kept."""
     try:
         content = folder.read(file)
@@ -28,9 +30,14 @@ def read_table(folder: Folder, file: str, declared: pa.Schema) -> pa.Table | Non
     except OSError as error:
         raise unreadable(folder, file, error) from error
     try:
-        table = pq.ParquetFile(pa.BufferReader(content)).read()
-        if "device_id" not in table.column_names:
+        opened = pq.ParquetFile(pa.BufferReader(content))
+        if "device_id" not in opened.schema_arrow.names:
             raise InputError(f"{file} in {folder} is damaged: it has no column device_id.")
+        if only is None:
+            table = opened.read()
+        else:  # a piece at a time, since the whole may be far larger than what is wanted
+            pieces = (pa.Table.from_batches([batch]).filter(only) for batch in opened.iter_batches())
+            table = pa.concat_tables([opened.schema_arrow.empty_table(), *pieces])
         if table.schema == declared:
             return table
         for field in declared:
@@ -49,12 +56,12 @@ def unreadable(folder: Folder, file: str, error: OSError) -> InputError | Storag
     return kind(f"Can't read {file} in {folder}: {folder.reason(error)}.")
 
 
-def read_growing(folder: Folder, table: str) -> pa.Table:
+def read_growing(folder: Folder, table: str, only: pc.Expression | None = None) -> pa.Table:
     # The parts first: if they vanish meanwhile, it is because the compacted file has them.
     declared = schema.GROWING[table]
     newer = concatenate([declared.empty_table(), *_parts(folder, table)])
-    older = _compacted(folder, table)
-    return concatenate([older, _not_in(older, newer)])
+    older = _compacted(folder, table, only)
+    return concatenate([older, _not_in(older, newer if only is None else newer.filter(only))])
 
 
 def compacted(folder: Folder, table: str) -> bytes | None:
@@ -70,8 +77,8 @@ def concatenate(tables: list[pa.Table]) -> pa.Table:
     return pa.concat_tables(tables, promote_options="permissive")
 
 
-def _compacted(folder: Folder, table: str) -> pa.Table:
-    found = read_table(folder, f"{table}.parquet", schema.GROWING[table])
+def _compacted(folder: Folder, table: str, only: pc.Expression | None = None) -> pa.Table:
+    found = read_table(folder, f"{table}.parquet", schema.GROWING[table], only)
     return _happened(schema.GROWING[table].empty_table() if found is None else found)
 
 

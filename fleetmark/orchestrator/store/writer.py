@@ -47,6 +47,7 @@ class RunWriter:
             self._destination.begin(dict(plan[::-1] if resume else plan))
             if resume:
                 folder.remove("comparison.parquet")
+                folder.remove("report.html")
         except BaseException:
             self.close()
             raise
@@ -77,7 +78,7 @@ class RunWriter:
         self._destination.add(batch)
         self._flushed = self._now()
 
-    def finish(self, state: str, compare: Callable[[pa.Table], pa.Table]) -> reader.Run:
+    def finish(self, state: str, compare: Callable[[reader.Run], pa.Table]) -> reader.Run:
         """Compact the parts, with a `not_run` row for whatever has none."""
         try:
             self.flush()
@@ -87,7 +88,7 @@ class RunWriter:
                     files[f"{name}.parquet"] = content
             self._manifest |= {"state": state, "ended_at": timestamp()}
             files["measurements.parquet"] = as_parquet([run.measurements])
-            files["comparison.parquet"] = as_parquet([compare(run.measurements)])
+            files["comparison.parquet"] = as_parquet([compare(run)])
             self._destination.finish(files | {schema.MANIFEST: as_json(self._manifest)})
             return reader.Run(self._destination.folder, self._manifest, run.devices, run.measurements)
         finally:

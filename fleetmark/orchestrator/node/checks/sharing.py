@@ -93,7 +93,8 @@ def while_running(
         levels, own_growth = [unlisted_memory(reading) for reading in sized], 0
         # From before the case, to catch what arrived during warm-up. MPS holds unlisted memory for us.
         uses_mps = mps_servers or any(reading.mps_clients for reading in sized)
-        start = levels[0] if uses_mps else min(levels[0], unlisted_memory(idle))
+        first = max(levels[:2])  # too low, if our process took its memory between NVML's calls
+        start = first if uses_mps else min(first, unlisted_memory(idle))
     else:
         levels = [reading.memory_used or 0 for reading in readings]
         start = levels[0]

@@ -1,0 +1,200 @@
+"""What changed between two runs. Every verdict starts as "inconclusive"."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from fleetmark.orchestrator.analysis import likeness
+from fleetmark.orchestrator.analysis.devices import GROUP, Values
+from fleetmark.orchestrator.analysis.outliers import MAD_TO_SIGMA
+from fleetmark.orchestrator.analysis.scores import listed
+from fleetmark.orchestrator.records import GOOD_STATUSES, NOT_ATTEMPTED, Row
+from fleetmark.orchestrator.store import parts
+from fleetmark.orchestrator.store.reader import Run
+
+COLUMNS = [
+    "pool",
+    "case",
+    "change",
+    "verdict",
+    "old",
+    "new",
+    "unit",
+    "ci_low",
+    "ci_high",
+    "devices",
+    "paired",
+    "message",
+]
+FALSE_ALARMS = 0.03  # for all the cases together
+LEAST_CHANGE, SAME_WITHIN = np.log(1.02), np.log(1.05)
+LEAST_DEVICES, LEAST_CASES = 3, 10
+GLARING = np.log(1.5)  # enough for one or two devices, whose noise between runs can't be known
+ENVIRONMENT = ["driver_version", "cuda_driver_version", "torch_version", "spconv_version", "python_version"]
+ENVIRONMENT += ["vbios", "power_limit_w", "host_cpu"]
+
+
+@dataclass(frozen=True)
+class Changes:
+    rows: list[Row]
+    notes: list[str]
+
+    @property
+    def has_findings(self) -> bool:
+        nothing_compared = all(row["verdict"] == "incomparable" for row in self.rows)
+        return nothing_compared or any(row["verdict"] == "slower" or row.get("broke") for row in self.rows)
+
+
+def diff(old: Run, new: Run, cases: tuple[str, ...] = ()) -> Changes:
+    sides = [
+        run.measurements.drop_columns("run_id").append_column("run_id", [[side] * run.measurements.num_rows])
+        for side, run in (("old", old), ("new", new))
+    ]
+    values = Values.of(parts.concatenate(sides), cases)
+    counted = values.counted.assign(
+        is_doubtful=values.counted.index.isin(values.flags.index[values.flags.isin(["noisy", "drift"])])
+    )
+    rows = [_compared(own) for _, own in counted.groupby(GROUP, sort=False, dropna=False)]
+    tested = [row for row in rows if "shift" in row]
+    by_pool = defaultdict(list)
+    for row in tested:
+        by_pool[row["pool"]].append(row["shift"])
+    for row in tested:
+        shifts = np.array(by_pool[row["pool"]])
+        # Noise that all of a run's devices share shows only in how much the cases' shifts differ.
+        shared = (
+            MAD_TO_SIGMA * np.median(np.abs(shifts - np.median(shifts)))
+            if len(shifts) >= LEAST_CASES
+            else 0.0
+        )
+        row |= _verdict(row, len(tested), float(shared), len(shifts))
+    return Changes(rows, [*_environment(old, new), *_swaps(old, new)])
+
+
+def _compared(own: pd.DataFrame) -> Row:
+    first = own.iloc[0]
+    row = dict.fromkeys(COLUMNS) | {"pool": first["pool"], "case": first["case"], "verdict": "incomparable"}
+    ok = own[(own["status"] == "ok") & (own["value"] > 0)]
+    old, new = (ok[ok["run_id"] == side].set_index("device_id") for side in ("old", "new"))
+    failed = own[(own["run_id"] == "new") & ~own["status"].isin([*GOOD_STATUSES, *NOT_ATTEMPTED])]
+    failed = failed[
+        ~failed["device_id"].isin(own.loc[(own["run_id"] == "old") & (own["status"] != "ok"), "device_id"])
+    ]
+    if len(old) and len(failed):
+        row |= {
+            "broke": True,
+            "message": f"It now fails on {len(failed)} of its devices: {failed['status'].iloc[0]}.",
+        }
+    if old.empty or new.empty:
+        lacking = (
+            "Neither run has a" if len(old) == len(new) else f"The {'old' if old.empty else 'new'} run has no"
+        )
+        kind = ", ".join(filter(None, [f"version {first['workload_version']}", *first[likeness.ALIKE[1:]]]))
+        return row | {"message": row["message"] or f"{lacking} like measurement ({kind})."}
+
+    was_contended = old["contended"].all() or new["contended"].all()
+    old, new = (side if side["contended"].all() else side[~side["contended"]] for side in (old, new))
+    common = old.index.intersection(new.index)
+    paired = 2 * len(common) > min(len(old), len(new)) and len(common) >= min(
+        len(old), len(new), LEAST_DEVICES
+    )
+    if paired:
+        old, new = old.loc[common], new.loc[common]
+    before, after = np.log(old["value"].to_numpy()), np.log(new["value"].to_numpy())
+    devices, error, freedom = min(len(old), len(new)), np.inf, 1.0
+    if devices >= LEAST_DEVICES:
+        variances = [
+            np.var(side, ddof=1) / len(side) for side in ([after - before] if paired else [before, after])
+        ]
+        error, freedom = float(np.sqrt(sum(variances))), devices - 1.0
+    return row | {
+        "old": float(old["value"].median()),
+        "new": float(new["value"].median()),
+        "unit": old["unit"].iloc[0],
+        "devices": devices,
+        "paired": paired,
+        "shift": float(after.mean() - before.mean()),
+        "error": np.inf if was_contended else error,
+        "freedom": freedom,
+        "sign": -1 if old["higher_is_better"].iloc[0] else 1,
+        "is_steady": not (was_contended or old["is_doubtful"].any() or new["is_doubtful"].any()),
+        "doubt": "Every measurement of one run was contended." if was_contended else None,
+    }
+
+
+def _verdict(row: Row, tests: int, shared: float, cases: int) -> Row:
+    shift, direction = row["shift"], "slower" if row["shift"] * row["sign"] > 0 else "faster"
+    found = {"change": float(np.expm1(shift)), "verdict": "inconclusive"}
+    if row["error"] == np.inf:
+        if row["is_steady"] and abs(shift) > GLARING:
+            return found | {"verdict": direction}
+        return found | {
+            "message": row["message"]
+            or row["doubt"]
+            or f"It takes {LEAST_DEVICES} devices to tell a change from noise between runs."
+        }
+
+    def reach(chance: float) -> float:
+        return max(
+            stdtrit(row["freedom"], 1 - chance) * row["error"],
+            stdtrit(max(1, cases // 2), 1 - chance) * shared,
+        )
+
+    found |= {
+        "ci_low": float(np.expm1(shift - reach(0.025))),
+        "ci_high": float(np.expm1(shift + reach(0.025))),
+    }
+    if abs(shift) > max(reach(FALSE_ALARMS / 2 / tests), LEAST_CHANGE):
+        return found | {"verdict": direction}
+    return found | {"verdict": "same"} if abs(shift) + reach(0.025) <= SAME_WITHIN else found
+
+
+def _environment(old: Run, new: Run) -> list[str]:
+    notes = []
+    frames = [run.devices.select(["pool", *ENVIRONMENT]).to_pandas() for run in (old, new)]
+    for pool in sorted(set(frames[0]["pool"]) & set(frames[1]["pool"])):
+        for column in ENVIRONMENT:
+            before, after = (
+                sorted(map(str, frame.loc[frame["pool"] == pool, column].dropna().unique()))
+                for frame in frames
+            )
+            if before != after:
+                notes.append(
+                    f"{column} of {pool} went from {listed(before) or 'none'} to {listed(after) or 'none'}."
+                )
+    for name in ("fleetmark", "ray"):
+        before, after = (run.manifest.get("versions", {}).get(name) for run in (old, new))
+        notes += [f"{name} went from {before} to {after}."] * (before != after)
+    before, after = (
+        sorted(map(str, run.measurements["threads"].drop_null().unique().to_pylist())) for run in (old, new)
+    )
+    return notes + [f"The threads went from {listed(before)} to {listed(after)}."] * (before != after)
+
+
+def _swaps(old: Run, new: Run) -> list[str]:
+    before, after = (
+        {d["device_id"]: d for d in run.devices.select(["device_id", "host", "pci_address"]).to_pylist()}
+        for run in (old, new)
+    )
+    gone, came = (
+        [name for name in before if name not in after],
+        [name for name in after if name not in before],
+    )
+    slots = {
+        (after[name]["host"], after[name]["pci_address"]): name for name in came if after[name]["pci_address"]
+    }
+    swapped = {
+        name: slots[slot]
+        for name in gone
+        if (slot := (before[name]["host"], before[name]["pci_address"])) in slots
+    }
+    notes = [f"{name} of {before[name]['host']} was swapped for {other}." for name, other in swapped.items()]
+    for words, names in (
+        ("Gone", [n for n in gone if n not in swapped]),
+        ("New", sorted(set(came) - set(swapped.values()))),
+    ):
+        notes += [f"{words}: {listed(names)}."] * bool(names)
+    return notes

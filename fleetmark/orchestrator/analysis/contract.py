@@ -1,0 +1,111 @@
+"""Holds the devices to a criteria file."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from fleetmark.orchestrator.analysis import names
+from fleetmark.orchestrator.analysis.devices import Values
+from fleetmark.orchestrator.errors import suggest
+from fleetmark.orchestrator.records import Row
+from fleetmark.orchestrator.report import units
+from fleetmark.orchestrator.sheets import quantities
+from fleetmark.orchestrator.sheets.terms import Bound, Criterion
+
+
+@dataclass(frozen=True)
+class Finding:
+    device_id: str | None  # None for a whole pool
+    verdict: str
+    sentence: str
+    case: str | None = None
+    measured: str | None = None
+    required: str | None = None
+    cause: str | None = None
+    pool: str | None = None
+
+
+def breaches(criteria: Sequence[Criterion], values: Values, devices: dict[str, Row]) -> Iterator[Finding]:
+    pools = {device["pool"] for device in devices.values()}
+    for term in criteria:
+        fitting = {
+            pool for pool in pools if names.matches(term.pool, pool) or names.has_words(term.pool, pool)
+        }
+        own = {name: device for name, device in devices.items() if device["pool"] in fitting}
+        present = sum(not device["fault"] for device in own.values())
+        if term.count and present < term.count:
+            yield Finding(
+                None,
+                "fail",
+                f"{present} of the {term.count} devices required are there.",
+                None,
+                str(present),
+                str(term.count),
+                pool=term.pool,
+            )
+        elif not own:
+            yield Finding(
+                None,
+                "not_measured",
+                f"{term.record.place} fits no pool. {suggest(term.pool, pools)}",
+                pool=term.pool,
+            )
+        for column, wanted in term.versions.items():
+            for name, device in own.items():
+                if (found := device[column]) is None:
+                    yield Finding(name, "not_measured", f"Its {column} is not known.", required=wanted)
+                elif not any(names.matches(wanted + more, found) for more in ("", ".*", "+*")):
+                    yield Finding(
+                        name, "fail", f"Its {column} is {found}, not {wanted}.", None, found, wanted
+                    )
+        if term.case and own:
+            yield from _bounds(term, values, own)
+
+
+def _bounds(term: Criterion, values: Values, devices: dict[str, Row]) -> Iterator[Finding]:
+    assert term.case
+    known = values.counted[["case", "workload"]].drop_duplicates()
+    cases = {case for case, workload in known.to_numpy() if names.fits_case(term.case, case, workload)}
+    if not cases:
+        raise term.record.error(
+            f"no case matches '{term.case}'. {suggest(term.case, set(known['workload']))}"
+        )
+    frame = values.frame[values.frame["case"].isin(cases) & values.frame["device_id"].isin(list(devices))]
+    for case, own in frame.groupby("case"):
+        for bound in term.bounds:
+            figures, limit = (
+                _in_unit(term, bound, own),
+                f"{'at least' if bound.is_min else 'at most'} {bound.text}",
+            )
+            size = bound.value / float(bound.text.partition(" ")[0]) if bound.value else 1.0
+            for place in own.index[figures < bound.value if bound.is_min else figures > bound.value]:
+                shown = f"{units.digits(figures[place] / size)} {bound.text.partition(' ')[2]}"
+                verdict = "not_measured" if own.at[place, "contended"] else "fail"
+                why = (
+                    f"{case} gave {shown}{', contended' * bool(own.at[place, 'contended'])}; "
+                    f"the contract asks {limit}."
+                )
+                yield Finding(own.at[place, "device_id"], verdict, why, case, shown, limit)
+    for name in devices.keys() - set(frame["device_id"]):
+        yield Finding(name, "not_measured", f"It has no figure for {term.case}, which the contract covers.")
+
+
+def _in_unit(term: Criterion, bound: Bound, rows: pd.DataFrame) -> pd.Series:
+    first = rows.iloc[0]
+    size, unit = quantities.base(first["unit"])
+    offered = {unit: rows["value"] * size}
+    item = first["item_name"] if isinstance(first["item_name"], str) else "items"
+    for work, rate in (
+        ("flops", "flop/s"),
+        ("bytes", "b/s"),
+        ("item_count", "items/s"),
+        ("item_count", f"{item.lower()}/s"),
+    ):
+        if unit == "s" and rows[work].notna().all():
+            offered[rate] = rows[work] / rows["value"]
+    if bound.unit not in offered:
+        raise term.record.error(
+            f"{first['case']} can't be held to {bound.text}; it has figures in {', '.join(offered)}."
+        )
+    return offered[bound.unit]

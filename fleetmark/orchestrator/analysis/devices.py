@@ -1,0 +1,46 @@
+"""One value for each device and case, the unit of every statistic."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from fleetmark.orchestrator.analysis import attempts, comparison, likeness
+
+EVIDENCE = ["sm_clock_mhz", "temperature_c", "power_limit_w", "pcie_width"]
+GROUP = [*likeness.ALIKE, "pool"]
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Values:
+    counted: pd.DataFrame  # every attempt that counts, failures included
+    flags: pd.Series  # of those rows
+
+    @classmethod
+    def of(cls, measurements: pa.Table, cases: Sequence[str] = ()) -> "Values":
+        counted, flags = (
+            comparison.counted_alike(measurements, cases, [*EVIDENCE, "attempt_reason"]),
+            attempts.flags(measurements),
+        )
+        return cls(counted, flags[flags.index.isin(counted.index)])
+
+    @cached_property
+    def frame(self) -> pd.DataFrame:
+        """The measured ones. `group` numbers a pool's case, and `cost` is a value of which less is better."""
+        ok = self.counted[(self.counted["status"] == "ok") & (self.counted["value"] > 0)]
+        ok = ok.assign(group=ok.groupby(GROUP, sort=False, dropna=False).ngroup())
+        for flag in ("noisy", "host_bound", "drift"):
+            ok[flag] = ok.index.isin(self.flags.index[self.flags == flag])
+        if ok.duplicated(["group", "device_id"]).any():  # measured in several runs
+            ok = ok[~ok["contended"] | ok.groupby(["group", "device_id"])["contended"].transform("all")]
+            ok = ok.assign(value=ok.groupby(["group", "device_id"])["value"].transform("median"))
+            ok = ok.drop_duplicates(["group", "device_id"], keep="last")
+        more_is_better = ok["higher_is_better"].fillna(False).astype(bool)
+        return ok.assign(
+            more_is_better=more_is_better, cost=ok["value"].where(~more_is_better, 1 / ok["value"])
+        )

@@ -1,0 +1,22 @@
+from typing import Annotated
+
+import typer
+
+from fleetmark.orchestrator.cli import options
+from fleetmark.orchestrator.report.tables import Format
+
+
+def diff(
+    old: Annotated[str, typer.Argument(help="The earlier run.")],
+    new: Annotated[str, typer.Argument(help="The later run.")],
+    case: options.CaseOption = None,
+    form: options.FormatOption = Format.table,
+) -> None:
+    """Say what got slower or faster between two runs."""
+    from fleetmark.orchestrator.analysis import changes
+    from fleetmark.orchestrator.report.decisions import print_changes
+    from fleetmark.orchestrator.store.reader import read_run
+
+    changed = changes.diff(read_run(old), read_run(new), tuple(case or ()))
+    print_changes(changed, form)
+    raise typer.Exit(int(changed.has_findings))

@@ -1,0 +1,48 @@
+"""The options that `rank`, `check` and `report` share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from fleetmark.orchestrator.analysis.ranking import Terms
+
+Prices = Annotated[
+    Path | None, typer.Option("--prices", metavar="FILE", help="A CSV of prices, or a SkyPilot catalogue.")
+]
+Weights = Annotated[
+    Path | None, typer.Option("--weights", metavar="FILE", help="The weight of each workload or case.")
+]
+Criteria = Annotated[
+    Path | None, typer.Option("--criteria", metavar="FILE", help="Contract terms to hold the devices to.")
+]
+Spot = Annotated[bool, typer.Option("--spot", help="Take a catalogue's spot prices.")]
+Region = Annotated[
+    str | None, typer.Option("--region", metavar="NAME", help="Take a catalogue's prices of this region.")
+]
+Electricity = Annotated[
+    float, typer.Option("--electricity", metavar="PRICE", min=0, max=1e6, help="Of a kWh, for purchases.")
+]
+EquivalentTo = Annotated[
+    int,
+    typer.Option(
+        "--equivalent-to", metavar="N", min=1, help="Count the devices that equal N of the baseline."
+    ),
+]
+
+
+def read(
+    prices: Path | None,
+    weights: Path | None,
+    spot: bool,
+    region: str | None,
+    per_kwh: float,
+    equivalent_to: int,
+) -> "Terms":
+    from fleetmark.orchestrator.analysis.ranking import Terms
+    from fleetmark.orchestrator.sheets.prices import read_prices
+    from fleetmark.orchestrator.sheets.terms import read_weights
+
+    listed = read_prices(prices, spot, region) if prices else None
+    return Terms(listed, read_weights(weights) if weights else (), per_kwh, equivalent_to)

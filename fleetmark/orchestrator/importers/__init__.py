@@ -1,0 +1,1 @@
+"""Turns results that were measured elsewhere into a run folder."""

@@ -1,0 +1,110 @@
+"""What `rank`, `check` and `diff` print."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from fleetmark.orchestrator.analysis import acceptance, changes, ranking
+from fleetmark.orchestrator.records import Row
+from fleetmark.orchestrator.report import units
+from fleetmark.orchestrator.report.tables import Format, Grid, print_grid, print_notes, print_rows
+
+Column = tuple[str, str, Callable[[Any], str]]  # its key, its heading, and how to show a value
+
+
+def rank_grid(ranked: ranking.Ranking, terms: ranking.Terms) -> Grid:
+    def money(amount: float) -> str:
+        return ranking.money(amount, terms.currency)
+
+    rows = [
+        row | {"rank": f"{row['rank'] or '–'}{' (conditional)' * row['conditional']}"} for row in ranked.rows
+    ]
+    baseline = rows[0]["baseline"] if rows else ""
+    columns: list[Column] = [
+        ("pool", "pool", str),
+        ("rank", "rank", str),
+        ("score", "score", units.digits),
+        ("price_per_hour", "price an hour", money),
+        ("score_per_dollar", f"score per {terms.currency}", units.digits),
+        ("break_even_price", "break-even price", money),
+        ("score_per_watt", "score per kW", lambda score: units.digits(1000 * score)),
+        ("equivalent_devices", f"devices to equal {terms.equivalent_to}", units.digits),
+        ("chance_best", "comes first", "{:.0%}".format),
+    ]
+    return _grid(rows, columns, f"A score of 1 is one {baseline}.", figures_from=1)
+
+
+def print_ranking(
+    ranked: ranking.Ranking, terms: ranking.Terms, caveats: Sequence[str], form: Format
+) -> None:
+    print_notes(ranked.headline, form)
+    if form.is_for_people:
+        print()
+        print_grid(rank_grid(ranked, terms), form)
+    else:
+        print_rows(ranked.rows, ranking.COLUMNS, form)
+    print_notes([*ranked.notes, *caveats], form)
+
+
+def tally(checked: acceptance.Acceptance) -> str:
+    words = {"fail": "fail", "not_measured": "not fully measured", "warn": "with a warning", "pass": "pass"}
+    counts = checked.counts
+    parts = ", ".join(
+        f"{counts[verdict]:,} {words[verdict]}" for verdict in acceptance.VERDICTS if counts[verdict]
+    )
+    return f"Of {units.count(counts.total(), 'device')}: {parts}."
+
+
+def print_acceptance(
+    checked: acceptance.Acceptance, rejects: bool, caveats: Sequence[str], form: Format
+) -> None:
+    rows = [row for row in checked.rows if row["verdict"] == "fail" or not rejects]
+    if not form.is_for_people:
+        print_rows(rows, acceptance.COLUMNS, form)
+        print_notes([*checked.notes, *caveats], form)
+        return
+    body = [
+        [
+            [str(row[name]) for name in ("device_id", *acceptance.FACTS) if row[name]],
+            [row["verdict"]],
+            [
+                *row["findings"],
+                *[f"Required: {row['required']}."] * bool(row["required"] and row["verdict"] == "fail"),
+                *[f"Re-test: {row['retest']}"] * bool(row["retest"]),
+            ],
+        ]
+        for row in rows
+        if row["verdict"] != "pass"
+    ]
+    if body:
+        print_grid(Grid([["device"], ["verdict"], ["findings"]], body), form)
+    print_notes([tally(checked), *checked.notes, *caveats], form)
+
+
+def print_changes(changed: changes.Changes, form: Format) -> None:
+    if not form.is_for_people:
+        print_rows(changed.rows, changes.COLUMNS, form)
+        print_notes(changed.notes, form)
+        return
+    rows = [
+        row
+        | {side: row[side] and units.value(row[side], row["unit"]) for side in ("old", "new")}
+        | {"interval": None if row["ci_low"] is None else f"{row['ci_low']:+.1%} to {row['ci_high']:+.1%}"}
+        for row in changed.rows
+    ]
+    columns: list[Column] = [(name, name, str) for name in ("pool", "case", "verdict", "old", "new")]
+    columns += [("change", "change", "{:+.1%}".format), ("interval", "95% interval", str)]
+    print_grid(_grid(rows, columns, "", figures_from=3), form)
+    counts = ", ".join(
+        f"{count} {verdict}" for verdict, count in Counter(row["verdict"] for row in rows).most_common()
+    )
+    messages = Counter(row["message"] for row in rows if row["message"])
+    about = {row["message"]: row["case"] for row in reversed(rows)}
+    said = [f"{about[text]}{f' and {n - 1} more' * (n > 1)}: {text}" for text, n in messages.items()]
+    print_notes([f"{counts}.", *said, *changed.notes], form)
+
+
+def _grid(rows: list[Row], columns: list[Column], title: str, figures_from: int) -> Grid:
+    columns = [column for column in columns if any(row[column[0]] is not None for row in rows)]
+    body = [[["–" if row[key] is None else show(row[key])] for key, _, show in columns] for row in rows]
+    return Grid([[heading] for _, heading, _ in columns], body, title, figures_from)

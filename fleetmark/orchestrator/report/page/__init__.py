@@ -1,0 +1,70 @@
+"""The report: one HTML file with no script and no outside reference."""
+
+from collections.abc import Sequence
+
+import jinja2
+import pyarrow as pa
+
+from fleetmark.orchestrator import VERSION
+from fleetmark.orchestrator.analysis import acceptance, caveats, comparison, ranking
+from fleetmark.orchestrator.analysis.devices import Values
+from fleetmark.orchestrator.report import console, decisions, side_by_side
+from fleetmark.orchestrator.report.page import charts, details
+from fleetmark.orchestrator.sheets.terms import Criterion
+from fleetmark.orchestrator.store.reader import Run
+
+NAME = "report.html"
+MOST_ROWS = 300  # of any list, so that the file stays small whatever the fleet
+
+
+def render(
+    runs: Sequence[Run],
+    measurements: pa.Table,
+    terms: ranking.Terms,
+    criteria: Sequence[Criterion] = (),
+    baseline: str | None = None,
+) -> bytes:
+    compared = comparison.compare(measurements, baseline, devices=[run.devices for run in runs])
+    values = Values.of(measurements)
+    ranked, checked = ranking.rank(compared, values, terms), acceptance.check(runs, values, criteria)
+    listed = [row for row in checked.rows if row["verdict"] != "pass"]
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__name__, ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: (
+            console.printable(value) if type(value) is str else "" if value is None else value
+        ),
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    page = templates.get_template("report.html.jinja").render(
+        version=VERSION,
+        runs=[run.manifest for run in runs],
+        headline=ranked.headline,
+        tally=decisions.tally(checked),
+        ranks=decisions.rank_grid(ranked, terms),
+        price_notes=ranked.notes,
+        scatter=charts.price_against_score(ranked.rows, terms.currency),
+        findings=listed[:MOST_ROWS],
+        more_findings=max(0, len(listed) - MOST_ROWS),
+        check_notes=checked.notes,
+        cases=list(side_by_side.grids(compared.rows[: MOST_ROWS * 10], width=120)),
+        spreads=charts.spreads(checked.judged),
+        heat_maps=charts.heat_maps(checked.judged, values.counted),
+        layers=details.slowest_layers(runs, measurements, baseline),
+        telemetry=details.telemetry(runs, checked.judged),
+        unmeasured=details.unmeasured(values.counted)[:MOST_ROWS],
+        caveats=[*caveats.caveats(compared, runs), *side_by_side.messages(compared.rows)][:MOST_ROWS],
+    )
+    return page.encode(errors="replace")
+
+
+def save(run: Run) -> None:
+    """Into the run's folder. The results are safe by now, so no fault of the page's may fail the run."""
+    try:
+        run.folder.write(NAME, render([run], run.measurements, ranking.Terms()))
+    except Exception as error:
+        console.warn(
+            f"The run has no {NAME}; `fleetmark report` tries again. {type(error).__name__}: {error}"
+        )

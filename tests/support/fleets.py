@@ -1,0 +1,78 @@
+"""Simulated measurements of whole fleets, for the statistics. None of it is a measured figure."""
+
+import numpy as np
+import pyarrow as pa
+
+from fleetmark.orchestrator.analysis import acceptance, changes
+from fleetmark.orchestrator.analysis.devices import Values
+from fleetmark.orchestrator.store import schema
+from fleetmark.orchestrator.store.folder import open_folder
+from fleetmark.orchestrator.store.reader import Run
+
+
+def simulated(values, pool="T4", per_host=1, run_id="run", **columns):
+    """A run in memory, from seconds by device and case. Other columns are broadcast to that shape."""
+    devices, cases = np.shape(values)
+    names = np.array([f"GPU-{pool}-{n}" for n in range(devices)])
+    hosts = np.array([f"{pool}-host{n // per_host}" for n in range(devices)])
+    labels = np.array([f"work{n % 5}[n={n}]" for n in range(cases)])
+    given = {
+        "value": values,
+        "device_id": names[:, None],
+        "host": hosts[:, None],
+        "case": labels,
+        "case_id": labels,
+    }
+    given |= {
+        "workload": [label.partition("[")[0] for label in labels],
+        "run_id": run_id,
+        "pool": pool,
+        "attempt": 1,
+    }
+    given |= {
+        "status": "ok",
+        "unit": "s",
+        "higher_is_better": False,
+        "implementation": "torch",
+        "params": "{}",
+    }
+    flags = columns.pop("warnings", {})
+    arrays = {
+        name: np.broadcast_to(value, (devices, cases)).ravel() for name, value in (given | columns).items()
+    }
+    arrays["warnings"] = [flags.get(divmod(n, cases), []) for n in range(devices * cases)]
+    measurements = pa.table(
+        [
+            pa.array(arrays[f.name], f.type) if f.name in arrays else pa.nulls(devices * cases, f.type)
+            for f in schema.MEASUREMENTS
+        ],
+        schema.MEASUREMENTS,
+    )
+    rows = [
+        {"device_id": n, "host": h, "pool": pool, "name": pool}
+        for n, h in zip(names.tolist(), hosts.tolist(), strict=True)
+    ]
+    manifest = {"run_id": run_id, "state": "finished", "sweep": {"name": "standard"}}
+    return Run(open_folder(run_id), manifest, schema.table(rows, schema.DEVICES), measurements)
+
+
+def healthy(generator, devices, cases=50, spread=0.017, own=0.0):
+    """`own` is the share of the variance that follows a device through all its cases."""
+    noise = own**0.5 * generator.normal(size=(devices, 1)) + (1 - own) ** 0.5 * generator.normal(
+        size=(devices, cases)
+    )
+    return np.exp(spread * noise)
+
+
+def checked(run, criteria=()):
+    return acceptance.check([run], Values.of(run.measurements), criteria)
+
+
+def failing(values, **columns):
+    return {
+        row["device_id"] for row in checked(simulated(values, **columns)).rows if row["verdict"] == "fail"
+    }
+
+
+def verdicts(old, new, **options):
+    return [row["verdict"] for row in changes.diff(simulated(old), simulated(new, **options)).rows]
