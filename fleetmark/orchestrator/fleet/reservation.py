@@ -42,10 +42,11 @@ class Reservation:
         kind = remote.on_node(node, remote.FleetmarkDevice, num_gpus=int(self._fleet.kind == "gpu"))
         spare = [kind.remote() for _ in range(self._fleet.gpu_slots.get(node, 1) - len(self._held_on[node]))]
         pending = {_awaitable(actor.slot.remote()): actor for actor in spare}
-        problem, deadline = failure("unavailable", MISMATCH), time.monotonic() + timeout
+        problem = failure("unavailable", MISMATCH)
         try:
             while wanted and pending:
-                answered = await _any_of(list(pending), deadline - time.monotonic())
+                # Anew after each grant: a node that is slow to start its actors is not one that is taken.
+                answered = await _any_of(list(pending), timeout)
                 if not answered:
                     why = f"Ray did not grant this device within {timeout:g} s; another Ray job may hold it."
                     problem = failure("unavailable", why)
@@ -122,4 +123,4 @@ def _awaitable(reference: Any) -> Answer:
 
 
 async def _any_of(answers: list[Answer], timeout: float) -> set[Answer]:
-    return (await asyncio.wait(answers, timeout=max(0, timeout), return_when=asyncio.FIRST_COMPLETED))[0]
+    return (await asyncio.wait(answers, timeout=timeout, return_when=asyncio.FIRST_COMPLETED))[0]
