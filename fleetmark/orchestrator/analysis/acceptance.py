@@ -58,7 +58,8 @@ def check(runs: Sequence[Run], values: Values, criteria: Sequence[Criterion] = (
         found[None].append(Finding(None, "not_measured", f"{missing} of the GPUs expected never came."))
     rows = [_row(device, found.get(name, [])) for name, device in devices.items()]
     rows += [_row({"device_id": None, "pool": finding.pool}, [finding]) for finding in found.get(None, [])]
-    rows.sort(key=lambda row: VERDICTS.index(row["verdict"]))
+    worst = judged.groupby("device_id")["worse"].max().to_dict()
+    rows.sort(key=lambda row: (VERDICTS.index(row["verdict"]), -worst.get(row["device_id"], 0)))
     return Acceptance(rows, _notes(judged), judged)
 
 
@@ -117,6 +118,7 @@ def _slow(judged: pd.DataFrame, devices: dict[str, Row]) -> Iterator[Finding]:
             explained.add(row["device_id"])
             cause = "; ".join(causes.of(row)) or None
         required = f"{'at least' if row['more_is_better'] else 'at most'} {units.value(bar, row['unit'])}"
+        why += f" The bar is {required}." if row["fails"] else ""
         why += f" Likely cause: {cause}." if cause else ""
         yield Finding(
             row["device_id"], "fail" if row["fails"] else "warn", why, row["case"], value, required, cause

@@ -26,7 +26,7 @@ class Causes:
 
     def of(self, row: Row) -> list[str]:
         typical, found = self._typical.loc[row["group"]], []
-        if row["temperature_c"] > typical["temperature_c"] + HOTTER:
+        if row["temperature_c"] >= typical["temperature_c"] + HOTTER:
             found.append(
                 f"a higher temperature, {row['temperature_c']:g} °C against {typical['temperature_c']:g}"
             )

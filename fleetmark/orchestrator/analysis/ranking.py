@@ -79,7 +79,7 @@ def rank(comparison: Comparison, values: Values, terms: Terms) -> Ranking:
             "power_w": own,
             "score_per_watt": own and float(score[place] / own),
             "equivalent_devices": float(terms.equivalent_to / score[place]),
-            "chance_best": None if wins is None or not merit[place] else float(wins[place]),
+            "chance_best": None if wins is None or not merit[place] or len(merit) < 2 else float(wins[place]),
             "cases": len(scored.cases),
         }
     ordered = sorted(rows.values(), key=lambda row: (row["rank"] is None, row["rank"], -(row["score"] or 0)))
@@ -88,7 +88,9 @@ def rank(comparison: Comparison, values: Values, terms: Terms) -> Ranking:
 
 
 def money(amount: float, currency: str) -> str:
-    return f"{currency}{amount:,.2f}" if amount >= 1 else f"{currency}{amount:.3g}"
+    return currency + (
+        f"{amount:,.2f}" if amount >= 1 or round(amount, 2) == round(amount, 4) else f"{amount:#.3g}"
+    )
 
 
 def _blank(pool: str, comparison: Comparison) -> Row:

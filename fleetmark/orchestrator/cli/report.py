@@ -14,6 +14,7 @@ def report(
     weights: terms.Weights = None,
     criteria: terms.Criteria = None,
     baseline: options.BaselineOption = None,
+    case: options.CaseOption = None,
     spot: terms.Spot = False,
     region: terms.Region = None,
     electricity: terms.Electricity = 0.15,
@@ -30,7 +31,9 @@ def report(
     if not name.lower().endswith((".html", ".htm")):  # a slip must not overwrite a run or a price list
         raise InputError(f"--output must be an .html file, not '{name}'.")
     asked = terms.read(prices, weights, spot, region, electricity, equivalent_to)
-    content = page.render(*read_runs(runs), asked, read_criteria(criteria) if criteria else (), baseline)
+    content = page.render(
+        *read_runs(runs), asked, read_criteria(criteria) if criteria else (), baseline, case or ()
+    )
     folder = open_folder((parent or slash or ".") + mark + query)
     folder.write(name, content)
     say(f"Wrote {name} in {folder}")

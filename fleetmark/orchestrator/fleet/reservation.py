@@ -97,7 +97,9 @@ class Reservation:
             if time.monotonic() > deadline:
                 raise self._lose(device_id, "The device's actor is stuck, long after the case's timeout.")
         if error := answer.result().exception():
-            raise self._lose(device_id, f"The device's actor or its node went away: {first_line(error).rstrip('.')}.")
+            raise self._lose(
+                device_id, f"The device's actor or its node went away: {first_line(error).rstrip('.')}."
+            )
         return answer.result().result()
 
     def _lose(self, device_id: str, why: str) -> Gone:

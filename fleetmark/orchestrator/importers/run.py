@@ -73,7 +73,8 @@ def _result(records: list[Record], scales: dict[str, tuple[str, bool]]) -> Row:
         ]
         common[column] = statistics.median(known) if known else None
     samples = [_sample(record, scales) for record in given]
-    return common | measured(samples, *scales[given[0].text("case")])
+    # Our flags are about a sampler's back-to-back calls. These rows may be days apart, and in any order.
+    return common | measured(samples, *scales[given[0].text("case")]) | {"warnings": [], "message": None}
 
 
 def _sample(record: Record, scales: dict[str, tuple[str, bool]]) -> float:

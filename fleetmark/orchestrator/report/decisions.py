@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fleetmark.orchestrator.analysis import acceptance, changes, ranking
+from fleetmark.orchestrator.analysis import acceptance, changes, outliers, ranking
 from fleetmark.orchestrator.records import Row
 from fleetmark.orchestrator.report import units
 from fleetmark.orchestrator.report.tables import Format, Grid, print_grid, print_notes, print_rows
@@ -52,7 +52,10 @@ def tally(checked: acceptance.Acceptance) -> str:
     parts = ", ".join(
         f"{counts[verdict]:,} {words[verdict]}" for verdict in acceptance.VERDICTS if counts[verdict]
     )
-    return f"Of {units.count(counts.total(), 'device')}: {parts}."
+    peers = checked.judged.groupby("device_id")["peers"].max()
+    alone = int((peers < outliers.LEAST_POOL).sum())
+    caution = f" Too few peers to judge the speed of {alone}." if alone else ""
+    return f"Of {units.count(counts.total(), 'device')}: {parts}.{caution}"
 
 
 def print_acceptance(
@@ -69,7 +72,6 @@ def print_acceptance(
             [row["verdict"]],
             [
                 *row["findings"],
-                *[f"Required: {row['required']}."] * bool(row["required"] and row["verdict"] == "fail"),
                 *[f"Re-test: {row['retest']}"] * bool(row["retest"]),
             ],
         ]

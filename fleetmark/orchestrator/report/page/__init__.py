@@ -23,9 +23,10 @@ def render(
     terms: ranking.Terms,
     criteria: Sequence[Criterion] = (),
     baseline: str | None = None,
+    cases: Sequence[str] = (),
 ) -> bytes:
-    compared = comparison.compare(measurements, baseline, devices=[run.devices for run in runs])
-    values = Values.of(measurements)
+    compared = comparison.compare(measurements, baseline, cases, [run.devices for run in runs])
+    values = Values.of(measurements, cases)
     ranked, checked = ranking.rank(compared, values, terms), acceptance.check(runs, values, criteria)
     listed = [row for row in checked.rows if row["verdict"] != "pass"]
     templates = jinja2.Environment(
@@ -52,7 +53,7 @@ def render(
         cases=list(side_by_side.grids(compared.rows[: MOST_ROWS * 10], width=120)),
         spreads=charts.spreads(checked.judged),
         heat_maps=charts.heat_maps(checked.judged, values.counted),
-        layers=details.slowest_layers(runs, measurements, baseline),
+        layers=details.slowest_layers(runs, measurements, baseline, cases),
         telemetry=details.telemetry(runs, checked.judged),
         unmeasured=details.unmeasured(values.counted)[:MOST_ROWS],
         caveats=[*caveats.caveats(compared, runs), *side_by_side.messages(compared.rows)][:MOST_ROWS],

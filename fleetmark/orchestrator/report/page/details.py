@@ -22,13 +22,15 @@ PROFILED_DEVICES = 16  # of each pool; a profile is hundreds of rows
 READINGS = {"sm_clock_mhz": "SM clock, MHz", "temperature_c": "Temperature, °C", "power_w": "Power, W"}
 
 
-def slowest_layers(runs: Sequence[Run], measurements: pa.Table, baseline: str | None) -> list[Row]:
+def slowest_layers(
+    runs: Sequence[Run], measurements: pa.Table, baseline: str | None, only: Sequence[str]
+) -> list[Row]:
     devices = pd.concat(run.devices.select(["device_id", "pool"]).to_pandas() for run in runs)
     timed = _rows_of(runs, "layers", list(devices.groupby("pool").head(PROFILED_DEVICES)["device_id"]))
     if not timed.num_rows:
         return []
     try:
-        rows = per_layer(measurements, timed, baseline)
+        rows = per_layer(measurements, timed, baseline, only)
     except InputError:  # no profile belongs to an attempt that counts, or to the baseline
         return []
     cases: dict[tuple[str, ...], list[Row]] = defaultdict(list)
