@@ -98,8 +98,10 @@ class Cluster:
             try:
                 yield process
                 assert "Traceback" not in process.said(), process.said()
-            finally:
+            except BaseException:
                 print(process.said(), file=sys.stderr)
+                raise
+            finally:
                 end_tree(process.pid)
                 process.wait()
 

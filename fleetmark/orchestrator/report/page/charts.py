@@ -12,6 +12,7 @@ from fleetmark.orchestrator.report import units
 MOST_POOLS, MOST_CASES, MOST_DEVICES, MOST_NAMED = 20, 60, 30, 6
 SPREAD = (-0.10, 0.25)  # of the axis; a device beyond it is drawn at its end
 BINS = 140
+LABEL = (0.25, 0.06)  # the room that a pool's name takes
 
 
 def ticks(most: float) -> list[float]:
@@ -35,6 +36,15 @@ def price_against_score(rows: list[Row], currency: str) -> Row | None:
         }
         for row in priced
     ]
+    placed: list[Row] = []
+    for point in sorted(points, key=lambda point: (-round(point["y"], 1), -point["x"])):
+        point["label_y"] = point["y"]
+        while any(
+            abs(point["x"] - other["x"]) < LABEL[0] and abs(point["label_y"] - other["label_y"]) < LABEL[1]
+            for other in placed
+        ):
+            point["label_y"] -= LABEL[1] / 2
+        placed.append(point)
     return {
         "points": points,
         "line": (min(1, 1 / slope), min(1, slope)),
