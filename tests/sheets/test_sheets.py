@@ -26,7 +26,7 @@ def saved(tmp_path):
 @pytest.mark.parametrize(
     ("text", "encoding"),
     [
-        ("pool,price_per_hour,gpus\nT4,0.526,\nA100,1200.5,8\n", "utf-8"),
+        ("pool,price_per_hour,GPU count\nT4,0.526,\nA100,1200.5,8\nTotal,1201,9", "utf-8"),
         ('Pool,Price per hour ($),GPUs\r\nT4,$0.526,1\r\n\r\n,,\r\nA100,"$1,200.50",8\r\n', "utf-8-sig"),
         ("Quotes, December\n\nPOOL\tPRICE_PER_HOUR\tGPUS\nT4\t0,526\t1\nA100\t1 200,5\t8", "utf-16"),
         ("sep=;\npool;price_per_hour;gpus;\nT4;0,526 €;1;\nA100;1.200,50 €;8;\n", "cp1252"),

@@ -21,6 +21,7 @@ NUMERIC = (
     "price",
     "spotprice",
 )
+COUNTS = ("gpus", "gpu_count", "num_gpus", "number_of_gpus")  # overlooking one would multiply a price
 HOURS_PER_YEAR = 8766
 NO_PRICE = ("n/a", "na", "-", "–", "tbd")
 
@@ -59,7 +60,7 @@ def _listed(record: Record) -> Price | None:
     if not given:
         return None
     money, column = set(CURRENCIES.values()), given[0]
-    price = record.number(column, money, positive=True) / _count(record, "gpus")
+    price = record.number(column, money, positive=True) / _count(record)
     name, currency = record.text("pool"), record.quantity(column)[1]
     if column == "price_per_hour":
         return Price(name, price, record.place, currency=currency)
@@ -72,8 +73,9 @@ def _listed(record: Record) -> Price | None:
     return Price(name, price / (years * HOURS_PER_YEAR), record.place, True, per_kwh, currency)
 
 
-def _count(record: Record, column: str) -> float:
-    return record.number(column, positive=True) if column in record.cells else 1.0
+def _count(record: Record) -> float:
+    column = next((name for name in COUNTS if name in record.cells), None)
+    return record.number(column, positive=True) if column else 1.0
 
 
 def _catalogue(records: list[Record], column: str, region: str | None) -> list[Price]:

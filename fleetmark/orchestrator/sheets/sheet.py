@@ -15,6 +15,7 @@ from fleetmark.orchestrator.text_file import read_text
 MAX_BYTES = 16 << 20
 DELIMITERS = ",;\t|"
 TITLE_LINES = 50
+ASIDE = re.compile(r"#|total:?$", re.IGNORECASE)  # a first cell that makes its row no record
 
 
 def key(name: str) -> str:
@@ -99,7 +100,7 @@ def _csv(text: str, path: Path, headers: Sequence[Collection[str]]) -> tuple[Row
             is_header_again = len(filled) > 1 and all(
                 name == key(cell) for name, cell in list(filled.items())[:2]
             )
-            if filled and not cells[0].startswith("#") and not is_header_again:
+            if filled and not ASIDE.match(cells[0]) and not is_header_again:
                 rows.append((place, filled))
     except csv.Error as error:
         raise InputError(f"{path}, line {start + 1 + reader.line_num}: {error}. Check its quotes.") from None

@@ -45,7 +45,16 @@ def read_weights(path: Path) -> list[Weight]:
 
 
 def read_criteria(path: Path) -> list[Criterion]:
-    known = ("pool", "case", "unit", "note", *TERMS)  # a misspelt term must not go unchecked
+    known = (
+        "pool",
+        "case",
+        "unit",
+        "note",
+        "notes",
+        "comment",
+        "remarks",
+        *TERMS,
+    )  # a misspelt term must not go unchecked
     return [_criterion(record) for record in read_sheet(path, [("pool",), ("case",)], ("min", "max"), known)]
 
 
