@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from fleetmark.orchestrator.analysis import changes, comparison, published, ranking
+from fleetmark.orchestrator.analysis import acceptance, changes, comparison, published, ranking
 from fleetmark.orchestrator.analysis.devices import Values
 from fleetmark.orchestrator.errors import InputError
 from fleetmark.orchestrator.sheets import terms
@@ -189,3 +189,41 @@ def test_published_figures_are_marked_and_another_scene_is_said():
         rows["A100 (published)"]["speedup"] == pytest.approx(6.48, abs=0.005) and "another scene" in notes[1]
     )
     assert rows["T4 (published)"]["warnings"] == ["published"] and len(rows) == 8
+
+
+def merged(*runs):
+    values = Values.of(pa.concat_tables(run.measurements for run in runs))
+    return {row["device_id"]: row["verdict"] for row in acceptance.check(runs, values).rows}
+
+
+def test_a_later_retest_clears_a_device_and_pools_that_share_ids_stay_apart():
+    first = simulated([[1.3]] + [[1.0]] * 5)
+    assert merged(first)["GPU-T4-0"] == "fail"
+    assert set(merged(first, simulated([[1.0]], run_id="later")).values()) == {"pass"}
+    other = simulated([[0.2]] * 6, run_id="other")
+    renamed = [
+        table.set_column(table.column_names.index("pool"), "pool", [["A100"] * 6])
+        for table in (other.devices, other.measurements)
+    ]
+    found = merged(first, type(other)(other.folder, other.manifest, *renamed))
+    assert len(found) == 12 and [name for name in found if found[name] != "pass"] == ["GPU-T4-0 of T4"]
+
+
+def test_a_gap_a_zero_and_a_slow_host_do_not_pass(generator):
+    times, status = np.ones((6, 2)), np.full((6, 2), "ok", object)
+    times[0, 0], status[1, 1] = 0, "unsupported"
+    found = merged(simulated(times, status=status))
+    assert [found[f"GPU-T4-{n}"] for n in range(3)] == ["fail", "not_measured", "pass"]
+    times = healthy(generator, 16, 10, 0.005) * np.repeat([1, 1.2], 8)[:, None]
+    assert checked(simulated(times, per_host=8)).counts == {"pass": 8, "warn": 8}
+
+
+def test_diff_sees_broad_regressions_one_slowed_device_and_lost_cases(generator):
+    old = healthy(generator, 8, 10, 0.005)
+    assert set(verdicts(old, old * np.linspace(1.2, 1.6, 10))) == {"slower"}
+    old = healthy(generator, 64, 1, 0.005)
+    (row,) = changes.diff(simulated(old), simulated(old * ([[2]] + [[1]] * 63))).rows
+    assert row["verdict"] == "inconclusive" and "GPU-T4-0" in row["message"]
+    assert changes.diff(
+        simulated(np.ones((1, 2))), simulated(np.ones((1, 2)), status=["ok", "lost"])
+    ).has_findings

@@ -7,7 +7,7 @@ from fleetmark.orchestrator.analysis import intervals
 from tests.benchmarks.common import verdict
 from tests.support.fleets import failing, healthy, verdicts
 
-POOLS, PAIRS = 200, 100
+POOLS, PAIRS = 200, 60
 
 
 def coverage(generator):

@@ -95,7 +95,7 @@ def test_a_generated_fleet_gives_a_reject_list_and_a_regression(tmp_path):
 
 
 def test_repeated_rows_are_samples_and_times_become_seconds(tmp_path):
-    text = "Device_ID;Pool;Case;Value;Unit\na;T4;x;1,5;ms\na;T4;x;2500;us\na;T4;y;1;TB/s\nb;T4;y;900;GB/s"
+    text = "Device_ID;Pool;Case;Value;Unit\na;T4;x;1,5;ms\na;T4;x;2500;us\na;T4;y;1;TB/s\n#2;T4;y;900;GB/s"
     rows = library.load(imported(tmp_path, text))
     assert [list(samples) for samples in rows["samples"]] == [pytest.approx([0.0015, 0.0025]), [1], [0.9]]
     assert rows[["unit", "higher_is_better"]].values.tolist() == [
@@ -122,6 +122,7 @@ def test_spconvs_output_is_imported(tmp_path):
     text = "noise\nbasic-L[f32|ConvAlgo.Native|forward] 12.3\nbasic[f16|ConvAlgo.Native|backward] N/A"
     rows = library.load(imported(tmp_path, text, "--from=spconv", "--set=dtype=tf32", "--set=pool=A100"))
     assert rows["case"][0] == "spconv_net[algo=Native,dtype=tf32,phase=forward,scene=large]"
+    assert "A100 (published)" in fleetmark("compare", tmp_path / "run", "--published").stdout
     assert rows["value"][0] == pytest.approx(0.0123) and rows["status"][1] == "unsupported"
 
 

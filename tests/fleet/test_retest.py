@@ -41,11 +41,11 @@ def test_suspects_are_measured_again_once_beside_their_neighbours(tmp_path):
     writer, nothing = runs.start_run(tmp_path, devices, cases), Progress.none(8, 1)
     Driver(devices, cases, nothing, writer, lambda *_: None).run(held, lambda: False)
     writer.flush()
-    again = retest.wanted(writer.read(), nothing)
+    again = retest.wanted(writer.read())
     Driver(devices, cases, again, writer, lambda *_: None, retest=True).run(held, lambda: False)
     writer.flush()
     run = writer.read()
     writer.close()
-    assert list(held.calls.values()) == [2] * 4 + [1] * 4 and retest.wanted(run, nothing) is None
+    assert list(held.calls.values()) == [2] * 4 + [1] * 4 and retest.wanted(run) is None
     assert Counter(run.measurements["attempt_reason"].to_pylist()) == {"first": 8, "retest": 2}
     assert [row["device_id"] for row in checked(run).rows if row["verdict"] != "pass"] == ["0"]

@@ -82,6 +82,13 @@ def test_a_skypilot_catalogue_gives_the_cheapest_device(saved):
         (["NVIDIA GeForce RTX 4090 24GB", "Tesla T4 16GB"], ["T4g", "RTX4090", "T4"], [1, 2], None),
         (["NVIDIA A100-SXM4-40GB"], ["A10"], [None], "no price for"),
         (["NVIDIA A100-SXM4-40GB", "NVIDIA A100 80GB PCIe"], ["A100"], [None, None], "ambiguous"),
+        (
+            ["NVIDIA GeForce RTX 3090 Ti", "NVIDIA A100 MIG 1g.5gb"],
+            ["RTX 3090", "A100"],
+            [None, None],
+            "no price",
+        ),
+        (["NVIDIA A100-SXM4-80GB"], ["A100", "A100 SXM 80GB"], [1], None),
         (["T4"], ["T4", "t4"], [None], "ambiguous"),
     ],
 )
@@ -89,6 +96,11 @@ def test_prices_are_matched_by_whole_words(pools, names, wanted, problem):
     priced = price_pools(dict.fromkeys(pools), [Price(name, n, "here") for n, name in enumerate(names)], 0)
     assert [priced.per_hour.get(pool) for pool in pools] == wanted
     assert problem in priced.problems[0] if problem else not priced.problems
+
+
+def test_a_card_listed_without_a_price_does_not_get_a_vaguer_one(saved):
+    prices = read_prices(saved("pool,price_per_hour\nA100,3\nA100-80GB,N/A"))
+    assert not price_pools({"NVIDIA A100-SXM4-80GB": None}, prices, 0).per_hour
 
 
 def test_a_purchase_is_spread_over_its_years_with_measured_electricity(saved):

@@ -10,7 +10,7 @@ import pandas as pd
 from fleetmark.orchestrator.analysis import contract, outliers
 from fleetmark.orchestrator.analysis.causes import Causes
 from fleetmark.orchestrator.analysis.contract import Finding
-from fleetmark.orchestrator.analysis.devices import Values
+from fleetmark.orchestrator.analysis.devices import Values, distinct_ids
 from fleetmark.orchestrator.records import GOOD_STATUSES, NOT_ATTEMPTED, Row
 from fleetmark.orchestrator.report import units
 from fleetmark.orchestrator.sheets.terms import VERSIONS, Criterion
@@ -43,14 +43,25 @@ class Acceptance:
 
 
 def check(runs: Sequence[Run], values: Values, criteria: Sequence[Criterion] = ()) -> Acceptance:
-    devices = {
-        device["device_id"]: device | {"run": run}
+    listed = [
+        device | {"run": run}
         for run in runs
         for device in run.devices.select(["device_id", "fault", *FACTS, *VERSIONS]).to_pylist()
+    ]
+    names = distinct_ids(pd.DataFrame(listed, columns=["device_id", "pool"]))
+    devices = {
+        name: device | {"device_id": name, "id": device["device_id"]}
+        for name, device in zip(names, listed, strict=True)
     }
     judged = outliers.judge(values.frame)
     found: dict[str | None, list[Finding]] = defaultdict(list)
-    for finding in (*_faults(values), *contract.breaches(criteria, values, devices), *_slow(judged, devices)):
+    for finding in (
+        *_faults(values),
+        *_lacking(values),
+        *contract.breaches(criteria, values, devices),
+        *_slow(judged, devices),
+        *_slow_hosts(judged),
+    ):
         found[finding.device_id].append(finding)
     for name in devices.keys() - set(judged["device_id"].unique()) - found.keys():
         found[name].append(Finding(name, "not_measured", "It has no measurement."))
@@ -94,6 +105,38 @@ def _faults(values: Values) -> Iterator[Finding]:
         yield Finding(
             row.device_id, "warn", f"{row.case} was measured only while another program used the device."
         )
+
+
+def _lacking(values: Values) -> Iterator[Finding]:
+    """A device with no figure, and no failure, for a case that most of its pool has one for."""
+    counted = values.counted
+    for row in counted[(counted["status"] == "ok") & ~(counted["value"] > 0)].itertuples():
+        yield Finding(row.device_id, "fail", f"{row.case} gave {row.value:g} {row.unit}.", row.case)
+    told = counted.loc[counted["status"] != "unsupported", ["pool", "case", "device_id"]]
+    members = counted[["pool", "device_id"]].drop_duplicates().groupby("pool")["device_id"].agg(set)
+    counts = told.groupby(["pool", "case"])["device_id"].nunique()
+    named: set[str] = set()
+    for (pool, case), count in counts.items():
+        if len(members[pool]) / 2 <= count < len(members[pool]):
+            having = set(told.loc[(told["pool"] == pool) & (told["case"] == case), "device_id"])
+            for name in members[pool] - having - named:
+                named.add(name)
+                yield Finding(name, "not_measured", f"It has no figure for {case}, as its peers have.", case)
+
+
+def _slow_hosts(judged: pd.DataFrame) -> Iterator[Finding]:
+    """Among a few hosts, a slow one moves the median and the MAD, and so has no outliers."""
+    for _, own in judged[~judged["contended"] & ~judged["host_bound"]].groupby("pool"):
+        if (
+            1 < own["host"].nunique() < outliers.SURE_POOL
+            and own["device_id"].nunique() >= outliers.SURE_POOL
+        ):
+            hosts = own.groupby("host")["worse"].median()
+            for host, worse in hosts.items():
+                if (gap := (1 + worse) / (1 + hosts.drop(host).median()) - 1) > 2 * outliers.WORSE:
+                    why = f"Its host is {gap:.0%} slower than the pool's others, in the typical case."
+                    for name in own.loc[own["host"] == host, "device_id"].unique():
+                        yield Finding(name, "warn", why, cause="the host")
 
 
 def _slow(judged: pd.DataFrame, devices: dict[str, Row]) -> Iterator[Finding]:
@@ -159,7 +202,7 @@ def _retest(device: Row) -> str | None:
     for option, name in (("--workload", "workloads"), ("--set", "overrides")):
         words += [word for value in asked.get(name, ()) for word in (option, value)]
     is_cpu = manifest.get("sweep", {}).get("device") == "cpu"
-    return shlex.join([*words, *["--device", "cpu"] * is_cpu, "--device-id", device["device_id"]])
+    return shlex.join([*words, *["--device", "cpu"] * is_cpu, "--device-id", device["id"]])
 
 
 def _notes(judged: pd.DataFrame) -> list[str]:

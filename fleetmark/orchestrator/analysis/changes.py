@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from fleetmark.orchestrator.analysis import likeness
+from fleetmark.orchestrator.analysis import comparison, gaps, likeness
 from fleetmark.orchestrator.analysis.devices import GROUP, Values
 from fleetmark.orchestrator.analysis.outliers import MAD_TO_SIGMA
 from fleetmark.orchestrator.analysis.scores import listed
@@ -32,6 +32,8 @@ COLUMNS = [
 FALSE_ALARMS = 0.03  # for all the cases together
 LEAST_CHANGE, SAME_WITHIN = np.log(1.02), np.log(1.05)
 LEAST_DEVICES, LEAST_CASES = 3, 10
+MOST_SHARED = 0.03  # cases that scatter more than this have really changed
+STRAY = np.log(1.1)  # one device's own change
 GLARING = np.log(1.5)  # enough for one or two devices, whose noise between runs can't be known
 ENVIRONMENT = ["driver_version", "cuda_driver_version", "torch_version", "spconv_version", "python_version"]
 ENVIRONMENT += ["vbios", "power_limit_w", "host_cpu"]
@@ -53,7 +55,7 @@ def diff(old: Run, new: Run, cases: tuple[str, ...] = ()) -> Changes:
         run.measurements.drop_columns("run_id").append_column("run_id", [[side] * run.measurements.num_rows])
         for side, run in (("old", old), ("new", new))
     ]
-    values = Values.of(parts.concatenate(sides), cases)
+    values = Values.of(parts.concatenate(sides))
     counted = values.counted.assign(
         is_doubtful=values.counted.index.isin(values.flags.index[values.flags.isin(["noisy", "drift"])])
     )
@@ -70,8 +72,11 @@ def diff(old: Run, new: Run, cases: tuple[str, ...] = ()) -> Changes:
             if len(shifts) >= LEAST_CASES
             else 0.0
         )
-        row |= _verdict(row, len(tested), float(shared), len(shifts))
-    return Changes(rows, [*_environment(old, new), *_swaps(old, new)])
+        row |= _verdict(row, len(tested), min(float(shared), MOST_SHARED), len(shifts))
+    if cases:  # only now, so that all the cases have told of the noise
+        wanted = set(comparison.selected(counted, cases)["case"])
+        rows = [row for row in rows if row["case"] in wanted]
+    return Changes(rows, [*gaps.describe(new), *_environment(old, new), *_swaps(old, new)])
 
 
 def _compared(own: pd.DataFrame) -> Row:
@@ -88,6 +93,8 @@ def _compared(own: pd.DataFrame) -> Row:
             "broke": True,
             "message": f"It now fails on {len(failed)} of its devices: {failed['status'].iloc[0]}.",
         }
+    elif len(old) and new.empty and len(now := own[own["run_id"] == "new"]):
+        row |= {"broke": True, "message": f"It was measured before, and is now {now['status'].iloc[0]}."}
     if old.empty or new.empty:
         lacking = (
             "Neither run has a" if len(old) == len(new) else f"The {'old' if old.empty else 'new'} run has no"
@@ -110,7 +117,13 @@ def _compared(own: pd.DataFrame) -> Row:
             np.var(side, ddof=1) / len(side) for side in ([after - before] if paired else [before, after])
         ]
         error, freedom = float(np.sqrt(sum(variances))), devices - 1.0
+    sign = -1 if old["higher_is_better"].iloc[0] else 1
+    if paired and devices >= LEAST_DEVICES:
+        apart = sign * (after - before - np.median(after - before))
+        if len(strays := common[apart > max(STRAY, 6 * MAD_TO_SIGMA * np.median(np.abs(apart)))]):
+            row["message"] = row["message"] or f"Slowed far more than the others: {listed(list(strays))}."
     return row | {
+        "hosts": new["host"].nunique(),
         "old": float(old["value"].median()),
         "new": float(new["value"].median()),
         "unit": old["unit"].iloc[0],
@@ -119,7 +132,7 @@ def _compared(own: pd.DataFrame) -> Row:
         "shift": float(after.mean() - before.mean()),
         "error": np.inf if was_contended else error,
         "freedom": freedom,
-        "sign": -1 if old["higher_is_better"].iloc[0] else 1,
+        "sign": sign,
         "is_steady": not (was_contended or old["is_doubtful"].any() or new["is_doubtful"].any()),
         "doubt": "Every measurement of one run was contended." if was_contended else None,
     }
@@ -147,9 +160,15 @@ def _verdict(row: Row, tests: int, shared: float, cases: int) -> Row:
         "ci_low": float(np.expm1(shift - reach(0.025))),
         "ci_high": float(np.expm1(shift + reach(0.025))),
     }
-    if abs(shift) > max(reach(FALSE_ALARMS / 2 / tests), LEAST_CHANGE):
+    # With few cases and few hosts, nothing shows how much of the noise the devices share.
+    least = SAME_WITHIN if cases < LEAST_CASES and 0 < row["hosts"] < LEAST_DEVICES else LEAST_CHANGE
+    if abs(shift) > max(reach(FALSE_ALARMS / 2 / tests), least):
         return found | {"verdict": direction}
-    return found | {"verdict": "same"} if abs(shift) + reach(0.025) <= SAME_WITHIN else found
+    return (
+        found | {"verdict": "same"}
+        if abs(shift) + reach(0.025) <= SAME_WITHIN and not row["message"]
+        else found
+    )
 
 
 def _environment(old: Run, new: Run) -> list[str]:

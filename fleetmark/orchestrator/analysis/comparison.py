@@ -39,7 +39,7 @@ def counted_alike(
 ) -> pd.DataFrame:
     """The attempts that count, with the columns that say which may be pooled."""
     counted = attempts.spread_failures(attempts.counted(measurements, [*COLUMNS, *more]), DESCRIBING)
-    return likeness.mark_alike(_selected(counted, cases))
+    return likeness.mark_alike(selected(counted, cases))
 
 
 def compare(
@@ -84,7 +84,7 @@ def alike(row: Row) -> tuple[str, ...]:
     return tuple(row[name] or "" for name in likeness.ALIKE)
 
 
-def _selected(frame: pd.DataFrame, patterns: Sequence[str]) -> pd.DataFrame:
+def selected(frame: pd.DataFrame, patterns: Sequence[str]) -> pd.DataFrame:
     known = frame[["case", "workload"]].drop_duplicates().to_numpy()
     wanted = set()
     for pattern in patterns:

@@ -73,6 +73,8 @@ def _bounds(term: Criterion, values: Values, devices: dict[str, Row]) -> Iterato
         )
     frame = values.frame[values.frame["case"].isin(cases) & values.frame["device_id"].isin(list(devices))]
     for case, own in frame.groupby("case"):
+        for name in devices.keys() - set(own["device_id"]):
+            yield Finding(name, "not_measured", f"It has no figure for {case}, which the contract covers.")
         for bound in term.bounds:
             figures, limit = (
                 _in_unit(term, bound, own),
@@ -87,8 +89,12 @@ def _bounds(term: Criterion, values: Values, devices: dict[str, Row]) -> Iterato
                     f"the contract asks {limit}."
                 )
                 yield Finding(own.at[place, "device_id"], verdict, why, case, shown, limit)
-    for name in devices.keys() - set(frame["device_id"]):
-        yield Finding(name, "not_measured", f"It has no figure for {term.case}, which the contract covers.")
+    planned = values.counted.loc[values.counted["device_id"].isin(list(devices)), "case"]
+    if unmeasured := sorted((cases & set(planned) or cases) - set(frame["case"])):
+        for name in devices:
+            yield Finding(
+                name, "not_measured", f"It has no figure for {unmeasured[0]}, which the contract covers."
+            )
 
 
 def _in_unit(term: Criterion, bound: Bound, rows: pd.DataFrame) -> pd.Series:

@@ -16,6 +16,15 @@ GROUP = [*likeness.ALIKE, "pool"]
 Floats = NDArray[np.float64]
 
 
+def distinct_ids(frame: pd.DataFrame) -> pd.Series:
+    """Imported pools may each number their devices from 0."""
+    pairs = frame[["device_id", "pool"]].drop_duplicates()
+    shared = frame["device_id"].isin(pairs.loc[pairs["device_id"].duplicated(), "device_id"])
+    if not shared.any():
+        return frame["device_id"]
+    return frame["device_id"].mask(shared, frame["device_id"] + " of " + frame["pool"])
+
+
 @dataclass(frozen=True)
 class Values:
     counted: pd.DataFrame  # every attempt that counts, failures included
@@ -24,9 +33,10 @@ class Values:
     @classmethod
     def of(cls, measurements: pa.Table, cases: Sequence[str] = ()) -> "Values":
         counted, flags = (
-            comparison.counted_alike(measurements, cases, [*EVIDENCE, "attempt_reason"]),
+            comparison.counted_alike(measurements, cases, [*EVIDENCE, "attempt_reason", "started_at"]),
             attempts.flags(measurements),
         )
+        counted = counted.assign(device_id=distinct_ids(counted))
         return cls(counted, flags[flags.index.isin(counted.index)])
 
     @cached_property
@@ -36,9 +46,9 @@ class Values:
         ok = ok.assign(group=ok.groupby(GROUP, sort=False, dropna=False).ngroup())
         for flag in ("noisy", "host_bound", "drift"):
             ok[flag] = ok.index.isin(self.flags.index[self.flags == flag])
-        if ok.duplicated(["group", "device_id"]).any():  # measured in several runs
+        if ok.duplicated(["group", "device_id"]).any():  # the newest run counts, as a re-test should
             ok = ok[~ok["contended"] | ok.groupby(["group", "device_id"])["contended"].transform("all")]
-            ok = ok.assign(value=ok.groupby(["group", "device_id"])["value"].transform("median"))
+            ok = ok.sort_values("started_at", kind="stable", na_position="first")
             ok = ok.drop_duplicates(["group", "device_id"], keep="last")
         more_is_better = ok["higher_is_better"].fillna(False).astype(bool)
         return ok.assign(

@@ -1,6 +1,7 @@
 """What one device of each pool costs an hour."""
 
 import itertools
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from dataclasses import dataclass, field
 from fleetmark.orchestrator.sheets.prices import Price
 
 EXACT = 1000.0  # the fit of a name that is the pool's own
+OTHER_CARDS = {"ti", "super", "mig", "laptop", "ada"}  # words that make it another product
 
 
 @dataclass
@@ -22,7 +24,7 @@ def price_pools(watts: Mapping[str, float | None], prices: Sequence[Price], per_
     chosen = {pool: _closest(pool, prices) for pool in watts}
     priced = Priced()
     for pool, found in chosen.items():
-        if not found:
+        if not any(price.per_hour < math.inf for price in found):
             priced.problems.append(f"There is no price for {pool}.")
             continue
         price = found[0]
@@ -58,6 +60,8 @@ def _fit(name: str, pool: str) -> float:
     ours, theirs = _words(name), _words(pool)
     if "".join(ours) == "".join(theirs):
         return EXACT
+    if (set(ours) ^ set(theirs)) & OTHER_CARDS:
+        return 0
     if ours and _within(ours, theirs):
         return 1 + sum(word not in ("nvidia", "tesla", "geforce") for word in ours)
     return 0.5 if theirs and _within(theirs, ours) else 0
@@ -69,4 +73,5 @@ def _words(text: str) -> list[str]:
 
 def _within(words: list[str], others: list[str]) -> bool:
     joined = {*others, *(a + b for a, b in itertools.pairwise(others))}  # RTX4090 is RTX 4090
+    joined |= {word.rstrip("2345") for word in others if word.startswith("sxm")}
     return set(words) - {"nvidia"} <= joined and words != ["nvidia"]

@@ -41,12 +41,12 @@ def beside(comparison: Comparison) -> tuple[Comparison, list[str]]:
         params = json.loads(own["params"])
         if (case := tuple(params.get(name) for name in ("scene", "dtype", "phase"))) not in CASES:
             continue
-        if params["scan"] != f"sha256:{SCAN.downloads['upstream'][1]}":
+        if "scan" in params and params["scan"] != f"sha256:{SCAN.downloads['upstream'][1]}":
             notes.append(
                 "The published figures are of another scene than yours. "
                 "For the same one, run with --set scan=upstream."
             )
-        if own["implementation"] != "spconv" or params["algo"] != "default":
+        if own["implementation"] != "spconv" or params.get("algo") != "default":
             notes.append(
                 "The published figures are of spconv's default algorithm, and some of yours are not."
             )

@@ -6,7 +6,7 @@ import typer
 
 from fleetmark.orchestrator.cli import options
 from fleetmark.orchestrator.errors import InputError, suggest
-from fleetmark.orchestrator.report.console import say
+from fleetmark.orchestrator.report.console import say, warn
 from fleetmark.orchestrator.report.units import count
 
 
@@ -50,6 +50,8 @@ def import_results(
         records = (formats.from_spconv if source == Source.spconv else formats.from_google_benchmark)(
             file, constants
         )
+    if source != Source.csv and "pool" not in constants:
+        warn(f"The pool is named '{file.stem}', after the file. Name its model with --set pool=NAME.")
     made = run.write_run(records, folder, run_id, file.name)
     page.save(made)
     say(

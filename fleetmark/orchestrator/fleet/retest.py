@@ -1,5 +1,7 @@
 """Which measurements to make again before a run ends, so that one unlucky attempt fails nobody."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from fleetmark.orchestrator.analysis import outliers
@@ -8,13 +10,14 @@ from fleetmark.orchestrator.store.progress import Progress
 from fleetmark.orchestrator.store.reader import Run, planned_cases
 
 
-def wanted(run: Run, earlier: Progress) -> Progress | None:
+def wanted(run: Run, left_out: Sequence[int] = ()) -> Progress | None:
     """The run's progress with its outliers undone, or None if it has none. Each is re-tested once."""
-    if run.devices.num_rows < outliers.LEAST_POOL or earlier.done.all():
+    if run.devices.num_rows < outliers.LEAST_POOL:
         return None
     devices = {name: place for place, name in enumerate(run.devices["device_id"].to_pylist())}
     cases = {case["case_id"]: place for place, case in enumerate(planned_cases(run.manifest))}
-    done = np.ones_like(earlier.done)
+    done = np.ones((len(devices), len(cases)), bool)
     for device, case in outliers.suspects(Values.of(run.measurements).frame):
         done[devices[device], cases[case]] = False
+    done[list(left_out)] = True
     return None if done.all() else Progress(done, run.progress.attempts)

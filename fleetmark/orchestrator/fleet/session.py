@@ -105,7 +105,7 @@ class Session:
             ]
             try:
                 self._drive(rows, cases, earlier, writer, held)
-                if not self._signals.received and (again := retest.wanted(writer.read(), earlier)):
+                if not self._signals.received and (again := retest.wanted(writer.read(), planned.left_out)):
                     say(f"Measuring again {count(int((~again.done).sum()), 'result')} that stood out.")
                     self._drive(rows, cases, again, writer, held, is_retest=True)
             finally:

@@ -1,5 +1,7 @@
 """Each outside format, as a list of records with the columns of an imported CSV."""
 
+import hashlib
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -42,6 +44,7 @@ def from_csv(path: Path, columns: Names, constants: Names) -> list[Record]:
         cells |= constants
         if len(sources["case"]) > 1:
             params = {name: record.text(name) for name in sources["case"]}
+            cells["params"] = identity.canonical(params)
             cells["case"] = identity.label(cells.get("workload", path.stem), params)
         records.append(Record(cells, record.place, record.mark))
     return records
@@ -56,6 +59,7 @@ def from_spconv(path: Path, constants: Names) -> list[Record]:
             params = {"scene": "basic" if scene == "basic" else "large", "algo": algo, "phase": phase}
             params["dtype"] = constants.get("dtype", dtype) if dtype == "f32" else dtype
             cells = {"case": identity.label("spconv_net", params), "value": time, "unit": "ms"}
+            cells["params"] = identity.canonical(params)
             records.append(Record({**_one_device(path, constants), **cells}, f"{path}, line {number}"))
     if not records:
         raise InputError(f"{path} has no line such as 'basic[f16|ConvAlgo.Native|forward] 12.3'.")
@@ -81,5 +85,7 @@ def from_google_benchmark(path: Path, constants: Names) -> list[Record]:
 
 
 def _one_device(path: Path, constants: Names) -> dict[str, str]:
+    """Two files of one name are still two devices."""
     pool = constants.get("pool", path.stem)
-    return {"pool": pool, "device_id": f"{pool}:{path.stem}" if pool != path.stem else pool, **constants}
+    place = hashlib.sha256(os.fsencode(path.absolute())).hexdigest()[:6]
+    return {"pool": pool, "device_id": f"{pool}:{place}", **constants}

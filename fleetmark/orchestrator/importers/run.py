@@ -1,5 +1,6 @@
 """Makes a run of imported records. The repeated records of a device and case are its samples."""
 
+import json
 import statistics
 from collections import defaultdict
 from typing import Any
@@ -40,7 +41,12 @@ def write_run(records: list[Record], folder: Folder, run_id: str, source: str) -
     cases = {name: _case(name, own[0]) for (_, name), own in groups.items()}
     results = {key: _result(own, scales) for key, own in groups.items()}
     # Figures in other units, or of the other direction, are of another case.
-    ids = {name: identity.case_id(name, 0, {"imported": scales.get(name)}) for name in cases}
+    ids = {
+        name: identity.case_id(
+            name, 0, {"imported": name in scales and [*quantities.base(scales[name][0]), scales[name][1]]}
+        )
+        for name in cases
+    }
     measurements = [
         rows.measurement(devices[device], cases[name], result) | {"case_id": ids[name], "node_load": None}
         for (device, name), result in results.items()
@@ -58,7 +64,13 @@ def write_run(records: list[Record], folder: Folder, run_id: str, source: str) -
 
 def _case(name: str, record: Record) -> Case:
     workload = record.cells.get("workload") or name.partition("[")[0] or name
-    return Case(case_id="", label=name, workload=workload, version=0, params={})
+    return Case(
+        case_id="",
+        label=name,
+        workload=workload,
+        version=0,
+        params=json.loads(record.cells.get("params", "{}")),
+    )
 
 
 def _result(records: list[Record], scales: dict[str, tuple[str, bool]]) -> Row:

@@ -1,5 +1,6 @@
 """A prices file: by the hour, by purchase, or a SkyPilot catalogue."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,7 +43,7 @@ def read_prices(path: Path, spot: bool = False, region: str | None = None) -> li
         return _catalogue(records, "spotprice" if spot else "price", region)
     if spot or region:
         raise InputError(f"--spot and --region are for a SkyPilot catalogue, and {path} is not one.")
-    prices = [price for record in records if (price := _listed(record))]
+    prices = [_listed(record) for record in records]
     named = [price for price in prices if price.currency]
     if other := next((price for price in named if price.currency != named[0].currency), None):
         raise InputError(
@@ -51,14 +52,14 @@ def read_prices(path: Path, spot: bool = False, region: str | None = None) -> li
     return prices
 
 
-def _listed(record: Record) -> Price | None:
+def _listed(record: Record) -> Price:
     given = [
         c for c in ("price_per_hour", "purchase_price") if record.cells.get(c, "-").lower() not in NO_PRICE
     ]
     if len(given) > 1:
         raise record.error("give price_per_hour or purchase_price, not both.")
-    if not given:
-        return None
+    if not given:  # it still keeps a vaguer name from pricing this pool
+        return Price(record.text("pool"), math.inf, record.place)
     money, column = set(CURRENCIES.values()), given[0]
     price = record.number(column, money, positive=True) / _count(record)
     name, currency = record.text("pool"), record.quantity(column)[1]

@@ -15,7 +15,7 @@ from fleetmark.orchestrator.text_file import read_text
 MAX_BYTES = 16 << 20
 DELIMITERS = ",;\t|"
 TITLE_LINES = 50
-ASIDE = re.compile(r"#|total:?$", re.IGNORECASE)  # a first cell that makes its row no record
+ASIDE = re.compile(r"#(\s|$|\D)|total:?$", re.IGNORECASE)  # a first cell that makes its row no record
 
 
 def key(name: str) -> str:

@@ -187,7 +187,6 @@ COMPARISON = pa.schema(
 
 # The tables that grow while a run goes on, in the order that a batch is written.
 GROWING = {"telemetry": TELEMETRY, "layers": LAYERS, "measurements": MEASUREMENTS}
-TABLES = ("devices", *GROWING, "comparison")
 
 
 def table(rows: Iterable[Row], schema: pa.Schema) -> pa.Table:

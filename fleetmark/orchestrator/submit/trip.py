@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import json
 import os
 import secrets
 import shlex
@@ -11,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from fleetmark.orchestrator.errors import ClusterError, FleetmarkError, InputError, Interrupted
+from fleetmark.orchestrator.errors import ClusterError, InputError, Interrupted
 from fleetmark.orchestrator.fleet import shipping
 from fleetmark.orchestrator.fleet.request import Request
 from fleetmark.orchestrator.fleet.session import expand
@@ -110,14 +111,14 @@ def _fetch(jobs: Jobs, remote: str) -> dict[str, bytes] | None:
 
 def _store(files: dict[str, bytes], folder: Folder) -> None:
     if location.has_run(folder):  # an earlier copy of the same run may be brought up to date
-        with contextlib.suppress(FleetmarkError):
-            if f'"run_id": "{reader.read_manifest(folder)["run_id"]}"'.encode() in files[schema.MANIFEST]:
-                for name in (schema.MANIFEST, schema.PARTS, *(f"{table}.parquet" for table in schema.TABLES)):
-                    folder.remove(name)
-        if location.has_run(folder):
+        ours, theirs = reader.read_manifest(folder), json.loads(files[schema.MANIFEST])
+        went_on_here = not set(ours.get("resumed_at", ())) <= set(theirs.get("resumed_at", ()))
+        if ours.get("run_id") != theirs["run_id"] or went_on_here:
             raise location.taken(folder)
     for name, content in files.items():
         folder.write(name, content)
+    if not any(name.startswith(f"{schema.PARTS}/") for name in files):
+        folder.remove(schema.PARTS)
 
 
 @contextlib.contextmanager
