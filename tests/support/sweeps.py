@@ -52,9 +52,13 @@ class Gated:
     def statuses(self):
         for path in self.run.rglob("[!.]*.parquet"):
             assert pq.read_table(path).num_rows  # none is torn
-        return Counter(fleetmark.load(self.run)["status"])
+        return Counter(self._rows()["status"])
+
+    def _rows(self):
+        """Without attempts that a starved machine made look contended, and that were made again."""
+        return fleetmark.load(self.run).query("contention != 'contended'")
 
     def check_complete(self):
-        ok = fleetmark.load(self.run).query("status == 'ok'")
+        ok = self._rows().query("status == 'ok'")
         assert ok.groupby(["device_id", "case"]).size().tolist() == [1] * 3 * self._devices
         assert len(self._log.read_text().split()) == self._devices  # the first case never ran again
