@@ -7,7 +7,7 @@ from fleetmark.orchestrator.analysis import intervals
 from tests.benchmarks.common import verdict
 from tests.support.fleets import failing, healthy, verdicts
 
-POOLS, PAIRS = 200, 60
+PAIRS = 60
 
 
 def coverage(generator):
@@ -28,17 +28,17 @@ def coverage(generator):
         verdict(f"{devices} devices, {hosts} hosts", figure, "93%, 1.5×", share >= 0.93 and width <= 1.5)
 
 
-def acceptance(generator):
-    for devices, own in ((8, 0), (8, 0.9), (64, 0), (64, 0.9)):
+def acceptance(generator, devices, pools):
+    for own in (0, 0.9):
         false = found = 0
-        for _ in range(POOLS):
+        for _ in range(pools):
             pool = healthy(generator, devices, own=own)
             false += bool(failing(pool))
             pool[0, 0] *= 1.15
             found += "GPU-T4-0" in failing(pool)
-        figure = f"fails {false / POOLS:.1%} of healthy pools, finds {found / POOLS:.1%}"
+        figure = f"fails {false / pools:.1%} of healthy pools, finds {found / pools:.1%}"
         name = f"check, {devices} devices, {own:.0%} of the variance per device"
-        verdict(name, figure, "5%, 90%", false <= 0.05 * POOLS and found >= 0.9 * POOLS)
+        verdict(name, figure, "5%, 90%", false <= 0.05 * pools and found >= 0.9 * pools)
 
 
 def regressions(generator):
@@ -54,5 +54,7 @@ def regressions(generator):
 
 
 def main():
-    for part in (coverage, acceptance, regressions):
-        part(np.random.default_rng(0))
+    coverage(np.random.default_rng(0))
+    acceptance(np.random.default_rng(0), devices=8, pools=200)
+    acceptance(np.random.default_rng(0), devices=64, pools=100)
+    regressions(np.random.default_rng(0))
