@@ -11,6 +11,8 @@ from fleetmark.workloads import precision
 if TYPE_CHECKING:
     import torch as pytorch
 
+GROUPS = ("node", "pairs", "pool")
+
 
 class Unsupported(Exception):
     """The device lacks a feature that the case needs. The row is N/A, not a failure."""
@@ -32,6 +34,8 @@ class Device:
     name: str = "cpu"
     threads: int = 1
     capability: tuple[int, int] | None = None
+    rank: int = 0
+    world_size: int = 1
 
     @property
     def torch(self) -> pytorch.device:
@@ -77,6 +81,8 @@ class Benchmark:
     dtype: str | None = None
     repeats: int = 1
     layers: pytorch.nn.Module | None = None
+    deterministic: bool = False
+    bus_bytes: float | None = None
 
     def __post_init__(self) -> None:
         for name in ("run", "expected", "verify", "setup"):
@@ -85,7 +91,7 @@ class Benchmark:
                 raise TypeError(f"Benchmark's {name} must be a function, such as {name}=lambda: ...")
         if self.cache not in ("warm", "cold"):
             raise ValueError(f"Benchmark's cache must be 'warm' or 'cold', not {self.cache!r}")
-        for name in ("flops", "bytes", "items", "tolerance"):
+        for name in ("flops", "bytes", "bus_bytes", "items", "tolerance"):
             value = getattr(self, name)
             if value is not None and not 0 <= float(value) < float("inf"):
                 raise ValueError(f"Benchmark's {name} must be a number from 0 up, not {value!r}")
@@ -111,6 +117,7 @@ class Workload:
     preload: tuple[str, ...]
     cpu_preload: tuple[str, ...]
     limits: Mapping[str, float]  # for settings that the sweep leaves open
+    groups: tuple[str, ...] = ()
 
     def __call__(self, device: Device, *args: Any, **params: Any) -> Benchmark:
         return self.build(device, *args, **params)
@@ -129,6 +136,7 @@ def workload(
     cpu_preload: Sequence[str] = (),
     threads: int | None = None,
     cpu_time_budget: float | None = None,
+    group: str | Sequence[str] = (),
 ) -> Callable[[Builder], Workload]: ...
 def workload(
     build: Builder | None = None,
@@ -142,12 +150,15 @@ def workload(
     cpu_preload: Sequence[str] = (),
     threads: int | None = None,
     cpu_time_budget: float | None = None,
+    group: str | Sequence[str] = (),
 ) -> Workload | Callable[[Builder], Workload]:
     """Declare a function `(device, **parameters) -> Benchmark` as a workload.
 
     `axes` are the values swept by default, and `cpu_axes` replace them on a CPU.
     `preload` names slow imports to make once per device instead of once per case, and `cpu_preload`
     those that only a CPU needs. `threads` and `cpu_time_budget` hold unless the sweep sets them.
+    With `group`, one or more of "node", "pairs" and "pool", it runs on every device of such a group,
+    with `torch.distributed` set up.
     """
     if not isinstance(version, int) or not 0 <= version < 2**31:
         raise TypeError(f"a workload's version must be a whole number, not {version!r}")
@@ -155,13 +166,15 @@ def workload(
         raise ValueError(f"a workload's threads must be a whole number from 1 up, not {threads!r}")
     if cpu_time_budget is not None and not 0 < cpu_time_budget < float("inf"):
         raise ValueError(f"a workload's cpu_time_budget must be above 0, not {cpu_time_budget!r}")
-    always, on_cpu = (
-        (names,) if isinstance(names, str) else tuple(names) for names in (preload, cpu_preload)
+    if not isinstance(group, Sequence) or not {*([group] if isinstance(group, str) else group)} <= {*GROUPS}:
+        raise ValueError(f"a workload's group must be among {', '.join(GROUPS)}, not {group!r}")
+    always, on_cpu, groups = (
+        (names,) if isinstance(names, str) else tuple(names) for names in (preload, cpu_preload, group)
     )
     limits = {key: value for key, value in (("threads", threads), ("time_budget", cpu_time_budget)) if value}
 
     def declare(function: Builder) -> Workload:
         called = name or function.__name__
-        return Workload(function, called, version, axes or {}, cpu_axes or {}, always, on_cpu, limits)
+        return Workload(function, called, version, axes or {}, cpu_axes or {}, always, on_cpu, limits, groups)
 
     return declare(build) if build else declare

@@ -6,10 +6,12 @@ from pathlib import Path
 
 from fleetmark.workloads.adjust_contrast import adjust_contrast
 from fleetmark.workloads.api import Workload
+from fleetmark.workloads.collectives import all_gather, all_reduce, all_to_all, send_recv
 from fleetmark.workloads.gemm import gemm
 from fleetmark.workloads.launch_latency import launch_latency
 from fleetmark.workloads.local import local
 from fleetmark.workloads.memcpy import memcpy
+from fleetmark.workloads.memory_test import memory_test
 from fleetmark.workloads.requantize import requantize
 from fleetmark.workloads.spconv_net import spconv_net
 from fleetmark.workloads.transformer import transformer
@@ -30,6 +32,11 @@ BUILT_IN = {
         adjust_contrast,
         requantize,
         cnn_layers,
+        memory_test,
+        all_reduce,
+        all_gather,
+        all_to_all,
+        send_recv,
     )
 }
 

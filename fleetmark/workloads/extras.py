@@ -1,5 +1,6 @@
 """What only built-in workloads may ask of the harness."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from fleetmark.workloads.api import Benchmark
@@ -19,3 +20,7 @@ class BuiltIn(Benchmark):
     yardstick: Yardstick | None = None
     # Goes up when an implementation is tuned: the work is the same, but old times no longer compare.
     implementation_version: int = 1
+    # Verifies once more after the samples, and raises WrongResult.
+    recheck: Callable[[], object] | None = None
+    # `verify` holds for the first call alone. The later ones agree with each other.
+    checks_once: bool = False

@@ -24,4 +24,5 @@ def gemm(
         expected=lambda: a.double() @ b.double(),
         flops=2 * n**3,
         dtype=dtype,
+        deterministic=True,
     )

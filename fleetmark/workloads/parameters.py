@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from fleetmark.workloads.api import Workload
+from fleetmark.workloads.api import GROUPS, Workload
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,7 @@ class Description:
     preload: tuple[str, ...]
     cpu_preload: tuple[str, ...]
     limits: dict[str, float]
+    is_group: bool = False
 
     def limits_on(self, kind: str) -> dict[str, float]:
         return {key: value for key, value in self.limits.items() if kind == "cpu" or key != "time_budget"}
@@ -82,16 +83,19 @@ def describe(workload: Workload) -> Description:
     for name in (*workload.axes, *workload.cpu_axes):
         if name not in declared:
             raise TypeError(f"{workload.name} has an axis '{name}' but no parameter of that name")
+    scope = {"group": Parameter("group", "str", required=True, choices=GROUPS)} if workload.groups else {}
+    scopes = {"group": workload.groups} if workload.groups else {}
     return Description(
         name=workload.name,
         version=workload.version,
         summary=(inspect.getdoc(workload.build) or "").partition("\n")[0],
-        parameters={name: _parameter(workload, item) for name, item in declared.items()},
-        axes={name: plain(_values(values)) for name, values in workload.axes.items()},
+        parameters={name: _parameter(workload, item) for name, item in declared.items()} | scope,
+        axes={name: plain(_values(values)) for name, values in {**workload.axes, **scopes}.items()},
         cpu_axes={name: plain(_values(values)) for name, values in workload.cpu_axes.items()},
         preload=workload.preload,
         cpu_preload=workload.cpu_preload,
         limits=dict(workload.limits),
+        is_group=bool(workload.groups),
     )
 
 
@@ -101,6 +105,7 @@ def arguments(workload: Workload, params: Mapping[str, Any]) -> dict[str, Any]:
     return {
         name: next((known for known in _known(workload, declared[name]) if same(plain(known), value)), value)
         for name, value in params.items()
+        if name in declared  # a group workload need not ask for its `group`
     }
 
 

@@ -20,7 +20,7 @@ def run_and_verify(benchmark: Benchmark) -> float | None:
     if benchmark.setup:
         benchmark.setup()
     if benchmark.verify:
-        return _judge(benchmark, benchmark.run())
+        return judge(benchmark, benchmark.run())
     if benchmark.expected is None:
         benchmark.run()
         return None
@@ -56,7 +56,7 @@ def wider_than(element: torch.dtype) -> torch.dtype:
     return torch.float64 if element == torch.float32 else torch.float32
 
 
-def _judge(benchmark: Benchmark, output: Any) -> float | None:
+def judge(benchmark: Benchmark, output: Any) -> float | None:
     assert benchmark.verify
     try:
         verdict = benchmark.verify(output)

@@ -24,6 +24,7 @@ def build(device: Device, images: Tensor, implementation: str) -> Benchmark:
         run=run,
         expected=lambda: reference(images),
         tolerance=TOLERANCE,
+        deterministic=True,
         repeats=repeats,
         items=images.numel(),
         bytes=2 * images.nbytes,

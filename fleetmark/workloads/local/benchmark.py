@@ -34,6 +34,7 @@ def build(device: Device, shape: Shape, implementation: str) -> Benchmark:
     return BuiltIn(
         run=_compiled(source, weights, out, shape, team) if team else _operators(source, weights, out, shape),
         expected=lambda: reference(source, weights, shape),
+        deterministic=True,
         flops=2 * shape.batch * weights.numel(),
         bytes=size,
         yardstick=Yardstick(_copy(where, team), "memcpy_ratio", FLOOR),

@@ -29,6 +29,7 @@ def build(device: Device, problem: Problem, implementation: str) -> Benchmark:
     return Benchmark(
         run=run,
         expected=lambda: expected,
+        deterministic=True,
         repeats=repeats,
         items=problem.x.numel(),
         bytes=problem.bytes,

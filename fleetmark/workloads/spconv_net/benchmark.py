@@ -53,6 +53,7 @@ def build(
         implementation_version=2 if implementation == "torch" else 1,
         dtype=dtype,
         layers=network,
+        checks_once=True,
     )
 
 

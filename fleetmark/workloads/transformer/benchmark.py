@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from fleetmark.workloads import verification
 from fleetmark.workloads.api import Benchmark, Device
+from fleetmark.workloads.extras import BuiltIn
 from fleetmark.workloads.training import Step
 from fleetmark.workloads.transformer import reference
 from fleetmark.workloads.transformer.model import Gpt
@@ -47,7 +48,7 @@ def training(device: Device, shape: Shape, batch: int, dtype: str) -> Benchmark:
         return Verified(max(errors))
 
     count = tokens.numel()
-    return Benchmark(
+    return BuiltIn(
         run=step,
         verify=verify,
         items=count,
@@ -56,6 +57,7 @@ def training(device: Device, shape: Shape, batch: int, dtype: str) -> Benchmark:
         dtype=dtype,
         metrics=_metrics(model, batch),
         layers=model,
+        checks_once=True,
     )
 
 
@@ -99,7 +101,7 @@ def _inference(device: Device, shape: Shape, batch: int, dtype: str, start: int)
         return Verified(max(errors))
 
     read = sum(weight.nbytes for name, weight in model.named_parameters() if name != "positions.weight")
-    return Benchmark(
+    return BuiltIn(
         run=run,
         verify=verify,
         items=tokens.numel(),
@@ -109,6 +111,7 @@ def _inference(device: Device, shape: Shape, batch: int, dtype: str, start: int)
         dtype=dtype,
         metrics=_metrics(model, batch),
         layers=model,
+        checks_once=True,
     )
 
 

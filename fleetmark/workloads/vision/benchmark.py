@@ -3,6 +3,7 @@ from torch import Tensor, nn
 
 from fleetmark.workloads import verification
 from fleetmark.workloads.api import Benchmark, Device
+from fleetmark.workloads.extras import BuiltIn
 from fleetmark.workloads.training import Step
 from fleetmark.workloads.verification import Verified
 from fleetmark.workloads.vision import reference
@@ -14,7 +15,7 @@ def inference(device: Device, model: nn.Module, batch: int, side: int, dtype: st
     element, flops = device.dtype(dtype), batch * forward_flops(model, side)
     images = _place(device, model.eval(), batch, side, element, layout)
     checks = LayerChecks(model, dtype, element)
-    return Benchmark(
+    return BuiltIn(
         run=torch.inference_mode()(lambda: model(images)),
         verify=lambda _: Verified(checks.finish()),
         items=batch,
@@ -22,6 +23,7 @@ def inference(device: Device, model: nn.Module, batch: int, side: int, dtype: st
         flops=flops,
         dtype=dtype,
         layers=model,
+        checks_once=True,
     )
 
 
@@ -54,8 +56,15 @@ def training(device: Device, model: nn.Module, batch: int, side: int, dtype: str
         return Verified(worst)
 
     # Backward makes two products for each one of forward: for the input and for the weights.
-    return Benchmark(
-        run=step, verify=verify, items=batch, item_name="images", flops=3 * flops, dtype=dtype, layers=model
+    return BuiltIn(
+        run=step,
+        verify=verify,
+        items=batch,
+        item_name="images",
+        flops=3 * flops,
+        dtype=dtype,
+        layers=model,
+        checks_once=True,
     )
 
 
