@@ -29,6 +29,8 @@ def run(
     max_per_pool: int | None = None,
     expect_gpus: int | None = None,
     expect_timeout: float = 600,
+    duration: str | float | None = None,
+    exhaustive: bool = False,
 ) -> Path | str:
     """Run a sweep as `fleetmark run` does, and return its run folder, or the URI that it was given.
 
@@ -49,6 +51,8 @@ def run(
             device=device,
             on_busy=on_busy,
             resume=resume,
+            duration=None if duration is None else str(duration),
+            exhaustive=exhaustive,
             selection=Selection(
                 pools=_several(pool),
                 hosts=_several(host),

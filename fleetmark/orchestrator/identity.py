@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 
@@ -15,6 +15,20 @@ def case_id(workload: str, version: int, params: Mapping[str, Any]) -> str:
     return hashlib.sha256(
         canonical([workload, version, params]).encode(errors="surrogateescape")
     ).hexdigest()[:16]
+
+
+def group_id(device_ids: Iterable[str]) -> str:
+    return hashlib.sha256(canonical(sorted(device_ids)).encode(errors="surrogateescape")).hexdigest()[:16]
+
+
+def burn_in(seconds: float | None) -> dict[str, str]:
+    """An hour's load is other work than a minute's. No parameter can have this name."""
+    if seconds is None:
+        return {}
+    size, unit = next(
+        ((n, u) for n, u in ((86400, "d"), (3600, "h"), (60, "m")) if seconds % n == 0), (1, "s")
+    )
+    return {"burn-in": f"{seconds / size:.10g}{unit}"}
 
 
 def label(workload: str, params: Mapping[str, Any]) -> str:

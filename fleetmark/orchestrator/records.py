@@ -10,11 +10,14 @@ Row = dict[str, Any]
 Kind = Literal["cpu", "gpu"]
 OnBusy = Literal["wait", "skip", "run"]
 Flags = dict[str, str]  # a flag, and the sentence that explains it
+Address = tuple[str, int]
 
 # Hardware that lacks a feature is not wrong.
 GOOD_STATUSES = ("ok", "unsupported")
 # The device never got to show what it can do, so `--resume` runs these again.
 NOT_ATTEMPTED = ("busy", "unavailable", "lost", "aborted", "not_run")
+# The flag of a failure that can't be laid on the device that reported it.
+GROUP_FAULT = "group_fault"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,6 +93,17 @@ class Limits:
     retries: int = 2
     threads: int | None = None
     node_load: str = "together"
+    duration: float | None = None  # makes the case a burn-in
+    pairing: str = "adaptive"
+
+
+@dataclass(frozen=True)
+class Seat:
+    """A device's place in a group."""
+
+    rank: int
+    size: int
+    meeting: Address | None = None  # where rank 0 listens, once every rank is there
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,10 +118,12 @@ class Case:
     source: Shipped | None = None  # a user's workload file
     command: Command | None = None
     preload: tuple[str, ...] = ()
+    group: str | None = None  # node, pairs or pool
+    seat: Seat | None = None
 
     @cached_property
     def canonical_params(self) -> str:
-        return identity.canonical(self.params)
+        return identity.canonical(self.params | identity.burn_in(self.limits.duration))
 
     def files(self) -> list[Shipped]:
         return [file for file in (self.source, *self.inputs.values()) if file]

@@ -1,61 +1,22 @@
 """Nodes in network namespaces of their own: one is killed, one is cut off, and the cluster is restarted."""
 
-import contextlib
 import json
-import subprocess
 
 import psutil
-import pytest
 
 import fleetmark
 from tests.support.cluster import Cluster
+from tests.support.network import NETWORK, ip, namespaces
 from tests.support.nvidia import FakeNode
 from tests.support.programs import alive, end_tree, until
 from tests.support.sweeps import Gated
 
-NETWORK = "10.213.0"
 # Ray's own defaults take over a minute to give a node up.
 IMPATIENT = {
     "RAY_health_check_timeout_ms": 5000,
     "RAY_health_check_period_ms": 1000,
     "RAY_health_check_failure_threshold": 3,
 }
-
-
-def ip(command, under=()):
-    subprocess.run([*under, "ip", *command.split()], check=True)
-
-
-@contextlib.contextmanager
-def namespaces(count):
-    """Each joined to this one by a bridge. Yields the prefix that runs a command in each."""
-    if {"lo"} != {name for name, stats in psutil.net_if_stats().items() if stats.isup}:
-        pytest.skip(
-            "this test changes the network, so it runs only in a namespace of its own, as under .ci/run"
-        )
-    with contextlib.ExitStack() as stack:
-        ip("link add fleet type bridge")
-        stack.callback(ip, "link delete fleet")
-        ip(f"address add {NETWORK}.1/24 dev fleet")
-        ip("link set fleet up")
-        prefixes = []
-        for number in range(count):
-            command = ["unshare", "--net", "sh", "-c", "echo; exec cat"]
-            holder = stack.enter_context(
-                subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-            )
-            holder.stdout.readline()
-            ip(f"link add wire{number} type veth peer name eth0 netns {holder.pid}")
-            stack.callback(ip, f"link delete wire{number}")
-            ip(f"link set wire{number} master fleet up")
-            prefixes.append(inside := ["nsenter", f"--net=/proc/{holder.pid}/ns/net"])
-            for step in (
-                "link set lo up",
-                f"address add {NETWORK}.{number + 2}/24 dev eth0",
-                "link set eth0 up",
-            ):
-                ip(step, inside)
-        yield prefixes
 
 
 def test_a_killed_node_and_one_cut_off_cost_only_their_rows_and_a_new_cluster_makes_up(

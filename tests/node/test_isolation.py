@@ -12,6 +12,7 @@ from fleetmark.orchestrator.node import host
 from fleetmark.orchestrator.node.process.launcher import Launcher
 from fleetmark.orchestrator.node.runner import DeviceRunner, Settings
 from fleetmark.orchestrator.records import Command, Limits
+from fleetmark.workloads import host_memory
 from tests.support import runs
 from tests.support.programs import ROOT, alive, until
 
@@ -74,7 +75,7 @@ def test_a_case_that_fills_the_host_is_stopped_before_ray_would_kill_the_actor(m
 
 
 def test_a_containers_file_cache_counts_as_available(tmp_path, monkeypatch):
-    monkeypatch.setattr(host, "CGROUP", tmp_path)
+    monkeypatch.setattr(host_memory, "CGROUP", tmp_path)
     for name, text in (("max", "1000"), ("current", "990"), ("stat", "inactive_file 100\nactive_file 500")):
         (tmp_path / f"memory.{name}").write_text(text)
     assert host.memory() == (610, 1000)

@@ -21,10 +21,31 @@ def counted(measurements: pa.Table, columns: Sequence[str]) -> pd.DataFrame:
     clean = attempted & ~frame["contended"]
     attempt = frame["attempt"].fillna(1)
     merit = attempt + (clean.astype(int) + attempted) * attempt.max()
+    # No later attempt makes up for a wrong result.
+    merit = merit.mask(frame["status"] == "wrong_result", attempt + 3 * attempt.max())
     # An attempt at a command may be several rows, one per benchmark, or one row if it failed.
     planned = frame["parent_case_id"].fillna(frame["case_id"])
     measurement = [frame["run_id"], frame["device_id"], frame["group_id"], planned]
     return frame[merit == merit.groupby(measurement, dropna=False).transform("max")]
+
+
+def one_per_device(frame: pd.DataFrame) -> pd.DataFrame:
+    """Of a device's groups in one run and case: the middle value, and any failure of its own."""
+    spanning = frame[frame["group_scope"].notna()]
+    if spanning.empty:
+        return frame
+    key = ["run_id", "device_id", "case_id"]
+
+    def anywhere(marks: pd.Series) -> pd.Series:
+        return marks.groupby([spanning[name] for name in key]).transform("any")
+
+    is_ok, is_missing = spanning["status"] == "ok", spanning["status"].isin(NOT_ATTEMPTED)
+    ok = spanning[is_ok & (~spanning["contended"] | ~anywhere(is_ok & ~spanning["contended"]))]
+    # The better of two middle ones, so that one slow partner in two does not count against it.
+    groups = ok.sort_values("value").groupby([*key, "group_size"])["value"]
+    middle = groups.cumcount() == (groups.transform("size") - 1) // 2
+    kept = spanning.index.isin(middle.index[middle]) | (~is_ok & ~(is_missing & anywhere(~is_missing)))
+    return frame.drop(spanning.index[~kept])
 
 
 def spread_failures(frame: pd.DataFrame, describing: Sequence[str]) -> pd.DataFrame:

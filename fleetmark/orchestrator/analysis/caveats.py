@@ -14,7 +14,7 @@ KEPT_APART = {
     "workload_version": "workload version",
     "implementation": "implementation",
     "node_load": "node load",
-    "variant": "default parameters, kernel version or whether launch gaps count",
+    "variant": "default parameters, kernel version, number of ranks or whether launch gaps count",
     "case_id": "definition",
 }
 

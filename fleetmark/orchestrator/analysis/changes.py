@@ -112,11 +112,13 @@ def _compared(own: pd.DataFrame) -> Row:
         old, new = old.loc[common], new.loc[common]
     before, after = np.log(old["value"].to_numpy()), np.log(new["value"].to_numpy())
     devices, error, freedom = min(len(old), len(new)), np.inf, 1.0
-    if devices >= LEAST_DEVICES:
+    # A group's devices share one value, so they are worth only as many as there are groups.
+    size = 1 if pd.isna(old["group_size"].iloc[0]) else int(old["group_size"].iloc[0])
+    if devices // size >= LEAST_DEVICES:
         variances = [
             np.var(side, ddof=1) / len(side) for side in ([after - before] if paired else [before, after])
         ]
-        error, freedom = float(np.sqrt(sum(variances))), devices - 1.0
+        error, freedom = float(np.sqrt(size * sum(variances))), devices // size - 1.0
     sign = -1 if old["higher_is_better"].iloc[0] else 1
     if paired and devices >= LEAST_DEVICES:
         apart = sign * (after - before - np.median(after - before))
@@ -135,6 +137,7 @@ def _compared(own: pd.DataFrame) -> Row:
         "sign": sign,
         "is_steady": not (was_contended or old["is_doubtful"].any() or new["is_doubtful"].any()),
         "doubt": "Every measurement of one run was contended." if was_contended else None,
+        "units": "devices" if size == 1 else "groups",
     }
 
 
@@ -147,7 +150,7 @@ def _verdict(row: Row, tests: int, shared: float, cases: int) -> Row:
         return found | {
             "message": row["message"]
             or row["doubt"]
-            or f"It takes {LEAST_DEVICES} devices to tell a change from noise between runs."
+            or f"It takes {LEAST_DEVICES} {row['units']} to tell a change from noise between runs."
         }
 
     def reach(chance: float) -> float:

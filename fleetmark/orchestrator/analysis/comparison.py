@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fleetmark.orchestrator.analysis import attempts, datasheets, likeness, names
-from fleetmark.orchestrator.analysis.pooling import DESCRIBING, MEDIANS, RATES, pool_rows
+from fleetmark.orchestrator.analysis.pooling import DESCRIBING, MEDIANS, METRICS, RATES, pool_rows
 from fleetmark.orchestrator.errors import InputError, suggest
 from fleetmark.orchestrator.records import Row
 from fleetmark.orchestrator.store import schema
@@ -17,7 +17,7 @@ from fleetmark.orchestrator.store.reader import Run
 
 COLUMNS = [*DESCRIBING, *RATES, *MEDIANS, "pool", "host", "implementation", "implementation_version"]
 COLUMNS += ["node_load", "threads", "value", "unit", "higher_is_better", "item_name", "message"]
-COLUMNS += ["timing", "gpu_busy_share", "dtype"]
+COLUMNS += ["timing", "gpu_busy_share", "dtype", "group_scope", "group_size"]
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,10 @@ def counted_alike(
     measurements: pa.Table, cases: Sequence[str] = (), more: Sequence[str] = ()
 ) -> pd.DataFrame:
     """The attempts that count, with the columns that say which may be pooled."""
-    counted = attempts.spread_failures(attempts.counted(measurements, [*COLUMNS, *more]), DESCRIBING)
+    counted = attempts.one_per_device(attempts.counted(measurements, [*COLUMNS, *more]))
+    for name in METRICS:
+        counted[name] = pc.map_lookup(measurements["metrics"], name, "first").to_numpy()[counted.index]
+    counted = attempts.spread_failures(counted, DESCRIBING)
     return likeness.mark_alike(selected(counted, cases))
 
 
@@ -50,7 +53,6 @@ def compare(
 ) -> Comparison:
     """`devices` say which model a pool is, for its datasheet."""
     frame = counted_alike(measurements, cases)
-    frame["memcpy_ratio"] = pc.map_lookup(measurements["metrics"], "memcpy_ratio", "first").to_pandas()
     rows = pool_rows(frame, attempts.flags(measurements))
     if not rows:
         return Comparison([])
@@ -70,7 +72,8 @@ def compare(
     for place, row in enumerate(rows):
         first.setdefault(row["case_id"], (place, row["case"]))
         row |= {"case": first[row["case_id"]][1], "baseline": baseline}
-        row |= datasheets.peak_share(model.get(row["pool"]) or "", row)
+        if not row["group_size"]:
+            row |= datasheets.peak_share(model.get(row["pool"]) or "", row)
         row["speedup"] = _speedup(row, references.get(alike(row)))
     rows.sort(key=lambda row: (first[row["case_id"]], row["pool"] != baseline, row["pool"]))
     return Comparison(rows)

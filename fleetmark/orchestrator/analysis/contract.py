@@ -1,29 +1,17 @@
 """Holds the devices to a criteria file."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import pandas as pd
 
 from fleetmark.orchestrator.analysis import names
 from fleetmark.orchestrator.analysis.devices import Values
+from fleetmark.orchestrator.analysis.findings import Finding
 from fleetmark.orchestrator.errors import suggest
 from fleetmark.orchestrator.records import Row
 from fleetmark.orchestrator.report import units
 from fleetmark.orchestrator.sheets import quantities
 from fleetmark.orchestrator.sheets.terms import Bound, Criterion
-
-
-@dataclass(frozen=True)
-class Finding:
-    device_id: str | None  # None for a whole pool
-    verdict: str
-    sentence: str
-    case: str | None = None
-    measured: str | None = None
-    required: str | None = None
-    cause: str | None = None
-    pool: str | None = None
 
 
 def breaches(criteria: Sequence[Criterion], values: Values, devices: dict[str, Row]) -> Iterator[Finding]:
@@ -110,6 +98,8 @@ def _in_unit(term: Criterion, bound: Bound, rows: pd.DataFrame) -> pd.Series:
     ):
         if unit == "s" and rows[work].notna().all():
             offered[rate] = rows[work] / rows["value"]
+    if rows[["group_scope", "busbw"]].notna().all(axis=None):  # what a network's contract states
+        offered["b/s"] = rows["busbw"] * 1e9
     if bound.unit not in offered:
         raise term.record.error(
             f"{first['case']} can't be held to {bound.text}; it has figures in {', '.join(offered)}."

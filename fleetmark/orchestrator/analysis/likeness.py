@@ -4,7 +4,7 @@ import json
 
 import pandas as pd
 
-# `variant` tells apart what shares a case_id and yet differs: in a default, a tuning, or its timing.
+# `variant` tells apart what shares a case_id and yet differs: in a default, a tuning, timing or ranks.
 ALIKE = ["case_id", "variant", "implementation", "node_load"]
 GAPLESS = 0.95  # the busy share above which launch gaps hardly change a time
 
@@ -12,7 +12,7 @@ GAPLESS = 0.95  # the busy share above which launch gaps hardly change a time
 def mark_alike(frame: pd.DataFrame) -> pd.DataFrame:
     """Fill the ALIKE columns, so that rows may be pooled exactly when they agree on them."""
     frame = frame.assign(
-        variant=(_variants(frame) + _tunings(frame) + _timings(frame)).str.lstrip(),
+        variant=(_variants(frame) + _tunings(frame) + _timings(frame) + _sizes(frame)).str.lstrip(),
         node_load=frame["node_load"].fillna(""),
     )
     # A case that failed early has no implementation; it belongs with its pool's, or else with the case's.
@@ -35,6 +35,15 @@ def _variants(frame: pd.DataFrame) -> pd.Series:
         rows = frame["case_id"] == case_id
         variants[rows] = frame.loc[rows, "params"].map(shown)
     return variants
+
+
+def _sizes(frame: pd.DataFrame) -> pd.Series:
+    """A device that found no group belongs with its pool's."""
+    marks, spanning = pd.Series("", index=frame.index, dtype=object), frame[frame["group_scope"].notna()]
+    sizes = spanning["group_size"]
+    sizes = sizes.fillna(sizes.groupby([spanning["pool"], spanning["case_id"]]).transform("max")).dropna()
+    marks[sizes.index] = [f" {size:.0f} ranks" for size in sizes]
+    return marks
 
 
 def _tunings(frame: pd.DataFrame) -> pd.Series:

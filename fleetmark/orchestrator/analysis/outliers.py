@@ -13,11 +13,27 @@ FALSE_ALARMS = (
 )
 LEAST_POOL, SURE_POOL = 3, 5
 LEAST_SPREAD = 0.001  # what one GPU repeats to
+VERDICTS = ["median", "peers", "mad", "worse", "is_outlier", "is_certain"]
 LEAST_CASES = 5  # to learn how much the cases' spreads differ
 
 
 def judge(frame: pd.DataFrame) -> pd.DataFrame:
     """Adds the pool's `median`, `peers` and `mad`, and each one's `worse`, `is_outlier` and `is_certain`."""
+    spans = frame["group_scope"].notna()
+    if not spans.any():
+        return _judge(frame)
+    # A node's group counts once, and gives its verdict to all its devices. Pairs are judged in `links`.
+    spanning = frame[spans]
+    unit = spanning["group_id"].where(spanning["group_scope"] == "node", spanning["device_id"])
+    firsts = spanning.index.to_series().groupby([spanning["group"], unit]).transform("first")
+    units = spanning.loc[firsts.unique()]
+    verdicts = pd.concat(_judge(own) for _, own in units.groupby("group_scope")).loc[firsts, VERDICTS]
+    for name in ("is_outlier", "is_certain"):
+        verdicts[name] &= (spanning["group_scope"] == "node").to_numpy()
+    return pd.concat([_judge(frame[~spans]), spanning.join(verdicts.set_axis(spanning.index))])
+
+
+def _judge(frame: pd.DataFrame) -> pd.DataFrame:
     group, value = frame["group"], frame["value"]
     # A contended value says nothing about its device or its pool.
     clean = value.where(~frame["contended"] | frame["contended"].groupby(group).transform("all"))

@@ -1,6 +1,7 @@
 """Sums up the devices of one pool on one case. In NumPy: pandas takes 40 ms for each such group."""
 
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,14 @@ from fleetmark.orchestrator.records import GOOD_STATUSES, NOT_ATTEMPTED, Row
 DESCRIBING = ["case", "workload", "workload_version", "params"]
 RATES = {"item_count": "items/s", "flops": "FLOP/s", "bytes": "B/s"}  # the first that a case declares
 MEDIANS = ["copy_share", "matmul_share", "peak_memory_bytes", "power_w", "energy_j"]
+# The metrics that analysis reads, and how a pool's figure comes from its devices'.
+METRICS: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(
+        ("memcpy_ratio", "algbw", "busbw", "sustained_ratio", "sustained_uncertainty"), np.nanmedian
+    ),
+    **dict.fromkeys(("new_corrected_ecc", "new_uncorrected_ecc", "new_remapped_rows"), np.nansum),
+    "first_throttle_s": np.nanmin,
+}
 Places = NDArray[np.intp]
 
 
@@ -27,7 +36,7 @@ def pool_rows(frame: pd.DataFrame, flags: pd.Series) -> list[Row]:
 class _Pools:
     def __init__(self, frame: pd.DataFrame, flags: pd.Series) -> None:
         self._columns = {name: frame[name].array for name in frame}
-        numeric = [*RATES, *MEDIANS, "memcpy_ratio", "value", "threads"]
+        numeric = [*RATES, *MEDIANS, *METRICS, "value", "threads", "group_size"]
         self._numbers = {name: frame[name].to_numpy(float, na_value=np.nan) for name in numeric}
         self._device, self._host = (
             pd.factorize(frame[name], use_na_sentinel=False)[0] for name in ("device_id", "host")
@@ -53,7 +62,9 @@ class _Pools:
 
         row = {name: self._at(name, group[0]) or None for name in likeness.ALIKE}
         row |= {name: self._at(name, group[0]) for name in (*DESCRIBING, "pool")}
+        sizes = self._numbers["group_size"][group]
         row |= {
+            "group_size": None if np.isnan(sizes).all() else int(np.nanmax(sizes)),
             "status": "ok" if len(used) else next(iter(failures), "unsupported"),
             "devices": _distinct(self._device[used]),
             "devices_planned": _distinct(self._device[group]),
@@ -83,7 +94,10 @@ class _Pools:
         values = values[firsts] if len(firsts) == len(used) else self._medians_by_device(used)
         higher_is_better = bool(self._at("higher_is_better", used[0]))
         worst = values.argmin() if higher_is_better else values.argmax()
-        low, high = intervals.interval(values, self._host[firsts]) or (None, None)
+        if np.isnan(size := self._numbers["group_size"][used[0]]):
+            low, high = intervals.interval(values, self._host[firsts]) or (None, None)
+        else:
+            low, high = intervals.of_groups(values, int(size)) or (None, None)
         row = {
             "value": float(np.median(values)),
             "unit": self._at("unit", used[0]),
@@ -93,9 +107,9 @@ class _Pools:
             "worst": float(values[worst]),
             "worst_device_id": self._at("device_id", firsts[worst]),
         }
-        for name in (*MEDIANS, "memcpy_ratio"):
+        for name in (*MEDIANS, *METRICS):
             if not np.isnan(known := self._numbers[name][used]).all():
-                row[name] = float(np.nanmedian(known))
+                row[name] = float(METRICS.get(name, np.nanmedian)(known))
         shares = {name: row[f"{name}_share"] for name in ("copy", "matmul") if f"{name}_share" in row}
         row["bound"] = max(shares, key=lambda name: shares[name], default=None)
         work = next((name for name in RATES if not np.isnan(self._numbers[name][used]).any()), None)

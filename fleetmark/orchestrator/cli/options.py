@@ -22,7 +22,10 @@ class OnBusy(str, enum.Enum):
 
 
 SweepArgument = Annotated[
-    str | None, typer.Argument(help="A YAML file, or a suite: quick (default), standard, reference, spconv.")
+    str | None,
+    typer.Argument(
+        help="A YAML file, or a suite: quick (default), standard, network, burn-in, reference, spconv."
+    ),
 ]
 WorkloadOption = Annotated[
     list[str] | None,
@@ -35,6 +38,13 @@ WorkloadOption = Annotated[
 SetOption = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Set a parameter or a limit everywhere. Repeatable."),
+]
+DurationOption = Annotated[
+    str | None,
+    typer.Option("--duration", metavar="TIME", help="How long a burn-in lasts, such as 90s, 30m, 12h or 2d."),
+]
+ExhaustiveOption = Annotated[
+    bool, typer.Option("--exhaustive", help="Measure every pair of nodes, instead of a few rounds of them.")
 ]
 OutputOption = Annotated[
     str | None,

@@ -13,6 +13,8 @@ def submit(
     sweep: options.SweepArgument = None,
     workload: options.WorkloadOption = None,
     overrides: options.SetOption = None,
+    duration: options.DurationOption = None,
+    exhaustive: options.ExhaustiveOption = False,
     address: Annotated[
         str | None,
         typer.Option(metavar="URL", help="The dashboard, such as http://head:8265. Default: RAY_ADDRESS."),
@@ -48,7 +50,7 @@ def submit(
     from fleetmark.orchestrator.submit import trip
     from fleetmark.orchestrator.submit.client import Jobs
 
-    if attach and (sweep or workload or overrides or remote_output or resume):
+    if attach and (sweep or workload or overrides or duration or exhaustive or remote_output or resume):
         raise InputError("--attach follows a job that is already there, so it takes no sweep.")
     if resume and not remote_output:
         raise InputError(
@@ -59,6 +61,8 @@ def submit(
         sweep=sweep,
         workloads=workload or (),
         overrides=overrides or (),
+        duration=duration,
+        exhaustive=exhaustive,
         output=remote_output,
         resume=resume,
         device=device.value,

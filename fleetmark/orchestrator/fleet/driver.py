@@ -5,49 +5,18 @@ import contextlib
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Protocol
 
+from fleetmark.orchestrator.analysis.network import Past
+from fleetmark.orchestrator.fleet.groups import GroupCase
+from fleetmark.orchestrator.fleet.lanes import Devices, Lane, Report, attempt_on, claim
 from fleetmark.orchestrator.node.runner import Attempt
-from fleetmark.orchestrator.records import Case, Row, add_flags, failure
-from fleetmark.orchestrator.store import rows
+from fleetmark.orchestrator.records import Case, Row, add_flags
+from fleetmark.orchestrator.store import schema
 from fleetmark.orchestrator.store.progress import Progress
 from fleetmark.orchestrator.store.writer import RunWriter
 
 WAKE_SECONDS = 0.1
-# Losses in a row before a device is given up. Each can cost its node's other devices a long wait.
-MOST_LOSSES = 3
-Report = Callable[[list[Row], bool], None]  # an attempt's rows, and whether the case is done with there
-
-
-class Gone(Exception):
-    """A device's actor, or its node, went away."""
-
-
-class Devices(Protocol):
-    async def claim(self, device_ids: Sequence[str]) -> dict[str, Row]:
-        """Reserve devices of one node. Returns, for each that can't be had, the outcome of its cases."""
-
-    async def prepare(self, device_id: str, case: Case) -> None:
-        """Take the case as far as its warm-up, and hold it there for `run`."""
-
-    async def run(self, device_id: str, case: Case) -> Attempt: ...
-
-    def release(self, device_id: str) -> None: ...
-
-
-@dataclass(eq=False)
-class _Lane:
-    device: Row
-    done: list[bool]  # by case, before this driver
-    attempts: list[int]
-    is_held: bool = False
-    refusal: Row | None = None
-    losses: int = 0
-
-    @property
-    def id(self) -> str:
-        return self.device["device_id"]
+TRACE_SECONDS = 2.0  # between fetches of a burn-in's telemetry
 
 
 class Driver:
@@ -59,12 +28,21 @@ class Driver:
         writer: RunWriter,
         report: Report,
         retest: bool = False,
+        left_out: Sequence[int] = (),
     ) -> None:
         """In a `retest`, a suspect's neighbours run beside it as load, as they did the first time."""
         self._cases, self._writer, self._report = cases, writer, report
-        self._nodes: dict[str, list[_Lane]] = defaultdict(list)
-        for device, done, attempts in zip(devices, earlier.done, earlier.attempts, strict=True):
-            self._nodes[device["node_id"]].append(_Lane(device, done.tolist(), attempts.tolist()))
+        self._nodes: dict[str, list[Lane]] = defaultdict(list)
+        lanes = [
+            Lane(device, done.tolist(), attempts.tolist())
+            for device, done, attempts in zip(devices, earlier.done, earlier.attempts, strict=True)
+        ]
+        for lane in lanes:
+            self._nodes[lane.device["node_id"]].append(lane)
+        for place in left_out:
+            lanes[place].is_left_out = True
+        self._lanes = lanes
+        self._spanning = [place for place, case in enumerate(cases) if case.group]
         self._reason = "retest" if retest else "resume" if earlier.attempts.any() else "first"
         if retest:  # a node with no suspect has nothing to do
             self._nodes = {
@@ -76,7 +54,7 @@ class Driver:
         asyncio.run(self._run())
 
     async def _run(self) -> None:
-        nodes = asyncio.gather(*map(self._sweep, self._nodes.values()))
+        nodes = asyncio.ensure_future(self._all())
         try:
             while not nodes.done() and not self._should_stop():
                 await asyncio.wait([nodes], timeout=WAKE_SECONDS)
@@ -86,10 +64,33 @@ class Driver:
             with contextlib.suppress(asyncio.CancelledError):
                 await nodes
 
-    async def _sweep(self, lanes: list[_Lane]) -> None:
+    async def _all(self) -> None:
+        """Cases that span devices come last, since all the nodes must be free for them at once."""
+        await asyncio.gather(*map(self._sweep, self._nodes.values()))
+        if not self._spanning:
+            return
+        before = (
+            schema.MEASUREMENTS.empty_table() if self._reason == "first" else self._writer.read().measurements
+        )
+        for place in self._spanning:
+            case = self._cases[place]
+            await GroupCase(
+                case,
+                place,
+                Past(before, case.case_id),
+                self._reason,
+                self._held,
+                self._writer,
+                self._report,
+                self._should_stop,
+            ).measure(self._lanes)
+
+    async def _sweep(self, lanes: list[Lane]) -> None:
         is_retest = self._reason == "retest"
-        await self._claim([lane for lane in lanes if is_retest or not all(lane.done)])
+        await claim(self._held, [lane for lane in lanes if is_retest or not all(lane.done)])
         for place, case in enumerate(self._cases):
+            if case.group:
+                continue
             waiting = [lane for lane in lanes if not lane.done[place]]
             if case.limits.node_load == "together":
                 working = lanes if is_retest and waiting else waiting
@@ -97,21 +98,14 @@ class Driver:
             else:
                 for lane in waiting:
                     await self._measure([lane], place, resting=0)
-        for lane in lanes:
+        for lane in () if self._spanning else lanes:
             self._held.release(lane.id)
 
-    async def _claim(self, lanes: list[_Lane]) -> None:
-        if lanes := [lane for lane in lanes if not lane.is_held and not lane.refusal]:
-            refusals = await self._held.claim([lane.id for lane in lanes])
-            for lane in lanes:
-                lane.refusal = refusals.get(lane.id)
-                lane.is_held = not lane.refusal
-
-    async def _measure(self, lanes: list[_Lane], place: int, resting: int) -> None:
+    async def _measure(self, lanes: list[Lane], place: int, resting: int) -> None:
         """One case on these devices at once. For a retry the others run too, so that the load is the same."""
         case, wanted = self._cases[place], {lane for lane in lanes if not lane.done[place]}
         for tries in itertools.count():
-            await self._claim(lanes)
+            await claim(self._held, lanes)
             for lane in lanes:
                 if lane.refusal and lane in wanted:
                     wanted.remove(lane)
@@ -129,21 +123,21 @@ class Driver:
             )
 
     async def _attempt(
-        self, lane: _Lane, place: int, tries: int, wanted: set[_Lane], peers: int, resting: int
+        self, lane: Lane, place: int, tries: int, wanted: set[Lane], peers: int, resting: int
     ) -> None:
         case = self._cases[place]
-        try:
-            attempt = await self._held.run(lane.id, case)
-            again = any("contended" in row.get("warnings", ()) for row in attempt.rows)
-        except Gone as gone:
-            if self._should_stop():  # the signal has ended the actor too
-                raise asyncio.CancelledError from None
+        running = attempt_on(self._held, lane, case, self._should_stop)
+        if case.limits.duration:
+            attempt = await self._traced(lane, place, asyncio.ensure_future(running), lane in wanted)
+        else:
+            attempt = await running
+        # A competitor explains a slow result, never a wrong one.
+        again = any(
+            "contended" in row.get("warnings", ()) and row["status"] != "wrong_result" for row in attempt.rows
+        )
+        if not lane.is_held:
             # One more try: if the case itself is what kills the actor, the other cases deserve their turn.
-            attempt, again, lane.is_held = Attempt([failure("lost", str(gone))]), tries == 0, False
-        lane.losses = lane.losses + 1 if attempt.rows[0]["status"] == "lost" else 0
-        if lane.losses >= MOST_LOSSES:
-            lane.refusal, lane.is_held, again = failure("lost", attempt.rows[0]["message"]), False, False
-            self._held.release(lane.id)
+            again = tries == 0 and not lane.refusal
         if lane not in wanted:
             return
         again = again and tries < case.limits.retries
@@ -157,13 +151,21 @@ class Driver:
             measured = [add_flags(row, why) if row["status"] == "ok" else row for row in measured]
         self._record(lane, place, Attempt(measured, attempt.telemetry, attempt.layers), tries, not again)
 
-    def _record(self, lane: _Lane, place: int, attempt: Attempt, tries: int, is_last: bool) -> None:
-        case = self._cases[place]
+    async def _traced(self, lane: Lane, place: int, running: asyncio.Future[Attempt], keep: bool) -> Attempt:
+        key = lane.key(self._cases[place], lane.attempts[place] + 1)
+        try:
+            while True:
+                has_ended, _ = await asyncio.wait([running], timeout=TRACE_SECONDS)
+                windows = await self._held.trace(lane.id)
+                self._writer.add_trace(key | window for window in windows if keep)
+                if has_ended:
+                    return running.result()
+        finally:
+            running.cancel()
+
+    def _record(self, lane: Lane, place: int, attempt: Attempt, tries: int, is_last: bool) -> None:
         number = lane.attempts[place] = lane.attempts[place] + 1
         reason = {"attempt_reason": "retry" if tries else self._reason}
-        measurements = [rows.measurement(lane.device, case, row | reason, number) for row in attempt.rows]
-        key = {name: lane.device[name] for name in ("run_id", "device_id", "pool")}
-        key |= {"case": case.label, "case_id": case.case_id, "attempt": number}
-        telemetry, layers = ([key | row for row in own] for own in (attempt.telemetry, attempt.layers))
-        self._writer.add(measurements, telemetry, layers)
-        self._report(measurements, is_last)
+        stored = lane.stored(self._cases[place], attempt, number, reason)
+        self._writer.add(stored.rows, stored.telemetry, stored.layers)
+        self._report(stored.rows, is_last)

@@ -46,6 +46,8 @@ def fresh(run_id: str, request: Request, sweep: Sweep, fleet: Fleet, cases: list
             "sweep": os.path.abspath(request.sweep or "") if is_file else request.sweep,
             "workloads": list(request.workloads),
             "overrides": list(request.overrides),
+            "duration": request.duration,
+            "exhaustive": request.exhaustive,
             "selection": dataclasses.asdict(request.selection),
         },
         "sweep": {
@@ -66,6 +68,12 @@ def as_before(request: Request, manifest: Row) -> Request:
     request = dataclasses.replace(
         request, device=sweep.get("device", request.device), on_busy=request.on_busy or sweep.get("on_busy")
     )
+    if asked:
+        request = dataclasses.replace(
+            request,
+            duration=asked.get("duration") if request.duration is None else request.duration,
+            exhaustive=request.exhaustive or asked.get("exhaustive", False),
+        )
     if asked and request.sweep is None and not request.workloads:
         overrides = request.overrides or asked["overrides"]
         return dataclasses.replace(

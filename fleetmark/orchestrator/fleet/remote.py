@@ -1,6 +1,7 @@
 """What runs in Ray's workers. Thin: the work itself is in `node`."""
 
 import contextlib
+import dataclasses
 import os
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -14,7 +15,7 @@ from fleetmark.orchestrator.node.checks.cpu import Family
 from fleetmark.orchestrator.node.checks.watch import Check
 from fleetmark.orchestrator.node.in_step import InStep
 from fleetmark.orchestrator.node.process.workspace import Restored
-from fleetmark.orchestrator.records import Case, DeviceInfo, Shipped
+from fleetmark.orchestrator.records import Address, Case, DeviceInfo, Row, Shipped
 from fleetmark.workloads.parameters import Description
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
@@ -54,10 +55,11 @@ class FleetmarkDevice:
         return next(iter(ray.get_runtime_context().get_accelerator_ids().get("GPU", ())), None)
 
     def begin(self, device: DeviceInfo, settings: runner.Settings, files: dict[Shipped, bytes]) -> None:
+        settings = dataclasses.replace(settings, address=ray.util.get_node_ip_address())
         self._runner = InStep(runner.DeviceRunner(device, settings, files))
 
-    def prepare(self, case: Case) -> None:
-        self._runner.prepare(case)
+    def prepare(self, case: Case) -> Address | None:
+        return self._runner.prepare(case)
 
     def run(self, case: Case) -> runner.Attempt:
         return self._runner.run(case)
@@ -65,6 +67,14 @@ class FleetmarkDevice:
     @ray.method(concurrency_group="ping")
     def ping(self) -> None:
         """Answered by a thread of its own, while a case runs."""
+
+    @ray.method(concurrency_group="ping")
+    def abort(self) -> None:
+        self._runner.abort()
+
+    @ray.method(concurrency_group="ping")
+    def trace(self) -> list[Row]:
+        return self._runner.trace()
 
 
 class FleetmarkDemand:

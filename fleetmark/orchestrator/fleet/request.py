@@ -20,6 +20,8 @@ class Request:
     device: str = "auto"
     selection: Selection = field(default_factory=Selection)
     on_busy: OnBusy | None = None
+    duration: str | None = None
+    exhaustive: bool = False
 
     def __post_init__(self) -> None:
         for name, valid in (("device", ("auto", "gpu", "cpu")), ("on_busy", get_args(OnBusy))):

@@ -11,9 +11,9 @@ import ray
 
 from fleetmark.orchestrator.fleet import remote
 from fleetmark.orchestrator.fleet.connection import first_line
-from fleetmark.orchestrator.fleet.driver import Gone
+from fleetmark.orchestrator.fleet.lanes import Gone
 from fleetmark.orchestrator.node.runner import Attempt, Settings
-from fleetmark.orchestrator.records import Case, Fleet, Row, Shipped, failure
+from fleetmark.orchestrator.records import Address, Case, Fleet, Row, Shipped, failure
 from fleetmark.orchestrator.sweep.model import Waits
 
 PING_SECONDS = 10
@@ -68,12 +68,19 @@ class Reservation:
             refused[device.device_id] = failure("lost", earlier) if earlier else problem
         return refused
 
-    async def prepare(self, device_id: str, case: Case) -> None:
+    async def prepare(self, device_id: str, case: Case) -> Address | None:
         with contextlib.suppress(Gone):  # `run` will say so
-            await self._call(device_id, "prepare", case)
+            return await self._call(device_id, "prepare", case)
+        return None
 
     async def run(self, device_id: str, case: Case) -> Attempt:
         return await self._call(device_id, "run", case)
+
+    async def abort(self, device_id: str) -> None:
+        await self._aside(device_id, "abort")
+
+    async def trace(self, device_id: str) -> list[Row]:
+        return await self._aside(device_id, "trace") or []
 
     def release(self, device_id: str) -> None:
         """The actor's keeper then ends its case and removes its files."""
@@ -90,6 +97,7 @@ class Reservation:
             raise Gone(self._gone[device_id])
         answer, silence = _awaitable(getattr(actor, method).remote(case)), self._waits.lost_timeout
         deadline = time.monotonic() + case.limits.timeout + self._settings.busy_wait + GRACE_SECONDS
+        deadline += case.limits.duration or 0
         # Ray misses a frozen actor, and a node that its head can reach but the driver can't.
         while not await _any_of([answer], PING_SECONDS):
             if not await _any_of([answer, _awaitable(actor.ping.remote())], silence):
@@ -101,6 +109,15 @@ class Reservation:
                 device_id, f"The device's actor or its node went away: {first_line(error).rstrip('.')}."
             )
         return answer.result().result()
+
+    async def _aside(self, device_id: str, method: str) -> Any:
+        """A call beside a running case. If the actor is gone, that case will say so."""
+        if (actor := self._held.get(device_id)) is None:
+            return None
+        answer = _awaitable(getattr(actor, method).remote())
+        if await _any_of([answer], self._waits.lost_timeout) and not answer.result().exception():
+            return answer.result().result()
+        return None
 
     def _lose(self, device_id: str, why: str) -> Gone:
         self.release(device_id)

@@ -8,14 +8,15 @@ from collections.abc import Iterator
 from fleetmark.orchestrator.analysis import comparison, gaps
 from fleetmark.orchestrator.errors import InputError, Interrupted
 from fleetmark.orchestrator.fleet import connection, plan, retest
-from fleetmark.orchestrator.fleet.driver import Devices, Driver
+from fleetmark.orchestrator.fleet.driver import Driver
+from fleetmark.orchestrator.fleet.lanes import Devices
 from fleetmark.orchestrator.fleet.plan import Plan
 from fleetmark.orchestrator.fleet.request import Request
 from fleetmark.orchestrator.fleet.selection import Selection
 from fleetmark.orchestrator.fleet.signals import Signals
 from fleetmark.orchestrator.node.process.workspace import Restored
 from fleetmark.orchestrator.node.runner import Settings
-from fleetmark.orchestrator.records import Case, Fleet, Row
+from fleetmark.orchestrator.records import Fleet, Row
 from fleetmark.orchestrator.report import page, progress
 from fleetmark.orchestrator.report.console import say, warn
 from fleetmark.orchestrator.report.units import count
@@ -95,19 +96,23 @@ class Session:
         writer = RunWriter(self.folder, planned.manifest, planned.rows, resume=resume, warn=warn)
         with self._signals.deferred(), contextlib.closing(writer):
             # Read again, now that the lease is ours.
-            earlier = writer.read().progress if resume else Progress.none(len(planned.rows), len(cases))
+            earlier = (
+                writer.read().progress_to_resume() if resume else Progress.none(len(planned.rows), len(cases))
+            )
             earlier.done[planned.left_out] = True
             missing = int((~earlier.done).sum())
             say(f"{progress.plan_summary(fleet.devices, cases)}{f', with {missing:,} to measure' * resume}.")
             say(f"Results go to {self.folder}{f' on {platform.node()}' * ('://' not in str(self.folder))}.")
+            if any(case.limits.duration for case in cases):
+                say("`fleetmark report` on that folder draws the burn-in so far.")
             rows = [
                 row | {"node_id": now.node_id} for row, now in zip(planned.rows, fleet.devices, strict=True)
             ]
             try:
-                self._drive(rows, cases, earlier, writer, held)
+                self._drive(rows, planned, earlier, writer, held)
                 if not self._signals.received and (again := retest.wanted(writer.read(), planned.left_out)):
                     say(f"Measuring again {count(int((~again.done).sum()), 'result')} that stood out.")
-                    self._drive(rows, cases, again, writer, held, is_retest=True)
+                    self._drive(rows, planned, again, writer, held, is_retest=True)
             finally:
                 held.release_all()
             state = "interrupted" if self._signals.received else "finished"
@@ -116,20 +121,22 @@ class Session:
     def _drive(
         self,
         rows: list[Row],
-        cases: list[Case],
+        planned: Plan,
         earlier: Progress,
         writer: RunWriter,
         held: Devices,
         is_retest: bool = False,
     ) -> None:
         with progress.display(int((~earlier.done).sum())) as report:
-            driver = Driver(rows, cases, earlier, writer, report, is_retest)
+            driver = Driver(rows, planned.cases, earlier, writer, report, is_retest, planned.left_out)
             driver.run(held, lambda: self._signals.received is not None)
         writer.flush()  # first: `ray job stop` leaves three seconds
 
 
 def expand(request: Request) -> Expansion:
-    return Expansion(model.load(request.sweep, request.workloads, request.overrides))
+    return Expansion(
+        model.load(request.sweep, request.workloads, request.overrides, request.duration, request.exhaustive)
+    )
 
 
 @contextlib.contextmanager

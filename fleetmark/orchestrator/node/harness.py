@@ -1,5 +1,6 @@
 """Builds, verifies and times a Python workload, inside the case process."""
 
+import contextlib
 import dataclasses
 import gc
 import os
@@ -10,8 +11,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from fleetmark.orchestrator.node import torch_device
+from fleetmark.orchestrator.node import stack, torch_device
+from fleetmark.orchestrator.node.burn_in.load import burn
+from fleetmark.orchestrator.node.burn_in.vigil import Vigil
 from fleetmark.orchestrator.node.checks.watch import Load
+from fleetmark.orchestrator.node.group import meeting
+from fleetmark.orchestrator.node.group.lockstep import LockstepClock
 from fleetmark.orchestrator.node.layers import facts
 from fleetmark.orchestrator.node.layers.profile import profile
 from fleetmark.orchestrator.node.layers.stopwatch import CpuStopwatch, CudaStopwatch
@@ -23,7 +28,7 @@ from fleetmark.orchestrator.node.timing.cuda_clock import CudaClock
 from fleetmark.orchestrator.node.timing.sampler import Sampler
 from fleetmark.orchestrator.node.timing.torch_cuda import TorchCuda
 from fleetmark.orchestrator.records import Case, Limits, Row, add_flags
-from fleetmark.workloads import catalogue, parameters, precision, verification
+from fleetmark.workloads import bits, catalogue, parameters, precision, verification
 from fleetmark.workloads.api import Benchmark, Device
 from fleetmark.workloads.extras import BuiltIn, Yardstick
 
@@ -35,21 +40,42 @@ def measure(job: Job, reporter: Reporter) -> None:
     assert job.case and job.device
     torch.set_num_threads(job.threads)
     device = torch_device.open_device(job.device, job.threads)
+    with meeting.joined(job, device, reporter) if job.case.seat else contextlib.nullcontext(device) as seated:
+        _measure(job.case, seated, job.paths, reporter)
+
+
+def _measure(case: Case, device: Device, paths: dict[str, str], reporter: Reporter) -> None:
     memory = torch_device.PeakMemory(device)
-    benchmark = _build(job.case, device, job.paths)
+    benchmark = _build(case, device, paths)
     work = _work(benchmark)
     reporter.tell("columns", work)
 
-    verified = _verify(benchmark)
+    verified, first = _verify(benchmark)
+    if benchmark.deterministic and not case.group:
+        reporter.tell(
+            "columns", {"digest": bits.digest(first), "software_stack": stack.describe(case, device)}
+        )
+    vigil = Vigil(benchmark, first) if case.limits.duration else None
+    del first
     gc.collect()
     memory.reset()  # the reference does not count
+    if vigil and case.limits.duration:
+        row = verified | burn(benchmark, device, vigil, case.limits.duration, reporter)
+        row |= {"metrics": work["metrics"] | row["metrics"], "peak_memory_bytes": memory.peak()}
+        reporter.tell("rows", [row])
+        return
 
-    limits, clock = job.case.limits, _clock(benchmark, device)
-    sampler = Sampler(clock, limits)
-    reporter.mark("ready")
+    limits, clock = case.limits, LockstepClock(benchmark, device) if case.group else _clock(benchmark, device)
+    if isinstance(clock, LockstepClock):
+        sampler = Sampler(clock, limits, clock.now)
+    else:
+        sampler = Sampler(clock, limits)
+        reporter.mark("ready")
     runs = sampler.warm_up()
     held = memory.held()
     reporter.mark("start_sampling")
+    if isinstance(clock, LockstepClock):
+        clock.line_up()
     samples = sampler.sample(runs)
     reporter.mark("stop_sampling")
 
@@ -67,10 +93,14 @@ def measure(job: Job, reporter: Reporter) -> None:
     )
     if isinstance(benchmark, BuiltIn) and benchmark.yardstick:
         row = _beside(benchmark.yardstick, work | row, device)
+    if isinstance(benchmark, BuiltIn) and benchmark.recheck:
+        benchmark.recheck()
+    if case.group:
+        row["metrics"] = work["metrics"] | _bandwidths(benchmark, row["value"])
     reporter.tell("load", load)
     reporter.tell("rows", [row])  # stands even if a profiler crashes
 
-    if benchmark.layers is not None:
+    if benchmark.layers is not None and not case.group:  # ranks would profile out of step
         watch = CudaStopwatch(TorchCuda()) if device.kind == "gpu" else CpuStopwatch()
         reporter.tell(
             "rows", [add_flags(row, {"no_layers": "The case ended while its layers were profiled."})]
@@ -94,17 +124,22 @@ def _clock(benchmark: Benchmark, device: Device) -> CpuClock | CudaClock:
     return CudaClock(benchmark, TorchCuda()) if device.kind == "gpu" else CpuClock(benchmark)
 
 
-def _verify(benchmark: Benchmark) -> Row:
-    """The error, and the type of the arithmetic, which is the output's unless the benchmark says."""
+def _bandwidths(benchmark: Benchmark, seconds: float) -> Row:
+    sizes = {"algbw": benchmark.bytes, "busbw": benchmark.bus_bytes}
+    return {name: float(size) / seconds / 1e9 for name, size in sizes.items() if size}
+
+
+def _verify(benchmark: Benchmark) -> tuple[Row, object]:
+    """The error and the type of the arithmetic (the output's, unless the benchmark says), and the output."""
     found: Row = {"dtype": benchmark.dtype}
 
     def run() -> object:
-        output = benchmark.run()
+        output = found["output"] = benchmark.run()
         found["dtype"] = found["dtype"] or precision.name_of(next(facts.tensors(output), output))
         return output
 
     error = verification.run_and_verify(dataclasses.replace(benchmark, run=run))
-    return found | {"error": error}
+    return {"dtype": found["dtype"], "error": error}, found.pop("output")
 
 
 def _beside(yardstick: Yardstick, row: Row, device: Device) -> Row:

@@ -9,20 +9,11 @@ import re
 import socket
 from pathlib import Path
 
-import psutil
-
 from fleetmark.orchestrator.records import Row
+from fleetmark.workloads.host_memory import CGROUP, counter, read
+from fleetmark.workloads.host_memory import memory as memory
 
-CGROUP = Path("/sys/fs/cgroup")
 SPCONV_BUILDS = ("spconv", *(f"spconv-cu{cuda}" for cuda in (114, 118, 120, 121, 124, 126, 128)))
-
-
-def read(path: str | Path) -> str:
-    """A file of /proc or /sys, empty where this system lacks it."""
-    try:
-        return Path(path).read_text(errors="replace").strip()
-    except OSError:
-        return ""
 
 
 def facts() -> Row:
@@ -64,31 +55,9 @@ def cores() -> int:
     return physical
 
 
-def memory() -> tuple[int, int]:
-    """Available and total bytes, within the container's limit."""
-    machine = psutil.virtual_memory()
-    for folder, limit_file, used_file, prefix in (
-        (CGROUP, "memory.max", "memory.current", ""),
-        (CGROUP / "memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
-    ):
-        limit, used = read(folder / limit_file), read(folder / used_file)
-        if limit.isdigit() and used.isdigit() and int(limit) < machine.total:
-            cache = sum(
-                counter(folder / "memory.stat", f"{prefix}{age}_file") for age in ("active", "inactive")
-            )
-            free = int(limit) - int(used) + cache
-            return min(machine.available, free), int(limit)
-    return machine.available, machine.total
-
-
 def oom_kills() -> int:
     """How many processes the kernel has killed for lack of memory."""
     return counter("/proc/vmstat", "oom_kill")
-
-
-def counter(path: str | Path, name: str) -> int:
-    match = re.search(rf"^{name}:?\s+(\d+)", read(path), re.MULTILINE)
-    return int(match[1]) if match else 0
 
 
 def has_nvidia_card() -> bool:

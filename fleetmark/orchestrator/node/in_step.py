@@ -1,32 +1,50 @@
-"""Lets a node's devices start a case's load at the same moment, however long each took to build it."""
+"""Lets devices start a case's load at the same moment, however long each took to get ready."""
 
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 
+from fleetmark.orchestrator.node.process.supervisor import Cues
 from fleetmark.orchestrator.node.runner import Attempt, DeviceRunner
-from fleetmark.orchestrator.records import Case
+from fleetmark.orchestrator.records import Address, Case, Row
 
 
 class InStep:
+    """`abort` and `trace` are for another thread than the one that runs the case."""
+
     def __init__(self, runner: DeviceRunner) -> None:
         self._runner, self._thread = runner, ThreadPoolExecutor(1)
         self._prepared: Future[Attempt] | None = None
-        self._go = threading.Event()
+        self._go: Future[Address | None] = Future()
+        self._cues = Cues()
 
-    def prepare(self, case: Case) -> None:
-        """Returns once the case is verified and waits to warm up, or has ended without getting there."""
-        ready = threading.Event()
+    def prepare(self, case: Case) -> Address | None:
+        """Returns once the case waits to go on, or has ended. A rank that waits says where it can be met."""
+        ready, offers = threading.Event(), []
+        go = self._go = Future()
 
-        def gate() -> None:
+        def gate(offer: Address | None) -> Address | None:
+            offers.append(offer)
             ready.set()
-            self._go.wait()
+            return go.result()
 
-        self._go.clear()
-        self._prepared = self._thread.submit(self._runner.run, case, gate)
+        self._cues = Cues(gate)
+        self._prepared = self._thread.submit(self._runner.run, case, self._cues)
         self._prepared.add_done_callback(lambda _: ready.set())
         ready.wait()
+        return next(iter(offers), None)
 
     def run(self, case: Case) -> Attempt:
         prepared, self._prepared = self._prepared, None
-        self._go.set()
-        return prepared.result() if prepared else self._runner.run(case)
+        if not prepared:
+            self._cues = Cues()
+            return self._runner.run(case, self._cues)
+        self._go.set_result(case.seat.meeting if case.seat else None)
+        return prepared.result()
+
+    def abort(self) -> None:
+        self._cues.abort.set()
+
+    def trace(self) -> list[Row]:
+        """The burn-in's telemetry since the last call."""
+        waiting = self._cues.trace
+        return [waiting.popleft() for _ in range(len(waiting))]

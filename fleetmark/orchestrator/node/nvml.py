@@ -15,6 +15,14 @@ T = TypeVar("T")
 DEADLINE = 30.0
 # Field ids of the cumulative throttling counters, by the reason bit that each belongs to.
 THROTTLE_COUNTERS = {0x20: 269, 0x40: 270, 0x80: 271}
+ECC_KINDS = {
+    "corrected_ecc": pynvml.NVML_MEMORY_ERROR_TYPE_CORRECTED,
+    "uncorrected_ecc": pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED,
+}
+RETIREMENT_CAUSES = (
+    pynvml.NVML_PAGE_RETIREMENT_CAUSE_MULTIPLE_SINGLE_BIT_ECC_ERRORS,
+    pynvml.NVML_PAGE_RETIREMENT_CAUSE_DOUBLE_BIT_ECC_ERROR,
+)
 LOST = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED)
 
 
@@ -106,6 +114,23 @@ class Gpu:
 
     def read(self) -> Reading:
         return with_deadline(self._read)
+
+    def wear(self) -> dict[str, int]:
+        """The memory's counters, of those that the card has."""
+        return with_deadline(self._wear)
+
+    def _wear(self) -> dict[str, int]:
+        card, _ = self._handles = self._handles or self._find()
+        counts = {
+            name: ask("nvmlDeviceGetTotalEccErrors", card, kind, pynvml.NVML_VOLATILE_ECC)
+            for name, kind in ECC_KINDS.items()
+        }
+        if rows := ask("nvmlDeviceGetRemappedRows", card):
+            counts |= {"remapped_rows": rows[0] + rows[1], "remap_pending": rows[2], "remap_failed": rows[3]}
+        else:  # before Ampere, whole pages are retired instead
+            pages = [ask("nvmlDeviceGetRetiredPages", card, cause) for cause in RETIREMENT_CAUSES]
+            counts["remapped_rows"] = None if None in pages else sum(map(len, pages))
+        return {name: count for name, count in counts.items() if count is not None}
 
     def _find(self) -> tuple[Any, Any]:
         """The card, and the part of it that runs the case. NVML's own look-up fails if any card is lost."""

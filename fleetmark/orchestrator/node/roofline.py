@@ -38,7 +38,7 @@ class Roofline:
         self._known: dict[tuple[str, str | None, int], _Ceiling] = {}
 
     def add_to(self, case: Case, row: Row) -> Row:
-        if row["status"] != "ok" or case.command or not row["value"]:
+        if row["status"] != "ok" or case.command or case.group or case.limits.duration or not row["value"]:
             return row
         threads = (
             int(row.get("metrics", {}).get("threads_used", 0) if not case.source else 0) or row["threads"]

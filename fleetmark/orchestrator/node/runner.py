@@ -6,14 +6,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
 
+from fleetmark.orchestrator.node.burn_in.watch import LongWatch
 from fleetmark.orchestrator.node.checks.cpu import CpuMonitor, Family
 from fleetmark.orchestrator.node.checks.gpu import GpuMonitor
-from fleetmark.orchestrator.node.checks.watch import Check, Monitor, Observed
+from fleetmark.orchestrator.node.checks.watch import Check, Monitor, Observed, Watch
 from fleetmark.orchestrator.node.nvml import GpuLost
 from fleetmark.orchestrator.node.process import workspace
 from fleetmark.orchestrator.node.process.launcher import Launcher, LaunchError
-from fleetmark.orchestrator.node.process.protocol import Job
-from fleetmark.orchestrator.node.process.supervisor import Gate, supervise
+from fleetmark.orchestrator.node.process.protocol import Job, Pulse
+from fleetmark.orchestrator.node.process.supervisor import Cues, supervise
 from fleetmark.orchestrator.node.roofline import Roofline
 from fleetmark.orchestrator.records import Case, DeviceInfo, OnBusy, Row, Shipped, add_flags, failure
 
@@ -28,6 +29,7 @@ class Settings:
     preload: tuple[str, ...] = ()
     family: Family = field(default_factory=Family)
     restored: workspace.Restored = field(default_factory=dict)
+    address: str = "127.0.0.1"  # of the node
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Attempt:
     rows: list[Row]
     telemetry: list[Row] = field(default_factory=list)
     layers: list[Row] = field(default_factory=list)
+    pulse: Pulse | None = None
 
 
 def monitor_for(device: DeviceInfo, family: Family) -> Monitor:
@@ -53,20 +56,20 @@ class DeviceRunner:
         )
         self._roofline = Roofline(device.kind, lambda case: self._attempt(case).rows[0])
 
-    def run(self, case: Case, gate: Gate = None) -> Attempt:
-        attempt = self._attempt(case, gate)
+    def run(self, case: Case, cues: Cues | None = None) -> Attempt:
+        attempt = self._attempt(case, cues)
         return replace(attempt, rows=[self._roofline.add_to(case, row) for row in attempt.rows])
 
     def close(self) -> None:
         self._launcher.close()
 
-    def _attempt(self, case: Case, gate: Gate = None) -> Attempt:
+    def _attempt(self, case: Case, cues: Cues | None = None) -> Attempt:
         try:
             self._launcher.warm()  # first, so that the check is fresh when the case starts
         except LaunchError as error:
             return Attempt([failure("error", str(error))])
         started_at, started = datetime.now(timezone.utc), time.monotonic()
-        attempt = self._refusal() or self._measure(case, gate)
+        attempt = self._refusal() or self._measure(case, cues)
         common = {"started_at": started_at, "duration_s": time.monotonic() - started}
         return replace(attempt, rows=[common | row for row in attempt.rows])
 
@@ -91,7 +94,7 @@ class DeviceRunner:
             self._patience -= time.monotonic() - started
         return check
 
-    def _measure(self, case: Case, gate: Gate) -> Attempt:
+    def _measure(self, case: Case, cues: Cues | None) -> Attempt:
         threads = case.limits.threads or self._threads
         job = Job(
             device=self._device,
@@ -99,9 +102,14 @@ class DeviceRunner:
             threads=threads,
             paths={file.digest: self._launcher.paths[file] for file in case.files()},
             source_folder=os.path.dirname(case.source.origin) if case.source else None,
+            address=self._settings.address,
         )
-        watch = self._monitor.watch(threads)
-        outcome = supervise(self._launcher, job, case.limits.timeout, watch, gate)
+        monitor = self._monitor
+        if case.limits.duration and isinstance(monitor, GpuMonitor):
+            watch: Watch = LongWatch(monitor)
+        else:
+            watch = monitor.watch(threads)
+        outcome = supervise(self._launcher, job, case.limits.timeout, watch, cues)
         observed = Observed()
         if outcome.rows[0]["status"] != "lost":
             try:
@@ -110,4 +118,9 @@ class DeviceRunner:
                 outcome.rows = [failure("lost", str(lost))]
         common = {"isolation": self._launcher.method} | outcome.columns | observed.columns
         rows = [add_flags(common | row, observed.flags) for row in outcome.rows]
-        return Attempt(rows, observed.telemetry, outcome.layers)
+        if case.limits.duration:
+            (row,) = rows
+            row["metrics"] = row.get("metrics", {}) | observed.metrics
+            if row["status"] == "lost":
+                rows = [add_flags(row, {"fell_off": "The GPU stopped answering during its burn-in."})]
+        return Attempt(rows, observed.telemetry, outcome.layers, outcome.pulse)

@@ -7,7 +7,7 @@ from fleetmark.orchestrator.records import Case, Fleet
 from fleetmark.orchestrator.report import console, progress
 from fleetmark.orchestrator.report.tables import Format, print_rows
 
-COLUMNS = ("pool", "devices", "case", "case_id", "min_time", "time_budget", "timeout")
+COLUMNS = ("pool", "devices", "case", "case_id", "min_time", "time_budget", "timeout", "duration")
 
 
 def print_plan(fleet: Fleet, cases: Sequence[Case], form: Format) -> None:

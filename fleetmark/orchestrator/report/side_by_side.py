@@ -16,6 +16,11 @@ POOL_WIDTH = 28  # a longer name wraps
 BORDER = 3
 MOST_NAMED = 3
 LEAST_MEMORY = 1e7  # bytes; less is mostly Python's own
+WEAR = {
+    "new_corrected_ecc": "corrected ECC errors",
+    "new_uncorrected_ecc": "uncorrected ECC errors",
+    "new_remapped_rows": "rows remapped",
+}
 
 
 def print_comparison(comparison: Comparison, caveats: Sequence[str], form: Format) -> None:
@@ -80,7 +85,7 @@ def headings(cases: list[Row]) -> tuple[list[str], list[Cell]]:
     facts = []
     for case in cases:
         inside = case["case"].removeprefix(case["workload"]).lstrip("[/").removesuffix("]")
-        own = re.split(r",(?=\w+=)", inside) if inside else []
+        own = re.split(r",(?=[\w-]+=)", inside) if inside else []
         own = [fact for fact in own if not fact.startswith("implementation=") or not case["implementation"]]
         facts.append([*own, *filter(None, [case["variant"]])])
     for column, form in (("implementation", "({})"), ("workload_version", "v{}"), ("node_load", "{}")):
@@ -104,7 +109,9 @@ def cell(row: Row | None, with_speedup: bool) -> Cell:
         lines[0] += f" ±{row['ci_high'] / row['value'] - 1:.1%}"
     if row["devices"] > 1:
         lines.append(f"worst {units.value(row['worst'], row['unit'])}")
-    if row.get("rate"):
+    if row.get("busbw"):
+        lines += [f"{name} {units.digits(row[name])} GB/s" for name in ("algbw", "busbw") if row.get(name)]
+    elif row.get("rate"):
         lines.append(units.rate(row["rate"], row["rate_unit"]))
     if row.get("bound"):
         lines.append(f"{units.share(row[row['bound'] + '_share'])} of {row['bound']}")
@@ -112,6 +119,11 @@ def cell(row: Row | None, with_speedup: bool) -> Cell:
         lines.append(f"{units.share(row['peak_share'])} of datasheet")
     if row.get("energy_per_unit"):
         lines.append(units.rate(1 / row["energy_per_unit"], row["rate_unit"].replace("/s", "/J")))
+    if row.get("sustained_ratio"):
+        lines.append(f"keeps {row['sustained_ratio']:.1%} of its start")
+    if row.get("first_throttle_s") is not None:
+        lines.append(f"throttles after {units.span(row['first_throttle_s'])}")
+    lines += [f"{row[name]:,.0f} {words}" for name, words in WEAR.items() if row.get(name)]
     if row.get("memcpy_ratio"):
         lines.append(f"memcpy_ratio {row['memcpy_ratio']:.2f}")
     if (row.get("peak_memory_bytes") or 0) >= LEAST_MEMORY:

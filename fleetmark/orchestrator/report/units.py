@@ -1,6 +1,7 @@
 """Figures for people: three digits, which is about what a measurement to 1% holds."""
 
 TIMES = ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))
+SPANS = ((86400, "days"), (3600, "h"), (60, "min"))
 PREFIXES = ((1e15, "P"), (1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"), (1.0, ""))
 
 
@@ -18,6 +19,11 @@ def value(number: float, unit: str | None) -> str:
         return f"{digits(number)} {unit or ''}".rstrip()
     scale, name = _scale(number, TIMES)
     return f"{digits(number / scale)} {name}"
+
+
+def span(seconds: float) -> str:
+    scale, name = next(((n, name) for n, name in SPANS if seconds >= 2 * n), (1, "s"))
+    return f"{seconds / scale:.3g} {name}"
 
 
 def rate(number: float, unit: str) -> str:

@@ -13,6 +13,7 @@ from fleetmark.orchestrator.store import schema
 from fleetmark.orchestrator.store.folder import Folder, as_parquet
 
 AT_ONCE = 32  # parts; an object store takes tens of milliseconds for each
+TRACE = "trace"  # the parts of telemetry that a burn-in writes as it goes, before it has a measurement
 
 
 def name(table: str, batch: str) -> str:
@@ -59,9 +60,10 @@ def unreadable(folder: Folder, file: str, error: OSError) -> InputError | Storag
 def read_growing(folder: Folder, table: str, only: pc.Expression | None = None) -> pa.Table:
     # The parts first: if they vanish meanwhile, it is because the compacted file has them.
     declared = schema.GROWING[table]
-    newer = concatenate([declared.empty_table(), *_parts(folder, table)])
+    pieces = (piece if only is None else piece.filter(only) for piece in _parts(folder, table))
+    newer = concatenate([declared.empty_table(), *pieces])
     older = _compacted(folder, table, only)
-    return concatenate([older, _not_in(older, newer if only is None else newer.filter(only))])
+    return concatenate([older, _not_in(older, newer)])
 
 
 def compacted(folder: Folder, table: str) -> bytes | None:
@@ -91,6 +93,8 @@ def _parts(folder: Folder, table: str) -> Iterator[pa.Table]:
     batches = [file.removeprefix("measurements-") for file in present if file.startswith("measurements-")]
     known = set(present)
     files = [f"{schema.PARTS}/{table}-{batch}" for batch in batches if f"{table}-{batch}" in known]
+    if table == "telemetry":
+        files += [f"{schema.PARTS}/{file}" for file in present if file.startswith(f"{TRACE}-")]
     with ThreadPoolExecutor(8) as pool:
         for start in range(0, len(files), AT_ONCE):
             read = pool.map(
@@ -112,7 +116,10 @@ def _not_in(older: pa.Table, newer: pa.Table) -> pa.Table:
     """A driver that was killed as it compacted leaves rows in both places."""
 
     def attempts(table: pa.Table) -> pa.ChunkedArray:
-        key = (table[column].cast(pa.string()) for column in ("device_id", "case_id", "attempt"))
+        names = [
+            name for name in ("device_id", "case_id", "group_id", "attempt") if name in table.column_names
+        ]
+        key = (table[name].cast(pa.string()).fill_null("") for name in names)
         return pc.binary_join_element_wise(*key, " ")
 
     if not older.num_rows or not newer.num_rows:

@@ -27,9 +27,7 @@ class Progress:
     @classmethod
     def of(cls, cases: list[Row], devices: pa.Table, measurements: pa.Table) -> "Progress":
         planned_as = pc.coalesce(measurements["parent_case_id"], measurements["case_id"])
-        device = pc.index_in(measurements["device_id"], devices["device_id"].combine_chunks())
-        case = pc.index_in(planned_as, pa.array([case["case_id"] for case in cases], pa.string()))
-        device, case = (places.fill_null(-1).to_numpy() for places in (device, case))
+        device, case = _places(cases, devices, measurements["device_id"], planned_as)
         tried = (device >= 0) & (case >= 0) & ~_has_status(measurements, "not_run")
         made = tried & ~_has_status(measurements, *NOT_ATTEMPTED)
         progress = cls.none(devices.num_rows, len(cases))
@@ -37,6 +35,20 @@ class Progress:
         numbers = measurements["attempt"].fill_null(1).to_numpy()
         np.maximum.at(progress.attempts, (device[tried], case[tried]), numbers[tried])
         return progress
+
+    def note_attempts(self, cases: list[Row], devices: pa.Table, telemetry: pa.Table) -> None:
+        device, case = _places(cases, devices, telemetry["device_id"], telemetry["case_id"])
+        known = (device >= 0) & (case >= 0)
+        np.maximum.at(self.attempts, (device[known], case[known]), telemetry["attempt"].to_numpy()[known])
+
+
+def _places(
+    cases: list[Row], devices: pa.Table, device_ids: pa.ChunkedArray, case_ids: pa.ChunkedArray
+) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+    """In the plan, or -1."""
+    device = pc.index_in(device_ids, devices["device_id"].combine_chunks())
+    case = pc.index_in(case_ids, pa.array([case["case_id"] for case in cases], pa.string()))
+    return device.fill_null(-1).to_numpy(), case.fill_null(-1).to_numpy()
 
 
 def not_run(cases: list[Row], devices: pa.Table, measurements: pa.Table) -> pa.Table:

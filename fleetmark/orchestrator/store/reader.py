@@ -12,8 +12,10 @@ from fleetmark.orchestrator.errors import InputError
 from fleetmark.orchestrator.records import Row
 from fleetmark.orchestrator.store import parts, progress, schema
 from fleetmark.orchestrator.store.folder import Folder, LocalFolder, open_folder
+from fleetmark.orchestrator.store.progress import Progress
 
 Where = str | os.PathLike[str] | Folder
+FIRST_WINDOW_SECONDS = 120  # by when any burn-in has written a row, short of one endless call
 
 
 @dataclass(frozen=True)
@@ -24,8 +26,16 @@ class Run:
     measurements: pa.Table  # with a `not_run` row for each planned measurement that has no other
 
     @property
-    def progress(self) -> progress.Progress:
-        return progress.Progress.of(planned_cases(self.manifest), self.devices, self.measurements)
+    def progress(self) -> Progress:
+        return Progress.of(planned_cases(self.manifest), self.devices, self.measurements)
+
+    def progress_to_resume(self) -> Progress:
+        """A burn-in that was cut short has left telemetry and no row. The next must not take its number."""
+        made, cases = self.progress, planned_cases(self.manifest)
+        if any(case.get("limits", {}).get("duration") for case in cases):
+            starts = pc.field("throughput").is_valid() & (pc.field("seconds") < FIRST_WINDOW_SECONDS)
+            made.note_attempts(cases, self.devices, parts.read_growing(self.folder, "telemetry", starts))
+        return made
 
     @property
     def shortfall(self) -> int:

@@ -14,6 +14,7 @@ def case_columns(case: Case) -> Row:
         "case": case.label,
         "case_id": case.case_id,
         "node_load": case.limits.node_load,
+        "group_scope": case.group,
     }
 
 

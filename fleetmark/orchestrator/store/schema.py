@@ -31,6 +31,9 @@ MEASUREMENTS = pa.schema(
         "node_peers": whole,
         "group_id": text,
         "group_rank": whole,
+        "group_size": whole,
+        "group_scope": text,
+        "group_round": whole,
         "attempt": whole,
         "attempt_reason": text,
         "status": text,
@@ -50,6 +53,8 @@ MEASUREMENTS = pa.schema(
         "matmul_share": real,
         "metrics": pa.map_(text, real),
         "error": real,
+        "digest": text,
+        "software_stack": text,
         "peak_memory_bytes": whole,
         "contention": text,
         "gpu_busy_share": real,
@@ -118,6 +123,8 @@ TELEMETRY = pa.schema(
         "power_w": real,
         "utilization": real,
         "throttle_reasons": whole,
+        "group_id": text,
+        "throughput": real,
     }
 )
 
@@ -182,6 +189,14 @@ COMPARISON = pa.schema(
         "case_id": text,
         "implementation": text,
         "node_load": text,
+        "group_size": whole,
+        "algbw": real,
+        "busbw": real,
+        "sustained_ratio": real,
+        "first_throttle_s": real,
+        "new_corrected_ecc": real,
+        "new_uncorrected_ecc": real,
+        "new_remapped_rows": real,
     }
 )
 

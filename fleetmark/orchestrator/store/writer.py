@@ -14,6 +14,8 @@ from fleetmark.orchestrator.store.destination import Destination
 from fleetmark.orchestrator.store.folder import Folder, as_json, as_parquet
 
 BATCH_SECONDS = 0.4  # with the driver's wake-ups and the write itself, no result waits a second
+# A burn-in's telemetry waits for this share of the time run so far, so that days don't make 100,000 parts.
+TRACE_SHARE, TRACE_SECONDS = 0.01, (1.0, 60.0)
 
 
 class RunWriter:
@@ -32,7 +34,8 @@ class RunWriter:
         self._manifest = {"format_version": schema.FORMAT_VERSION, "started_at": timestamp(), **manifest}
         self._manifest |= {"state": "running", "ended_at": None}
         self._waiting: dict[str, list[Row]] = {name: [] for name in schema.GROWING}
-        self._parts, self._flushed = 0, -math.inf
+        self._parts, self._flushed, self._began = 0, -math.inf, now()
+        self._trace: list[Row] = []
         # Sorts after the parts of earlier drivers, and can't meet a rival's names.
         self._series = f"{len(manifest.get('resumed_at', ())):06}-{secrets.token_hex(3)}"
         self._destination = Destination(folder, warn)
@@ -61,20 +64,27 @@ class RunWriter:
         self._waiting["layers"] += layers
         self.flush_if_due()
 
+    def add_trace(self, telemetry: Iterable[Row]) -> None:
+        self._trace += telemetry
+
     def flush_if_due(self) -> None:
-        if self._now() - self._flushed >= BATCH_SECONDS:
+        now, wait = self._now(), BATCH_SECONDS
+        if not self._waiting["measurements"]:
+            wait = min(max(TRACE_SHARE * (now - self._began), TRACE_SECONDS[0]), TRACE_SECONDS[1])
+        if now - self._flushed >= wait:
             self.flush()
 
     def flush(self) -> None:
-        if not self._waiting["measurements"]:
+        if not self._waiting["measurements"] and not self._trace:
             return
         self._parts += 1
+        waiting = {parts.TRACE: self._trace} | self._waiting
         batch = {
             parts.name(name, f"{self._series}-{self._parts:06}"): as_parquet([schema.table(rows, declared)])
-            for name, declared in schema.GROWING.items()
-            if (rows := self._waiting[name])
+            for name, declared in ({parts.TRACE: schema.TELEMETRY} | schema.GROWING).items()
+            if (rows := waiting[name])
         }
-        self._waiting = {name: [] for name in schema.GROWING}
+        self._waiting, self._trace = {name: [] for name in schema.GROWING}, []
         self._destination.add(batch)
         self._flushed = self._now()
 

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from fleetmark.orchestrator.records import Case, Shipped
 from fleetmark.orchestrator.sweep import imports
 from fleetmark.orchestrator.sweep.document import Node, spelled
 from fleetmark.orchestrator.sweep.inputs import Inputs
-from fleetmark.orchestrator.sweep.model import Entry, Sweep
+from fleetmark.orchestrator.sweep.model import FLAGGED, Entry, Sweep
 from fleetmark.orchestrator.sweep.values import parameter_value
 from fleetmark.workloads import catalogue
 from fleetmark.workloads.parameters import Description, Parameter, describe, same
@@ -158,7 +158,8 @@ class Expansion:
 def _refuse_unknown(params: Mapping[str, Node], names: set[str], owner: str) -> None:
     for key, node in params.items():
         if spelled(key, names) is None:
-            raise node.key_error(f"unknown parameter '{key}' for {owner}. {suggest(key, names)}")
+            hint = f"For the setting, use {FLAGGED[key]}." if key in FLAGGED else suggest(key, names)
+            raise node.key_error(f"unknown parameter '{key}' for {owner}. {hint}")
 
 
 def _case(choice: _Choice, values: dict[str, Any], kind: str) -> Case:
@@ -177,21 +178,33 @@ def _case(choice: _Choice, values: dict[str, Any], kind: str) -> Case:
         if not is_default:
             identifying[name] = params[name]
     on_cpu = workload.cpu_preload if kind == "cpu" else ()
+    limits = choice.entry.limits(workload.limits_on(kind))
+    if workload.is_group:
+        _refuse_duration(choice.entry, f"{workload.name} spans devices, and")
+        limits = replace(limits, node_load="together")
+    burn_in = identity.burn_in(limits.duration)
     return Case(
-        case_id=identity.case_id(workload.name, workload.version, identifying),
-        label=identity.label(workload.name, shown),
+        case_id=identity.case_id(workload.name, workload.version, identifying | burn_in),
+        label=identity.label(workload.name, shown | burn_in),
         workload=workload.name,
         version=workload.version,
         params=params,
-        limits=choice.entry.limits(workload.limits_on(kind)),
+        limits=limits,
+        group=params["group"] if workload.is_group else None,
         inputs=inputs,
         source=choice.source,
         preload=("fleetmark.orchestrator.node.harness", *workload.preload, *on_cpu),
     )
 
 
+def _refuse_duration(entry: Entry, subject: str) -> None:
+    if duration := entry.settings.get("duration"):
+        raise duration.error(f"{subject} can't be a burn-in. For a long measurement, set min_time.")
+
+
 def _command_case(entry: Entry) -> Case:
     assert entry.command and entry.name
+    _refuse_duration(entry, "a `command:`")
     name, command = entry.name.text("name"), asdict(entry.command)
     params = {key: command[key] for key in ("parser", "regex", "unit", "higher_is_better")}
     params["command"] = list(entry.command.argv)

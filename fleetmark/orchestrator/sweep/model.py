@@ -9,7 +9,7 @@ from pathlib import Path
 
 from fleetmark.orchestrator.errors import InputError, suggest
 from fleetmark.orchestrator.records import Command, Limits
-from fleetmark.orchestrator.sweep import document, inline
+from fleetmark.orchestrator.sweep import document, durations, inline
 from fleetmark.orchestrator.sweep.commands import read_command
 from fleetmark.orchestrator.sweep.document import Node, spelled
 from fleetmark.orchestrator.sweep.values import typed
@@ -29,9 +29,12 @@ LIMITS = {
 WAITS = ("busy_wait", "reserve_timeout", "lost_timeout")
 NODE_LOADS = ("together", "alone")
 SETTINGS = (*LIMITS, "node_load")
-SWEEP_KEYS = ("name", "workloads", *WAITS, *SETTINGS)
+# Settings with flags of their own. To `--set` these names are parameters, as a user's workload may have them.
+FLAGGED = {"duration": "--duration", "pairing": "--exhaustive"}
+PAIRINGS = ("adaptive", "exhaustive")
+SWEEP_KEYS = ("name", "workloads", *WAITS, *SETTINGS, *FLAGGED)
 COMMAND_KEYS = ("command", "parse", "repeat", "version")
-ENTRY_KEYS = ("name", "file", "params", "device", *COMMAND_KEYS, *SETTINGS)
+ENTRY_KEYS = ("name", "file", "params", "device", *COMMAND_KEYS, *SETTINGS, *FLAGGED)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +64,11 @@ class Entry:
                 raise fields["min_time"].error(f"min_time ({min_time:g} s) is more than {key} ({most:g} s).")
         if "node_load" in fields:
             given["node_load"] = _one_of(fields["node_load"], "node_load", NODE_LOADS)
+        if "pairing" in fields:
+            given["pairing"] = _one_of(fields["pairing"], "pairing", PAIRINGS)
+        if "duration" in fields:
+            given["duration"] = durations.seconds(fields["duration"])
+            given.setdefault("retries", 0)  # one more try may be a day
         return Limits(**given)
 
 
@@ -79,7 +87,13 @@ class Sweep:
     waits: Waits = Waits()
 
 
-def load(sweep: str | None, workloads: Sequence[str] = (), overrides: Sequence[str] = ()) -> Sweep:
+def load(
+    sweep: str | None,
+    workloads: Sequence[str] = (),
+    overrides: Sequence[str] = (),
+    duration: str | None = None,
+    exhaustive: bool = False,
+) -> Sweep:
     """A file or suite, or else `--workload` options. `overrides` are the `--set` options."""
     if sweep is not None and workloads:
         raise InputError("Give either a sweep or --workload, not both.")
@@ -95,12 +109,15 @@ def load(sweep: str | None, workloads: Sequence[str] = (), overrides: Sequence[s
     for option in overrides:
         assigned |= inline.assignments(option, f"--set {option}")
     forced = {key: assigned.pop(key) for key in (*SETTINGS, *WAITS) if key in assigned}
+    if exhaustive:
+        forced["pairing"] = Node("exhaustive", "--exhaustive")
     fields |= forced
     if "workloads" not in fields or fields["workloads"].is_null or not fields["workloads"].value:
         raise root.error("the sweep lists no workloads. Add a list under `workloads:`.")
+    listed = [_entry(node, folder.absolute(), fields, forced) for node in fields["workloads"].items()]
     return Sweep(
         name=fields["name"].text("name") if "name" in fields else name,
-        entries=[_entry(node, folder.absolute(), fields, forced) for node in fields["workloads"].items()],
+        entries=listed if duration is None else _lasting(listed, Node(duration, "--duration")),
         overrides=assigned,
         waits=Waits(
             **{
@@ -110,6 +127,17 @@ def load(sweep: str | None, workloads: Sequence[str] = (), overrides: Sequence[s
             }
         ),
     )
+
+
+def _lasting(entries: list[Entry], duration: Node) -> list[Entry]:
+    """The duration replaces those that the sweep has. If it has none, every entry becomes a burn-in."""
+    has_none = not any("duration" in entry.settings for entry in entries)
+    return [
+        dataclasses.replace(entry, settings=entry.settings | {"duration": duration})
+        if has_none or "duration" in entry.settings
+        else entry
+        for entry in entries
+    ]
 
 
 def _locate(sweep: str) -> Path:

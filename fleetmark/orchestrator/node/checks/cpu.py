@@ -15,6 +15,7 @@ import psutil
 from fleetmark.orchestrator.node import host
 from fleetmark.orchestrator.node.checks.watch import Check, Load, Observed
 from fleetmark.orchestrator.node.process.protocol import KEEPER_MARK
+from fleetmark.orchestrator.records import Row
 
 LOST_SHARE = 0.1  # of the case's thread time; the median shrugs off less
 LEAST_LOSS = 0.03  # seconds; the kernel counts CPU time in steps of 0.01
@@ -94,6 +95,10 @@ class CpuWatch:
         self.tick(own)
         self._others = self._monitor.others_seconds() - self._others
         self._sampling, self._sampled = False, True
+
+    def window(self, own: list[psutil.Process]) -> Row:
+        """A CPU's sensors are not read."""
+        return {}
 
     def finish(self, load: Load) -> Observed:
         if not self._sampled:

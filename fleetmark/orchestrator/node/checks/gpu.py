@@ -143,9 +143,7 @@ class GpuWatch:
 
     def _intruder(self, load: Load) -> str | None:
         monitor = self._monitor
-        if during := sharing.while_running(
-            self._before, self._sightings, monitor.mps_servers, _in_host_namespace(), load.memory_growth
-        ):
+        if during := self._during(load.memory_growth):
             return during
         if self._busy_before or monitor.busy:
             when = "Before" if self._busy_before else "Right after"
@@ -153,6 +151,10 @@ class GpuWatch:
         if growth := sharing.memory_taken(self._before, monitor.idle):
             return f"A process that NVML does not list took {growth // sharing.MIB:,} MiB during the case."
         return None
+
+    def _during(self, own_growth: int | None) -> str | None:
+        servers = self._monitor.mps_servers
+        return sharing.while_running(self._before, self._sightings, servers, _in_host_namespace(), own_growth)
 
     def _could_see(self, readings: list[nvml.Reading]) -> bool:
         """Whether a competitor would have shown. In a container an empty list proves nothing."""

@@ -16,7 +16,7 @@ def faults(
 ) -> Flags:
     """Throttling counts only in the `sampled` readings, if given: only then did it touch the figure."""
     flags = {}
-    if causes := _throttle_causes(sampled or readings):
+    if causes := throttle_causes(sampled or readings):
         hottest = max((r.temperature_c for r in readings if r.temperature_c is not None), default=None)
         heat = "" if hottest is None else f", at up to {hottest} °C"
         flags["throttled"] = f"The GPU was throttled: {', '.join(causes)}{heat}."
@@ -33,7 +33,21 @@ def faults(
     return flags
 
 
-def _throttle_causes(readings: Sequence[Reading]) -> list[str]:
+def wear(new: dict[str, int], now: dict[str, int]) -> Flags:
+    """From the memory's counters after a burn-in, and how much they grew in it."""
+    flags = {}
+    if count := new.get("corrected_ecc"):
+        flags["corrected_ecc"] = f"ECC errors corrected during the burn-in: {count:,}."
+    if now.get("remap_failed"):
+        flags["remapped_rows"] = "The GPU has failed to remap a faulty row of its memory."
+    elif count := new.get("remapped_rows"):
+        flags["remapped_rows"] = f"Rows or pages of memory taken out of use during the burn-in: {count:,}."
+    elif now.get("remap_pending"):
+        flags["remapped_rows"] = "A faulty row of memory stays in use until the GPU is reset."
+    return flags
+
+
+def throttle_causes(readings: Sequence[Reading]) -> list[str]:
     masks = [r.throttle_reasons or 0 for r in readings]
     # An idle card's clocks are down anyway, and some laptop cards show the software reason all the while.
     masks = [mask & ~0x20 if mask & IDLE else mask for mask in masks]

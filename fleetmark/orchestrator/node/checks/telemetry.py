@@ -1,5 +1,6 @@
 """Clocks, temperature, power and energy of a case, from the readings taken while it was sampled."""
 
+import dataclasses
 import functools
 import operator
 import statistics
@@ -13,6 +14,12 @@ from fleetmark.orchestrator.records import Row
 AVERAGING = 1.0  # seconds over which NVML averages power and utilisation
 ENERGY_WINDOW = 2.0  # A100 and H100 sense a quarter of the time, so less is mostly guesswork
 SERIES = ("sm_clock_mhz", "memory_clock_mhz", "temperature_c", "power_w", "utilization", "throttle_reasons")
+MERGING: dict[str, Callable[[list[Any]], float]] = {
+    **dict.fromkeys(("sm_clock_mhz", "memory_clock_mhz", "power_w", "utilization"), statistics.median_low),
+    **dict.fromkeys(("temperature_c", "pcie_gen", "pcie_width"), max),
+    "power_limit_w": min,
+    "throttle_reasons": functools.partial(functools.reduce, operator.or_),
+}
 
 
 def settled(readings: Sequence[Reading], name: str) -> float | None:
@@ -33,12 +40,20 @@ def summarise(readings: Sequence[Reading], load: Load, whole_card: bool) -> Row:
         "temperature_c": over(max, "temperature_c"),
         "power_w": power,
         "power_limit_w": over(min, "power_limit_w"),
-        "throttle_reasons": over(functools.partial(functools.reduce, operator.or_), "throttle_reasons"),
+        "throttle_reasons": over(MERGING["throttle_reasons"], "throttle_reasons"),
         # A link idles at Gen1 and retrains under load.
         "pcie_gen": over(max, "pcie_gen"),
         "pcie_width": over(max, "pcie_width"),
         **(_energy(readings, load, power) if whole_card else {}),
     }
+
+
+def merged(readings: Sequence[Reading]) -> Reading:
+    """One reading for several. Its time and counters are the last one's."""
+    fields: Row = {
+        name: combine(values) for name, combine in MERGING.items() if (values := _values(readings, name))
+    }
+    return dataclasses.replace(readings[-1], **fields)
 
 
 def series(readings: Sequence[Reading]) -> list[Row]:

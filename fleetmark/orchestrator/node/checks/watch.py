@@ -39,6 +39,7 @@ class Observed:
     columns: Row = field(default_factory=dict)
     flags: Flags = field(default_factory=dict)
     telemetry: list[Row] = field(default_factory=list)
+    metrics: dict[str, float] = field(default_factory=dict)
 
 
 class Watch(Protocol):

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from fleetmark.orchestrator.node import command, cuda_driver
-from fleetmark.orchestrator.node.process.protocol import Job, Reporter
+from fleetmark.orchestrator.node.process.protocol import Aborted, Job, Reporter
 from fleetmark.orchestrator.node.process.workspace import IMPORTS, thread_variables
 from fleetmark.orchestrator.node.redaction import redact
 from fleetmark.orchestrator.records import DeviceInfo, Row, failure
@@ -25,6 +25,7 @@ OUT_OF_MEMORY = (
     "bad_alloc",
 )
 MESSAGE_CHARACTERS = 1000
+STATUSES = {Unsupported: "unsupported", WrongResult: "wrong_result", CannotRun: "error", Aborted: "aborted"}
 
 
 def main(channel: int) -> NoReturn:
@@ -46,7 +47,7 @@ def main(channel: int) -> NoReturn:
 
 def explain(error: BaseException) -> Row:
     text = redact(str(error)).strip()[:MESSAGE_CHARACTERS]
-    for kind, status in ((Unsupported, "unsupported"), (WrongResult, "wrong_result"), (CannotRun, "error")):
+    for kind, status in STATUSES.items():
         if isinstance(error, kind):
             return failure(status, text or f"The workload raised {kind.__name__}.")
     is_oom = isinstance(error, MemoryError) or any(sign in text.lower() for sign in OUT_OF_MEMORY)

@@ -1,6 +1,7 @@
 """What the actor, the server and a case process say to each other."""
 
 import sys
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
@@ -27,18 +28,35 @@ class Job:
     threads: int = 1
     paths: dict[str, str] = field(default_factory=dict)  # by digest, where the shipped files lie
     source_folder: str | None = None
+    address: str = "127.0.0.1"  # at which the other nodes reach this one
+
+
+@dataclass(frozen=True)
+class Pulse:
+    """How far a rank has come."""
+
+    collectives: int  # that it has entered
+    still: float = 0.0  # seconds since it entered one
+    is_waiting: bool = False  # for the other ranks
+    place: str = ""
+    silence: float = 0.0  # seconds from this pulse to the end of the case
+
+
+class Aborted(Exception):
+    """Another rank of the group failed."""
 
 
 class Reporter:
     """The case process's line to the actor. Separate from stdout, which belongs to the workload."""
 
     def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+        self._connection, self._lock = connection, threading.Lock()
 
     def tell(self, event: str, value: Any = None) -> None:
-        self._connection.send((event, value))
+        with self._lock:
+            self._connection.send((event, value))
 
-    def mark(self, event: str) -> None:
+    def mark(self, event: str, value: Any = None) -> Any:
         """Returns once the actor has taken its readings, so that they bracket the samples exactly."""
-        self.tell(event)
-        self._connection.recv_bytes()
+        self.tell(event, value)
+        return self._connection.recv()

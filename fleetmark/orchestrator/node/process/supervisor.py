@@ -3,9 +3,11 @@
 import contextlib
 import os
 import signal
+import threading
 import time
+from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from multiprocessing.connection import Pipe, wait
 from typing import Any
 
@@ -17,14 +19,22 @@ from fleetmark.orchestrator.node.nvml import GpuLost
 from fleetmark.orchestrator.node.process import lifetime
 from fleetmark.orchestrator.node.process.endings import OUTPUT_LIMIT, TAIL_BYTES, ending, last_words
 from fleetmark.orchestrator.node.process.launcher import Launcher, LaunchError
-from fleetmark.orchestrator.node.process.protocol import Job
+from fleetmark.orchestrator.node.process.protocol import Job, Pulse
 from fleetmark.orchestrator.records import Row, failure
 
 TICK_SECONDS = 0.1
 KILL_SECONDS = 20  # after SIGKILL; longer means that the process is stuck in the driver
 # Ray kills workers when a node's memory is 95% full, which would cost the device and not just the case.
 MEMORY_RESERVE = 0.07
-Gate = Callable[[], None] | None  # called when the case is ready to warm up, which it does on the return
+
+
+@dataclass(frozen=True)
+class Cues:
+    """What passes between a running case and the actor's other threads."""
+
+    gate: Callable[[Any], Any] = lambda _: None  # holds a case that is ready, and gives it an answer
+    abort: threading.Event = field(default_factory=threading.Event)
+    trace: deque[Row] = field(default_factory=deque)  # a burn-in's telemetry, until the driver fetches it
 
 
 @dataclass
@@ -33,20 +43,21 @@ class Outcome:
     columns: Row = field(default_factory=dict)  # for every row
     load: Load = field(default_factory=Load)
     layers: list[Row] = field(default_factory=list)
+    pulse: Pulse | None = None
 
 
 def supervise(
-    launcher: Launcher, job: Job, timeout: float, watch: Watch | None = None, gate: Gate = None
+    launcher: Launcher, job: Job, timeout: float, watch: Watch | None = None, cues: Cues | None = None
 ) -> Outcome:
     try:
-        return _Supervisor(launcher, job, timeout, watch, gate).run()
+        return _Supervisor(launcher, job, timeout, watch, cues or Cues()).run()
     except LaunchError as error:
         return Outcome([failure("error", str(error))])
 
 
 class _Supervisor:
-    def __init__(self, launcher: Launcher, job: Job, timeout: float, watch: Watch | None, gate: Gate) -> None:
-        self._gate = gate
+    def __init__(self, launcher: Launcher, job: Job, timeout: float, watch: Watch | None, cues: Cues) -> None:
+        self._cues, self._heard = cues, 0.0
         self._launcher, self._job, self._timeout, self._watch = launcher, job, timeout, watch
         self._outcome = Outcome()
         self._verdict: Row | None = None  # why we ended the process
@@ -72,6 +83,8 @@ class _Supervisor:
             self._outcome.rows = [self._verdict]
         elif not self._outcome.rows:
             self._outcome.rows = [self._death(code, host.oom_kills() > oom_kills)]
+        if self._outcome.pulse:
+            self._outcome.pulse = replace(self._outcome.pulse, silence=time.monotonic() - self._heard)
         return self._outcome
 
     def _follow(self) -> int | None:
@@ -113,15 +126,21 @@ class _Supervisor:
             self._outcome.layers = value
         elif event == "load":
             self._outcome.load = value
+        elif event == "pulse":
+            self._outcome.pulse, self._heard = value, time.monotonic()
+        elif event == "window":
+            self._cues.trace.append(value | (self._observe(event, self._own()) or {}))
+            if not self._verdict:  # a burn-in times out only if it stops making calls
+                self._deadline = time.monotonic() + self._timeout
         else:
-            if event != "ready":
-                self._observe(event, self._own())
-            elif self._gate:
-                began = time.monotonic()
-                self._gate()
+            answer, began = None, time.monotonic()
+            if event == "ready":
+                answer = self._cues.gate(value)
                 self._deadline += time.monotonic() - began
+            else:
+                self._observe(event, self._own())
             with contextlib.suppress(OSError):
-                self._channel.send_bytes(b"")
+                self._channel.send(answer)
         return True
 
     def _drain(self) -> bool:
@@ -133,6 +152,8 @@ class _Supervisor:
         return bool(data)
 
     def _tick(self) -> None:
+        if self._cues.abort.is_set():
+            self._end("aborted", "Another rank failed.")
         if time.monotonic() > self._deadline:
             self._end("timeout", f"Killed after the timeout of {self._timeout:g} s.{last_words(self._tail)}")
         own = self._own()
@@ -141,14 +162,15 @@ class _Supervisor:
             self._end("oom", f"Stopped at {used / 2**30:.1f} GiB, as the host was running out of memory.")
         self._observe("tick", own)
 
-    def _observe(self, event: str, own: list[psutil.Process]) -> None:
+    def _observe(self, event: str, own: list[psutil.Process]) -> Any:
         if self._watch and not self._verdict:
             # The process that starts a command is not part of what is measured.
             is_command = self._job.case and self._job.case.command
             try:
-                getattr(self._watch, event)(own[1:] if is_command else own)
+                return getattr(self._watch, event)(own[1:] if is_command else own)
             except GpuLost as lost:
                 self._end("lost", str(lost))
+        return None
 
     def _own(self) -> list[psutil.Process]:
         """The case process, then all else below the server, which adopts orphans."""

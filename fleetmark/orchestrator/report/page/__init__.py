@@ -9,7 +9,7 @@ from fleetmark.orchestrator import VERSION
 from fleetmark.orchestrator.analysis import acceptance, caveats, comparison, ranking
 from fleetmark.orchestrator.analysis.devices import Values
 from fleetmark.orchestrator.report import console, decisions, side_by_side
-from fleetmark.orchestrator.report.page import charts, details
+from fleetmark.orchestrator.report.page import burn_in, charts, details, network
 from fleetmark.orchestrator.sheets.terms import Criterion
 from fleetmark.orchestrator.store.reader import Run
 
@@ -53,6 +53,8 @@ def render(
         cases=list(side_by_side.grids(compared.rows[: MOST_ROWS * 10], width=120)),
         spreads=charts.spreads(checked.judged),
         heat_maps=charts.heat_maps(checked.judged, values.counted),
+        matrices=network.matrices(checked.meshes),
+        burn_ins=burn_in.panels(runs, values.counted, {row["device_id"] for row in listed}),
         layers=details.slowest_layers(runs, measurements, baseline, cases),
         telemetry=details.telemetry(runs, checked.judged),
         unmeasured=details.unmeasured(values.counted)[:MOST_ROWS],

@@ -51,6 +51,7 @@ def slowest_layers(
 def telemetry(runs: Sequence[Run], judged: pd.DataFrame) -> list[Row]:
     """For each pool, its slowest device beside its most typical one, on the case where that is slowest."""
     key, chosen = ["run_id", "device_id", "case_id", "attempt"], []
+    judged = judged[judged["group_scope"].isna() & judged["sustained_ratio"].isna()]  # drawn elsewhere
     for _, own in list(judged[judged["sm_clock_mhz"].notna()].groupby("pool"))[:MOST_POOLS]:
         slowest = own.loc[own.sort_values("power_w", ascending=False)["worse"].idxmax()]
         peers = own[(own["group"] == slowest["group"]) & (own["device_id"] != slowest["device_id"])]

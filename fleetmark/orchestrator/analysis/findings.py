@@ -1,0 +1,20 @@
+"""One reason for a verdict."""
+
+from dataclasses import dataclass
+
+MOST_FINDINGS = 5  # that a device shows
+
+
+@dataclass(frozen=True)
+class Finding:
+    device_id: str | None  # None for a whole pool, or a link
+    verdict: str
+    sentence: str
+    case: str | None = None
+    measured: str | None = None
+    required: str | None = None
+    cause: str | None = None
+    pool: str | None = None
+    host: str | None = None
+    # Where a re-test must run, if the device alone is too little. Empty for the whole pool.
+    hosts: tuple[str, ...] | None = None

@@ -1,0 +1,100 @@
+"""The pairs of nodes in a run's measurements."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fleetmark.orchestrator.analysis import attempts
+from fleetmark.orchestrator.analysis.links import Diagnosis, Link, Pair, diagnose
+from fleetmark.orchestrator.records import NOT_ATTEMPTED, Row
+
+COLUMNS = ["run_id", "pool", "case_id", "case", "group_size", "group_id", "group_rank", "group_round"]
+COLUMNS += ["device_id", "host", "status", "warnings", "message", "value", "uncertainty", "attempt_reason"]
+
+
+@dataclass
+class Mesh:
+    """One run's case between the nodes of a pool that have the same number of devices."""
+
+    first: Row
+    ranks: dict[Pair, list[Row]] = field(default_factory=dict)
+
+    @cached_property
+    def links(self) -> dict[Pair, Link]:
+        return {pair: Link.of(rows) for pair, rows in self.ranks.items()}
+
+    @cached_property
+    def diagnosis(self) -> Diagnosis:
+        return diagnose(self.links.values())
+
+    @cached_property
+    def devices(self) -> dict[str, list[Row]]:
+        """A row of each device, by node."""
+        size = self.first["group_size"] // 2
+        return {
+            node: rows[side * size :][:size]
+            for pair, rows in self.ranks.items()
+            for side, node in enumerate(pair)
+        }
+
+    @cached_property
+    def names(self) -> dict[str, str]:
+        """The host's, unless it has several nodes."""
+        hosts = {node: rows[0]["host"] for node, rows in self.devices.items()}
+        counts = Counter(hosts.values())
+        return {node: host if counts[host] == 1 else f"{host} ({node})" for node, host in hosts.items()}
+
+    @cached_property
+    def bus_gigabytes(self) -> float | None:
+        """For one call, so that a time can be shown as a bus bandwidth."""
+        return next(
+            (row["busbw"] * row["value"] for rows in self.ranks.values() for row in rows if row["busbw"]),
+            None,
+        )
+
+
+def meshes(measurements: pa.Table) -> list[Mesh]:
+    paired = measurements.filter((pc.field("group_scope") == "pairs") & pc.field("group_id").is_valid())
+    if not paired.num_rows:
+        return []
+    counted = paired.take(attempts.counted(paired, []).index.to_numpy())
+    table = counted.select(COLUMNS).append_column(
+        "busbw", pc.map_lookup(counted["metrics"], "busbw", "first")
+    )
+    groups: dict[tuple[str, ...], list[Row]] = defaultdict(list)
+    for row in table.to_pylist():
+        groups[row["run_id"], row["case_id"], row["group_id"]].append(row)
+    found: dict[tuple[str, ...], Mesh] = {}
+    for rows in groups.values():
+        rows.sort(key=lambda row: row["group_rank"])
+        first = rows[0]
+        if len(rows) == first["group_size"] and first["status"] != "unsupported":
+            key = tuple(first[name] for name in ("run_id", "pool", "case_id", "group_size"))
+            found.setdefault(key, Mesh(first)).ranks[
+                first["device_id"], rows[len(rows) // 2]["device_id"]
+            ] = rows
+    return list(found.values())
+
+
+class Past:
+    """What earlier drivers of a run measured of one case that spans devices."""
+
+    def __init__(self, measurements: pa.Table, case_id: str) -> None:
+        own = measurements.filter((pc.field("case_id") == case_id) & pc.field("group_id").is_valid())
+        last = own.group_by("group_id").aggregate([("attempt", "max")]).to_pydict()
+        self.attempts = Counter[str](dict(zip(last["group_id"], last["attempt_max"], strict=True)))
+        self.rounds: int = pc.max(own["group_round"]).as_py() or 0
+        self._meshes = meshes(own)
+
+    def links(self, pool: str, size: int) -> dict[Pair, Link]:
+        """Without the pairs that `--resume` runs again."""
+        return {
+            pair: mesh.links[pair]
+            for mesh in self._meshes
+            if (mesh.first["pool"], mesh.first["group_size"]) == (pool, size)
+            for pair, rows in mesh.ranks.items()
+            if not all(row["status"] in NOT_ATTEMPTED for row in rows)
+        }

@@ -1,0 +1,1 @@
+"""A case that runs for its `duration`, checked call by call."""
