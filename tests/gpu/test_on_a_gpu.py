@@ -1,6 +1,7 @@
 """Run with `pytest -m gpu` on a machine with an idle NVIDIA GPU."""
 
 import contextlib
+import dataclasses
 import importlib.util
 import json
 import subprocess
@@ -10,7 +11,12 @@ import pandas as pd
 import pytest
 
 import fleetmark as library
+from fleetmark.orchestrator.node import inventory
+from fleetmark.orchestrator.node.in_step import InStep
+from fleetmark.orchestrator.node.runner import DeviceRunner, Settings
+from fleetmark.orchestrator.records import Seat
 from fleetmark.workloads.catalogue import BUILT_IN
+from tests.support import runs
 from tests.support.programs import ROOT, SCAN, fleetmark, write_sweep
 
 pytestmark = pytest.mark.gpu
@@ -57,11 +63,12 @@ def test_every_workload_is_verified_at_its_defaults(sweep):
         "name": "requantize",
         "params": {"length": 33, "rows": 99, "implementation": ["auto", "torch"]},
     }
-    rows = sweep(*(name for name in BUILT_IN if name not in ("spconv_net", "requantize")), requantize)
+    alone = [name for name, workload in BUILT_IN.items() if not workload.groups and name != "spconv_net"]
+    rows = sweep(*(name for name in alone if name != "requantize"), requantize)
     assert set(rows.query("workload == 'requantize'")["implementation"]) == {"jiterator", "torch"}
     assert set(rows["status"]) <= {"ok", "unsupported"}
     ok = rows[rows["status"] == "ok"]
-    assert set(ok["workload"]) == set(BUILT_IN) - {"spconv_net"}
+    assert set(ok["workload"]) == set(alone)
     assert ok["uuid_confirmed"].all() and set(ok["isolation"]) == {"fork"}
     assert not {"contended", "unverified", "no_layers", "no_ceiling", "below_floor"} & set(
         ok["warnings"].explode()
@@ -131,3 +138,44 @@ def test_a_real_competitor_that_arrives_mid_case_is_caught_and_the_case_retried(
     with competitor(gpu_environment, tmp_path / "cue", 3):
         rows = sweep({"file": "inviting.py"}, min_time=12, time_budget=12)
     assert rows["contention"].iloc[0] == "contended" and rows["attempt"].tolist() == [1, 2]
+
+
+def test_a_burn_in_checks_every_product_and_the_memory_test_covers_most_memory(gpu_environment, tmp_path):
+    fleetmark("run", "burn-in", "--duration", "20s", "--output", tmp_path / "run", env=gpu_environment)
+    burn, memory = library.load(tmp_path / "run").itertuples()
+    assert burn.metrics["checked_calls"] > 100 and burn.metrics["load_share"] > 0.7 and burn.digest
+    assert memory.metrics["covered_share"] > 0.8 and "contended" not in {*burn.warnings, *memory.warnings}
+    curve = pd.read_parquet(tmp_path / "run" / "telemetry.parquet").dropna(subset="throughput")
+    assert curve["seconds"].max() >= 20 and (curve[["sm_clock_mhz", "temperature_c"]] > 0).all(axis=None)
+
+
+def test_deterministic_workloads_give_the_same_bits_in_another_process(gpu_environment, tmp_path):
+    asked = ("gemm", "local", "adjust_contrast", "requantize:length=33,rows=99")
+    options = [word for name in asked for word in ("--workload", name)]
+    for run in "ab":
+        fleetmark(
+            "run", *options, "--set", "time_budget=0.1", "--output", tmp_path / run, env=gpu_environment
+        )
+    digests = library.load(tmp_path / "a", tmp_path / "b").query("status == 'ok'").groupby("case")["digest"]
+    assert set(digests.nunique()) == {1}
+
+
+@pytest.mark.parametrize("name", ["all_reduce", "all_gather", "all_to_all", "send_recv"])
+def test_nccl_runs_each_collective_in_a_group_of_one(gpu_environment, name):
+    """The driver forms no such group, but it takes one GPU through all of a rank's code."""
+    (case,), _ = runs.expand(workloads=[f"{name}:group=node,kib=1024"], kind="gpu")
+    (gpu,) = inventory.take_inventory(gpu_environment["CUDA_VISIBLE_DEVICES"]).gpus
+    with contextlib.closing(DeviceRunner(gpu, Settings(), {})) as runner:
+        rank = InStep(runner)
+        meeting = rank.prepare(dataclasses.replace(case, seat=Seat(0, 1)))
+        (row,) = rank.run(dataclasses.replace(case, seat=Seat(0, 1, meeting))).rows
+    assert (row["status"], row.get("implementation")) == ("ok", "nccl"), row["message"]
+
+
+def test_nccl_runs_between_the_gpus_of_this_node(gpu_environment, tmp_path):
+    everything = {name: value for name, value in gpu_environment.items() if name != "CUDA_VISIBLE_DEVICES"}
+    if len(inventory.take_inventory(None).gpus) < 2:
+        pytest.skip("this takes two GPUs")
+    fleetmark("run", "network", "--set", "group=node", "--output", tmp_path / "run", env=everything)
+    rows = library.load(tmp_path / "run")
+    assert set(rows["status"]) == {"ok"} and "contended" not in set(rows["warnings"].explode())

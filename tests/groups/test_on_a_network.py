@@ -86,6 +86,7 @@ def test_a_rank_that_fails_is_named_and_ends_that_case_alone(cluster, tmp_path):
         ].tolist()
         named = f"Rank {culprit.group_rank} ({culprit.device_id} of node2) ended in {status}"
         assert others["message"].str.startswith(named).all() and cases[fault]["value"].isna().all()
+    assert "group_workloads.py" in cases["SIGSEGV"]["message"].iloc[0]
     assert all("group_fault" in flags for flags in cases["all_wrong"]["warnings"])
     assert cases["none"]["status"].tolist() == ["ok"] * 4
     assert {row["host"] for row in check(tmp_path / "run") if row["verdict"] == "fail"} == {"node2", None}

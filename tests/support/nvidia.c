@@ -92,6 +92,7 @@ int nvmlDeviceGetCurrentClocksThrottleReasons(handle d, u64 *out) { return wide(
 
 int nvmlDeviceGetClockInfo(handle d, int kind, unsigned *out) { return narrow(d, kind == 1 ? "sm_clock" : "memory_clock", out); }
 int nvmlDeviceGetTotalEccErrors(handle d, int kind, int since, u64 *out) { return wide(d, kind == 1 ? "ecc" : "corrected_ecc", out); }
+int nvmlDeviceGetRemappedRows(handle d, unsigned *corrected, unsigned *other, unsigned *pending, unsigned *failed) { return narrow(d, "remapped_rows", corrected); }
 int nvmlDeviceGetMigMode(handle d, unsigned *now, unsigned *next) { *next = 0; return narrow(d, "mig", now); }
 int nvmlDeviceGetCudaComputeCapability(handle d, unsigned *major, unsigned *minor) { narrow(d, "minor", minor); return narrow(d, "major", major); }
 int nvmlDeviceGetPciInfo_v3(handle d, char *info) { return text(d, "pci", info + 36, 32); }

@@ -1,6 +1,5 @@
 """A verdict for each device."""
 
-import shlex
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from fleetmark.orchestrator.analysis import (
 )
 from fleetmark.orchestrator.analysis.devices import Values, distinct_ids
 from fleetmark.orchestrator.analysis.findings import MOST_FINDINGS, Finding
+from fleetmark.orchestrator.analysis.retests import Retests
 from fleetmark.orchestrator.records import Row
 from fleetmark.orchestrator.report import units
 from fleetmark.orchestrator.sheets.terms import VERSIONS, Criterion
@@ -35,6 +35,7 @@ class Acceptance:
     notes: list[str]
     judged: pd.DataFrame
     meshes: list[network.Mesh]
+    doubted: set[tuple[str | None, str | None]]  # the device and the case of each finding
 
     @property
     def counts(self) -> Counter[str]:
@@ -47,7 +48,7 @@ class Acceptance:
 
 def check(runs: Sequence[Run], values: Values, criteria: Sequence[Criterion] = ()) -> Acceptance:
     listed = [
-        device | {"run": run}
+        device
         for run in runs
         for device in run.devices.select(["device_id", "fault", *FACTS, *VERSIONS]).to_pylist()
     ]
@@ -73,18 +74,18 @@ def check(runs: Sequence[Run], values: Values, criteria: Sequence[Criterion] = (
         found[name].append(Finding(name, "not_measured", "It has no measurement."))
     if missing := sum(run.shortfall for run in runs):
         found[None].append(Finding(None, "not_measured", f"{missing} of the GPUs expected never came."))
-    rows = [_row(device, found.get(name, [])) for name, device in devices.items()]
-    of_pool = {device["pool"]: device["run"] for device in devices.values()}
-    rows += [
-        _row({"device_id": None, "pool": one.pool, "host": one.host, "run": of_pool.get(one.pool)}, [one])
-        for one in found.get(None, [])
-    ]
+    retests = Retests(oldest_first)
+    rows = [_row(device, found.get(name, []), retests) for name, device in devices.items()]
+    rows += [_row({"pool": one.pool, "host": one.host}, [one], retests) for one in found.get(None, [])]
     worst = judged.groupby("device_id")["worse"].max().to_dict()
     rows.sort(key=lambda row: (VERDICTS.index(row["verdict"]), -worst.get(row["device_id"], 0)))
-    return Acceptance(rows, [*_notes(judged), *dict.fromkeys(culprits.notes(meshes))], judged, meshes)
+    doubted = {(name, finding.case) for name, own in found.items() for finding in own}
+    return Acceptance(
+        rows, [*_notes(judged), *dict.fromkeys(culprits.notes(meshes))], judged, meshes, doubted
+    )
 
 
-def _row(device: Row, findings: list[Finding]) -> Row:
+def _row(device: Row, findings: list[Finding], retests: Retests) -> Row:
     row = {name: device.get(name) for name in ("device_id", *FACTS)}
     if not findings:
         return row | {"verdict": "pass", "findings": []}
@@ -97,25 +98,8 @@ def _row(device: Row, findings: list[Finding]) -> Row:
         "measured": first.measured,
         "required": first.required,
         "cause": next((finding.cause for finding in (first, *rest) if finding.cause), None),
-        "retest": _retest(device, first) if device["device_id"] or first.hosts else None,
+        "retest": retests.command(device, first) if row["device_id"] or first.hosts else None,
     }
-
-
-def _retest(device: Row, finding: Finding) -> str | None:
-    manifest = device["run"].manifest
-    if "imported_from" in manifest:
-        return None
-    asked = manifest.get("request") or {"sweep": manifest.get("sweep", {}).get("name")}
-    words = ["fleetmark", "run", *filter(None, [asked["sweep"]])]
-    for option, name in (("--workload", "workloads"), ("--set", "overrides")):
-        words += [word for value in asked.get(name, ()) for word in (option, value)]
-    is_cpu = manifest.get("sweep", {}).get("device") == "cpu"
-    words += ["--duration", asked["duration"]] if asked.get("duration") else []
-    words += ["--exhaustive"] * (finding.cause == "the link") + ["--device", "cpu"] * is_cpu
-    if finding.hosts is None:
-        return shlex.join([*words, "--device-id", device["id"]])
-    hosts = [word for host in finding.hosts for word in ("--host", host)]
-    return shlex.join([*words, "--pool", device["pool"], *hosts])
 
 
 def _notes(judged: pd.DataFrame) -> list[str]:

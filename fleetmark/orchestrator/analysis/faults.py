@@ -51,8 +51,7 @@ def _failures(values: Values) -> Iterator[Finding]:
             "fail" if row.fails else "not_measured",
             f"{row.case}: {row.status}. {_text(row.message)}",
         )
-        hosts = {"node": (row.host,), "pairs": (), "pool": ()}.get(row.group_scope)
-        yield Finding(row.device_id, verdict, why.rstrip(), row.case, row.status, "ok", hosts=hosts)
+        yield Finding(row.device_id, verdict, why.rstrip(), row.case, row.status, "ok")
     corrupt = bad[(bad["status"] == "wrong_result") & ~bad["fails"]]
     for row in corrupt[corrupt["group_scope"] == "pool"].drop_duplicates(["pool", "case"]).itertuples():
         why = f"{row.case} gave several ranks a wrong result. Pairs of nodes may show whose fault it is."

@@ -16,5 +16,4 @@ class Finding:
     cause: str | None = None
     pool: str | None = None
     host: str | None = None
-    # Where a re-test must run, if the device alone is too little. Empty for the whole pool.
-    hosts: tuple[str, ...] | None = None
+    hosts: tuple[str, ...] | None = None  # that are enough for a re-test of pairs

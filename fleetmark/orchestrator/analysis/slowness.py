@@ -55,8 +55,8 @@ def _slow(judged: pd.DataFrame, devices: dict[str, Row]) -> Iterator[Finding]:
         required = f"{'at least' if row['more_is_better'] else 'at most'} {units.value(bar, row['unit'])}"
         why += f" The bar is {required}." if row["fails"] else ""
         why += f" Likely cause: {cause}." if cause else ""
-        verdict, hosts = "fail" if row["fails"] else "warn", (row["host"],) if is_group else None
-        yield Finding(row["device_id"], verdict, why, row["case"], value, required, cause, hosts=hosts)
+        verdict = "fail" if row["fails"] else "warn"
+        yield Finding(row["device_id"], verdict, why, row["case"], value, required, cause)
 
 
 def _doubt(row: Row) -> str:

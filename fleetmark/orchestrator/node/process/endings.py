@@ -19,6 +19,9 @@ def ending(code: int) -> str:
 def last_words(output: bytes) -> str:
     """The end of a process's output, as one printable line."""
     text = redact(output[-TAIL_BYTES:].decode(errors="replace")).partition("\nExtension modules:")[0]
+    text = re.sub(r".*\[c10d\] The hostname of the client socket.*", "", text)  # torch's, and harmless
+    if "Current thread" in text:  # the one that crashed
+        text = re.sub(r"(?m)^Thread 0x.*\n(  .*\n)*", "", text)
     if crash := re.search(r"Fatal Python error.*?most recent call first\):\n[^\n]*", text, re.DOTALL):
         text = text[: crash.end()]  # the rest of the stack is the harness
     text = "".join(char if char.isprintable() else " " for char in text)

@@ -54,7 +54,7 @@ def render(
         spreads=charts.spreads(checked.judged),
         heat_maps=charts.heat_maps(checked.judged, values.counted),
         matrices=network.matrices(checked.meshes),
-        burn_ins=burn_in.panels(runs, values.counted, {row["device_id"] for row in listed}),
+        burn_ins=burn_in.panels(runs, values.counted, checked.doubted),
         layers=details.slowest_layers(runs, measurements, baseline, cases),
         telemetry=details.telemetry(runs, checked.judged),
         unmeasured=details.unmeasured(values.counted)[:MOST_ROWS],

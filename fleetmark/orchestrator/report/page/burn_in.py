@@ -24,9 +24,10 @@ FIGURES = {
     "new_remapped_rows": "{:,.0f}".format,
 }
 
+Doubted = set[tuple[str | None, str | None]]
 
-def panels(runs: Sequence[Run], counted: pd.DataFrame, doubted: set[str]) -> list[Row]:
-    """`doubted` are the devices that do not pass."""
+
+def panels(runs: Sequence[Run], counted: pd.DataFrame, doubted: Doubted) -> list[Row]:
     made: list[Row] = []
     for run in runs:
         cases = [
@@ -44,9 +45,10 @@ def panels(runs: Sequence[Run], counted: pd.DataFrame, doubted: set[str]) -> lis
     return made
 
 
-def _chosen(own: pd.DataFrame, doubted: set[str]) -> pd.DataFrame:
+def _chosen(own: pd.DataFrame, doubted: Doubted) -> pd.DataFrame:
     """The worst devices, and others spread evenly from those to the best."""
-    own = own.assign(is_marked=own["device_id"].isin(doubted) & (own["status"] != "not_run"), of=len(own))
+    has_finding = [pair in doubted for pair in zip(own["device_id"], own["case"], strict=True)]
+    own = own.assign(is_marked=np.array(has_finding) & (own["status"] != "not_run"), of=len(own))
     own = own.sort_values(["is_marked", "sustained_ratio"], ascending=[False, True], na_position="first")
     others = np.linspace(MOST_WORST, len(own) - 1, MOST_OTHERS * (len(own) > MOST_WORST)).round()
     return own.iloc[[*range(min(MOST_WORST, len(own))), *np.unique(others).astype(int)]]

@@ -1,0 +1,108 @@
+"""What `check` makes of burn-ins and digests. The rows are made up."""
+
+import numpy as np
+import pytest
+
+from fleetmark.orchestrator.analysis import acceptance, comparison
+from fleetmark.orchestrator.analysis.devices import Values
+from fleetmark.orchestrator.fleet import retest
+from fleetmark.orchestrator.records import Limits
+from fleetmark.orchestrator.store import reader, rows
+from fleetmark.orchestrator.store.folder import open_folder
+from fleetmark.orchestrator.store.writer import RunWriter
+from tests.support import runs
+from tests.support.fleets import checked
+
+BURN = runs.case("gemm[burn-in=1h]", limits=Limits(duration=3600))
+
+
+def saved(folder, fields, case=BURN, facts=(), retries=(), sweep="burn-in"):
+    devices = [runs.device(str(n), run_id=sweep) | dict(facts).get(n, {}) for n in range(len(fields))]
+    planned = rows.case_columns(case) | {"limits": vars(case.limits)}
+    writer = RunWriter(
+        open_folder(folder), {"run_id": sweep, "sweep": {"name": sweep, "cases": [planned]}}, devices
+    )
+    writer.add(
+        [runs.result(d, of=case, **{"value": 1.0} | own) for d, own in zip(devices, fields, strict=True)], []
+    )
+    writer.add([runs.result(devices[n], 1.0, case, 2, **own) for n, own in retries], [])
+    return reader.read_run(runs.finish(writer))
+
+
+def doubted(run):
+    return {row["device_id"]: row["verdict"] for row in checked(run).rows if row["verdict"] != "pass"}
+
+
+def keeping(*ratios, uncertainty=0.01):
+    return [{"metrics": {"sustained_ratio": ratio, "sustained_uncertainty": uncertainty}} for ratio in ratios]
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        (keeping(0.97, 0.98, 0.96, 0.8), {"3": "fail"}),
+        (keeping(0.97, 0.98, 0.96, 0.9), {"3": "warn"}),
+        (keeping(0.97, 0.98, 0.96, 0.8, uncertainty=0.3), {"3": "warn"}),
+        (keeping(0.98, 0.7), {"1": "warn"}),
+        (keeping(0.7, 0.71, 0.69), dict.fromkeys("012", "warn")),
+        (keeping(*np.random.default_rng(0).normal(0.95, 0.015, 200)), {}),
+    ],
+)
+def test_only_a_sag_well_beyond_the_peers_fails(tmp_path, fields, expected):
+    assert doubted(saved(tmp_path, fields)) == expected
+
+
+def test_a_burn_in_is_not_run_again_and_its_retest_loads_the_whole_node(tmp_path):
+    burnt = saved(tmp_path / "burnt", [{}] * 5 + [{"value": 2.0}])
+    other = saved(tmp_path / "other", [{}] * 6, runs.case(), sweep="standard")
+    assert retest.wanted(burnt) is None
+    both, measurements = reader.read_runs([burnt.folder, other.folder])
+    assert (
+        acceptance.check(both, Values.of(measurements)).rows[0]["retest"]
+        == "fleetmark run burn-in --pool T4 --host 5"
+    )
+
+
+def test_wear_is_judged_and_summed(tmp_path):
+    fields = [
+        {"warnings": ["corrected_ecc"], "metrics": {"new_corrected_ecc": 2, "first_throttle_s": 90}},
+        {"warnings": ["remapped_rows"], "metrics": {"new_corrected_ecc": 1, "first_throttle_s": 40}},
+        {"warnings": ["fell_off"], "status": "lost", "value": None},
+        {},
+    ]
+    run = saved(tmp_path, fields)
+    assert doubted(run) == {"0": "warn", "1": "fail", "2": "fail"}
+    (row,) = comparison.of_run(run).to_pylist()
+    assert (row["new_corrected_ecc"], row["first_throttle_s"], row["new_remapped_rows"]) == (3, 40, None)
+
+
+@pytest.mark.parametrize(
+    ("digests", "expected"),
+    [
+        ("aab", {"2": "fail"}),
+        ("aaaabc", {"4": "fail", "5": "fail"}),
+        ("aaabb", {"3": "warn", "4": "warn"}),
+        ("ab", dict.fromkeys("01", "warn")),
+        ("abcd", dict.fromkeys("0123", "warn")),
+        ("aaaa", {}),
+    ],
+)
+def test_a_device_fails_for_bits_that_it_alone_gave(tmp_path, digests, expected):
+    assert doubted(saved(tmp_path, [{"digest": digest} for digest in digests])) == expected
+
+
+def test_other_models_and_software_may_give_other_bits(tmp_path):
+    fields = [{"digest": "a"}] * 3 + [
+        {"digest": "b"},
+        {"digest": "c"},
+        {"digest": "d", "software_stack": "old"},
+    ]
+    assert doubted(saved(tmp_path, fields, facts={3: {"name": "L4"}, 4: {"driver_version": "535"}})) == {}
+
+
+@pytest.mark.parametrize(
+    "first", [{"digest": "b"}, {"status": "wrong_result", "value": None, "warnings": ["contended"]}]
+)
+def test_a_later_attempt_does_not_make_up_for_corruption(tmp_path, first):
+    run = saved(tmp_path, [first, {"digest": "a"}, {"digest": "a"}], retries=[(0, {"digest": "a"})])
+    assert doubted(run) == {"0": "fail"}

@@ -1,0 +1,48 @@
+"""Gloo's all-reduce between two Ray nodes on loopback, taking turns with a bare torchrun script."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pandas as pd
+
+from tests.benchmarks.common import verdict
+from tests.support.cluster import Cluster
+from tests.support.programs import environment, free_port
+from tests.support.sweeps import sweep
+
+SIZES, SECONDS, TURNS = [4, 1024, 16384], 3, 9
+
+
+def bare():
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    torchrun += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    script = [Path(__file__).with_name("torchrun_peer.py"), *map(str, [SECONDS, *SIZES])]
+    done = subprocess.run(
+        [*torchrun, *script], env=environment(GLOO_SOCKET_IFNAME="lo"), capture_output=True, check=True
+    )
+    return list(json.loads(done.stdout.splitlines()[-1]).values())
+
+
+def ours(cluster):
+    entry = {"name": "all_reduce", "params": {"group": "pool", "kib": SIZES}}
+    with tempfile.TemporaryDirectory() as folder:
+        rows, _ = sweep(cluster, Path(folder), entry, min_time=SECONDS, time_budget=SECONDS, retries=0)
+    return rows.query("group_rank == 0")["value"].tolist()
+
+
+def main():
+    with Cluster() as cluster:
+        cluster.add_head("--include-dashboard=false")
+        cluster.add_node()
+        cluster.add_node()
+        turns = [(bare(), ours(cluster)) for _ in range(TURNS)]
+    theirs, mine = (pd.DataFrame(side, columns=SIZES) for side in zip(*turns, strict=True))
+    for kib in SIZES:
+        ratio, own_noise = (mine / theirs)[kib].median(), theirs[kib].pct_change().abs().median()
+        figure = (
+            f"{ratio:.3f}× its {theirs[kib].median() * 1e3:.3g} ms, which moves {own_noise:.0%} between turns"
+        )
+        verdict(f"{kib:,} KiB", figure, "within 10%", abs(ratio - 1) <= 0.1)

@@ -1,0 +1,137 @@
+"""The real driver, store and `check`, on a simulated network."""
+
+import itertools
+import random
+
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fleetmark.orchestrator.analysis import changes, comparison, ranking
+from fleetmark.orchestrator.analysis.devices import Values
+from fleetmark.orchestrator.fleet import retest
+from fleetmark.orchestrator.fleet.rounds import tournament
+from fleetmark.orchestrator.report import page
+from fleetmark.orchestrator.sheets.terms import read_criteria
+from tests.support.fleets import checked
+from tests.support.network_model import Network, verdicts
+
+
+def rounds(run):
+    return run.measurements.to_pandas()["group_round"].max()
+
+
+@given(st.integers(2, 40))
+def test_a_tournament_has_every_pair_once_and_no_node_twice_in_a_round(count):
+    nodes = [f"{n:02}" for n in range(count)]
+    made = list(tournament(nodes, count))
+    assert sorted(pair for pairs in made for pair in pairs) == list(itertools.combinations(nodes, 2))
+    assert all(len({*itertools.chain(*pairs)}) == 2 * len(pairs) for pairs in made)
+    assert len(made) == count - 1 + count % 2
+
+
+@pytest.mark.parametrize("count", range(6))
+def test_up_to_five_slow_nodes_of_256_are_named_within_six_rounds(tmp_path, count):
+    draw = random.Random(count)
+    slow = {node: draw.uniform(1.3, 4) for node in draw.sample(range(256), count)}
+    run = Network(256, slow=slow, seed=count).sweep(tmp_path)
+    assert verdicts(run) == {f"host{node}": "fail" for node in slow} and rounds(run) <= 6
+
+
+def test_a_good_node_whose_every_partner_was_slow_is_cleared(tmp_path):
+    healthy = Network(64)
+    healthy.sweep(tmp_path / "healthy")
+    partners = {node for pair in healthy.groups if 0 in pair for node in pair} - {0}
+    run = Network(64, slow=dict.fromkeys(partners, 2)).sweep(tmp_path / "run")
+    assert len(partners) == 3 and verdicts(run) == {f"host{node}": "fail" for node in partners}
+
+
+@pytest.mark.parametrize(("nodes", "slow"), [(3, [1]), (4, [0, 2]), (5, [4]), (7, [1, 2, 3])])
+def test_slow_nodes_are_named_in_a_small_pool(tmp_path, nodes, slow):
+    run = Network(nodes, per_node=2, slow=dict.fromkeys(slow, 2)).sweep(tmp_path)
+    assert verdicts(run) == {f"host{node}": "fail" for node in slow}
+
+
+def test_two_nodes_are_too_few_to_judge_but_a_contract_holds_their_bus_bandwidth(tmp_path):
+    run = Network(2, slow={1: 4}).sweep(tmp_path / "run")
+    assert verdicts(run) == {} and "only two nodes" in checked(run).notes[0]
+    (tmp_path / "terms.csv").write_text("pool,case,min\nT4,all_reduce,50 GB/s\n")
+    assert checked(run, read_criteria(tmp_path / "terms.csv")).counts == {"fail": 2}
+
+
+def test_the_exhaustive_mode_tells_a_link_from_a_node_and_the_report_draws_both(tmp_path):
+    network = Network(12, per_node=2, slow={frozenset({3, 7}): 2, 5: 2})
+    run = network.sweep(tmp_path, pairing="exhaustive")
+    assert len(set(network.groups)) == 66 and rounds(run) == 12
+    assert verdicts(run) == {"host5": "fail", "host3 and host7": "fail", "host3": "warn", "host7": "warn"}
+    html = page.render([run], run.measurements, ranking.Terms()).decode()
+    matrix = html.partition('class="heat matrix"')[2].partition("</table>")[0]
+    assert matrix.count('class="slow"') == 2 * (11 + 1) and "host5 (at fault)" in matrix
+
+
+def test_a_pair_that_was_slow_once_is_measured_again_and_fails_nobody(tmp_path):
+    class Unlucky(Network):
+        async def run(self, device_id, case):
+            self.slow = {} if frozenset({1, 2}) in self.groups else {frozenset({1, 2}): 3}
+            return await super().run(device_id, case)
+
+    run = Unlucky(4).sweep(tmp_path)
+    assert verdicts(run) == {} and run.measurements["attempt_reason"].to_pylist().count("retest") == 2
+
+
+@pytest.mark.parametrize(
+    ("fault", "verdict"),
+    [("cut_off", "fail"), *((fault, "not_measured") for fault in ("busy", "absent", "dying"))],
+)
+def test_a_node_that_cannot_take_part_costs_its_partners_nothing(tmp_path, fault, verdict):
+    network = Network(9, per_node=2)
+    getattr(network, fault).add(4)
+    run = network.sweep(tmp_path, pairing="exhaustive")
+    assert verdicts(run) == {"host4": verdict}
+    assert run.measurements.to_pandas().query("host == 'host4'")["group_id"].nunique() <= 6
+
+
+def test_a_resume_goes_on_with_the_rounds_and_repeats_none(tmp_path):
+    network = Network(8, slow={2: 2})
+    network.stop_after = 4
+    assert "fail" not in verdicts(network.sweep(tmp_path)).values()
+    network = Network(8, slow={2: 2})
+    run = network.sweep(tmp_path, resume=True)
+    rows = run.measurements.to_pandas()
+    assert verdicts(run) == {"host2": "fail"} and rows["group_id"].nunique() == 13
+    assert not rows.duplicated(["device_id", "group_id"]).any()
+    assert Network(8).sweep(tmp_path, resume=True).measurements.num_rows == len(rows)
+
+
+@pytest.mark.parametrize("group", ["pairs", "pool"])
+def test_a_device_whose_partner_was_absent_stays_missing_until_a_resume(tmp_path, group):
+    network = Network(2)
+    network.absent.add(1)
+    assert network.sweep(tmp_path, group).measurements["status"].to_pylist() == ["unavailable", "aborted"]
+    run = Network(2).sweep(tmp_path, group, resume=True)
+    assert verdicts(run) == {} and not comparison.compare(run.measurements).has_findings
+
+
+def test_a_node_is_one_unit_of_the_statistics(tmp_path):
+    run = Network(8, per_node=4, slow={6: 1.5}, noise=0.005).sweep(tmp_path / "eight", "node")
+    assert verdicts(run) == {"host6": "fail"} and "--host host6" in checked(run).rows[0]["retest"]
+    assert (~retest.wanted(run).done).sum() == 4
+
+    old, new = (Network(2, per_node=8, slow={0: n, 1: n}).sweep(tmp_path / str(n), "node") for n in (1, 1.1))
+    assert comparison.compare(old.measurements).rows[0]["ci_low"] is None
+    assert [row["verdict"] for row in changes.diff(old, new).rows] == ["inconclusive"]
+
+
+def test_groups_of_different_sizes_are_never_compared(tmp_path):
+    small, large = (Network(n).sweep(tmp_path / str(n), "pool") for n in (4, 8))
+    assert {row["verdict"] for row in changes.diff(small, large).rows} == {"incomparable"}
+
+
+def test_a_slow_partner_does_not_lower_a_good_nodes_figure(tmp_path):
+    values = Values.of(Network(3, slow={0: 3}).sweep(tmp_path).measurements).frame
+    assert pd.Series(values["value"].to_numpy(), values["host"]).round().to_dict() == {
+        "host0": 3,
+        "host1": 1,
+        "host2": 1,
+    }

@@ -1,0 +1,195 @@
+"""Burn-ins in real case processes, and the long watch over the stand-in NVML."""
+
+import textwrap
+import time
+
+import pytest
+
+from fleetmark.orchestrator.node import inventory
+from fleetmark.orchestrator.node.burn_in import watch, windows
+from fleetmark.orchestrator.node.checks.gpu import GpuMonitor
+from fleetmark.orchestrator.node.checks.watch import Load
+from fleetmark.orchestrator.node.process.supervisor import Cues
+from fleetmark.orchestrator.node.runner import DeviceRunner, Settings
+from fleetmark.orchestrator.sweep import model
+from fleetmark.orchestrator.sweep.expand import Expansion
+from tests.support import runs
+
+SOURCE = """
+    import itertools, time, torch
+    from fleetmark import Benchmark, workload
+    from fleetmark.workloads.memory_test.memory import Memory
+
+    def flipping(bit, at, **fields):
+        a, calls = torch.rand(32, 32) + 1, itertools.count()
+        def run():
+            out = a * a
+            out.view(torch.int32)[1, 2] ^= (next(calls) == at) << bit
+            return out
+        return Benchmark(run=run, expected=lambda: a.double() ** 2, **fields)
+
+    @workload
+    def declared(device):
+        return flipping(0, 1, deterministic=True)
+
+    @workload
+    def gross(device):
+        return flipping(22, 500)
+
+    @workload
+    def slight(device):
+        return flipping(0, 500)
+
+    @workload
+    def counting(device):
+        total = torch.zeros(1)
+        return Benchmark(run=lambda: total.add_(1), expected=lambda: total + 1)
+
+    @workload
+    def first_only(device):
+        total = torch.zeros(1)
+        return Benchmark(run=lambda: total.add_(1), expected=lambda: torch.ones(1))
+
+    @workload
+    def unchecked(device):
+        return Benchmark(run=lambda: None)
+
+    @workload
+    def stalls(device):
+        calls = itertools.count()
+        return Benchmark(run=lambda: time.sleep(3600 if next(calls) == 50 else 0.01))
+
+    @workload
+    def rotting(device):
+        memory, calls = Memory(device, 8), itertools.count()
+        def run():
+            if next(calls) == 50:
+                memory.blocks[2][1000] ^= 1 << 40
+            memory.step()
+        return Benchmark(run=run, verify=lambda _: memory.sweep())
+"""
+
+
+@pytest.fixture(scope="module")
+def burn(tmp_path_factory):
+    path = tmp_path_factory.mktemp("user") / "workloads.py"
+    path.write_text(textwrap.dedent(SOURCE))
+    _, files = runs.expand(workloads=[str(path)])
+    described = {file: runs.describe_file(file, content, {}) for file, content in files.items()}
+    runner = DeviceRunner(runs.CPU, Settings(preload=("fleetmark.orchestrator.node.harness",)), files)
+
+    def burn(name, duration="2", timeout=120):
+        asked = name if ":" in name else str(path)
+        cases = Expansion(model.load(None, [asked], [f"threads=1,timeout={timeout}"], duration)).cases(
+            "cpu", described
+        )
+        cues = Cues()
+        return runner.run(next(c for c in cases if name.startswith(c.workload)), cues).rows[0], list(
+            cues.trace
+        )
+
+    yield burn
+    runner.close()
+
+
+@pytest.mark.parametrize(
+    ("name", "status", "words"),
+    [
+        ("declared", "wrong_result", "in 1 bit, first at byte 136"),
+        ("gross", "wrong_result", "off the reference"),
+        ("slight", "ok", "differed, within the tolerance"),
+        ("first_only", "error", "a check that holds for every call"),
+        ("unchecked", "ok", "Nothing could check"),
+        ("rotting", "wrong_result", "byte 4,202,304 of the tested memory, in the bits 0x10000000000"),
+    ],
+)
+def test_calls_are_verified_throughout(burn, name, status, words):
+    row, _ = burn(name)
+    assert row["status"] == status and words in row["message"]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "counting",
+        "gemm:n=128",
+        "memory_test:mib=16",
+        "cnn_layers:network=mobilenet_v2,batch=1",
+        "spconv_net:scene=small,implementation=torch",
+    ],
+)
+def test_a_healthy_workload_lasts_its_duration_and_stays_verified(burn, name):
+    row, trace = burn(name)
+    assert row["status"] == "ok" and not {"unverified", "stray_output"} & set(row["warnings"]), row["message"]
+    assert row["metrics"]["checked_calls"] > 0 and trace[-1]["seconds"] >= 2
+    assert row["metrics"]["sustained_ratio"] == pytest.approx(row["metrics"]["initial_s"] / row["value"])
+
+
+def test_the_timeout_is_for_a_burn_in_that_stalls_not_for_one_that_is_long(burn):
+    assert burn("unchecked", duration="6", timeout=4)[0]["status"] == "ok"
+    row, trace = burn("stalls", duration="1d", timeout=4)
+    assert row["status"] == "timeout" and trace
+
+
+def test_a_month_keeps_few_samples_and_its_start():
+    duration, elapsed, count = 30 * 86400, 0.0, 0
+    curve = windows.Curve(duration)
+    while elapsed < duration:
+        elapsed, count = elapsed + windows.window_seconds(elapsed, duration), count + 1
+        curve.add(elapsed, elapsed)
+    assert 20 < len(curve.first) < 50 and 250 <= len(curve.last) <= 500 and count < 90_000
+    assert curve.last[0] < 0.67 * duration and curve.last[-1] > 0.99 * duration
+
+
+@pytest.fixture
+def watched(fake_node):
+    (gpu,) = fake_node("A100").gpus
+    gpu.set(corrected_ecc=7, remapped_rows=1)
+    monitor = GpuMonitor(inventory.take_inventory(None).gpus[0])
+    monitor.check()
+    long = watch.LongWatch(monitor)
+    gpu.set(reasons=0x4)
+    long.start_sampling([])
+    return gpu, long
+
+
+def test_what_a_gpu_did_in_one_window_outlasts_all_the_others(watched, monkeypatch):
+    monkeypatch.setattr(watch, "MOST_KEPT", 8)
+    gpu, long = watched
+    long.window([])
+    time.sleep(0.3)
+    gpu.set(reasons=0x40, temperature=91, sm_clock=900)
+    gpu.add_process()
+    long.tick([])
+    hot = long.window([])
+    gpu.set(reasons=0x4, temperature=60, sm_clock=1410, corrected_ecc=10, remapped_rows=2, compute="")
+    assert [long.window([]) for _ in range(100)][-1]["temperature_c"] == 60
+    assert len(long._history) <= 8 and len(long._sightings) == 1
+    long.stop_sampling([])
+    seen = long.finish(Load())
+
+    assert (hot["sm_clock_mhz"], hot["throttle_reasons"]) == (900, 0x40)
+    assert (seen.columns["temperature_c"], seen.columns["sm_clock_mhz"]) == (91, 1410)
+    assert {"throttled", "corrected_ecc", "remapped_rows"} <= set(seen.flags)
+    assert seen.metrics.pop("first_throttle_s") >= 0.3
+    assert seen.metrics == {"new_corrected_ecc": 3, "new_uncorrected_ecc": 0, "new_remapped_rows": 1}
+
+
+def test_a_competitor_early_in_a_burn_in_is_remembered(watched):
+    gpu, long = watched
+    for pid in (4242, 4243):
+        gpu.add_process(shown_as=pid)
+    for _ in range(3):
+        long.window([])
+    gpu.set(compute="")
+    for _ in range(3):
+        long.window([])
+    assert "4242" in long.finish(Load()).flags["contended"]
+
+
+def test_the_power_cap_and_old_wear_raise_nothing_and_a_missing_counter_is_not_zero(watched):
+    gpu, long = watched
+    long.window([])
+    gpu.set(ecc=None)
+    seen = long.finish(Load())
+    assert seen.flags == {} and seen.metrics == {"new_corrected_ecc": 0, "new_remapped_rows": 0}
