@@ -16,8 +16,8 @@ from tests.support.fleets import checked
 BURN = runs.case("gemm[burn-in=1h]", limits=Limits(duration=3600))
 
 
-def saved(folder, fields, case=BURN, facts=(), retries=(), sweep="burn-in"):
-    devices = [runs.device(str(n), run_id=sweep) | dict(facts).get(n, {}) for n in range(len(fields))]
+def saved(folder, fields, case=BURN, facts=(), retries=(), sweep="burn-in", trace=(), pool="T4"):
+    devices = [runs.device(str(n), pool, run_id=sweep) | dict(facts).get(n, {}) for n in range(len(fields))]
     planned = rows.case_columns(case) | {"limits": vars(case.limits)}
     writer = RunWriter(
         open_folder(folder), {"run_id": sweep, "sweep": {"name": sweep, "cases": [planned]}}, devices
@@ -26,6 +26,7 @@ def saved(folder, fields, case=BURN, facts=(), retries=(), sweep="burn-in"):
         [runs.result(d, of=case, **{"value": 1.0} | own) for d, own in zip(devices, fields, strict=True)], []
     )
     writer.add([runs.result(devices[n], 1.0, case, 2, **own) for n, own in retries], [])
+    writer.add_trace(trace)
     return reader.read_run(runs.finish(writer))
 
 
@@ -43,6 +44,13 @@ def keeping(*ratios, uncertainty=0.01):
         (keeping(0.97, 0.98, 0.96, 0.8), {"3": "fail"}),
         (keeping(0.97, 0.98, 0.96, 0.9), {"3": "warn"}),
         (keeping(0.97, 0.98, 0.96, 0.8, uncertainty=0.3), {"3": "warn"}),
+        ([*keeping(0.97, 0.98, 0.96), keeping(0.8)[0] | {"value": 0.97}], {"3": "warn"}),
+        ([*keeping(0.97, 0.98, 0.96), keeping(0.5)[0] | {"warnings": ["contended"]}], {"3": "warn"}),
+        (
+            [{"metrics": {"sustained_ratio": 1, "lowest_ratio": low}} for low in (0.9, 0.95, 0.3)],
+            {"2": "warn"},
+        ),
+        ([{"warnings": ["unchecked"]}, {"warnings": ["light_burn"]}, {}], dict.fromkeys("01", "warn")),
         (keeping(0.98, 0.7), {"1": "warn"}),
         (keeping(0.7, 0.71, 0.69), dict.fromkeys("012", "warn")),
         (keeping(*np.random.default_rng(0).normal(0.95, 0.015, 200)), {}),
@@ -106,3 +114,29 @@ def test_other_models_and_software_may_give_other_bits(tmp_path):
 def test_a_later_attempt_does_not_make_up_for_corruption(tmp_path, first):
     run = saved(tmp_path, [first, {"digest": "a"}, {"digest": "a"}], retries=[(0, {"digest": "a"})])
     assert doubted(run) == {"0": "fail"}
+
+
+def test_what_an_earlier_or_unfinished_burn_in_showed_stands(tmp_path):
+    fell = {"status": "lost", "value": None, "warnings": ["fell_off"]}
+    window = {
+        "device_id": "1",
+        "case_id": BURN.case_id,
+        "attempt": 1,
+        "warnings": ["throttled"],
+        "message": "Hot.",
+    }
+    assert doubted(saved(tmp_path, [fell, {}, {}], retries=[(0, {})], trace=[window])) == dict.fromkeys(
+        "01", "fail"
+    )
+
+
+def test_a_finding_follows_a_device_into_a_renamed_pool(tmp_path):
+    saved(tmp_path / "a", [{"digest": digest} for digest in "aaab"])
+    saved(tmp_path / "b", [{}] * 4, sweep="later", pool="rack1")
+    both, measurements = reader.read_runs([tmp_path / "a", tmp_path / "b"])
+    assert acceptance.check(both, Values.of(measurements)).counts == {"fail": 2, "pass": 6}
+
+
+def test_a_memory_test_that_found_little_room_is_no_pass(tmp_path):
+    fields = [{"metrics": {"covered_share": share}} for share in (0.88, 0.01)]
+    assert doubted(saved(tmp_path, fields, runs.case("memory_test"))) == {"1": "warn"}

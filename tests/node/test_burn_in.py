@@ -4,15 +4,20 @@ import textwrap
 import time
 
 import pytest
+import torch
 
-from fleetmark.orchestrator.node import inventory
+from fleetmark import Device, WrongResult
+from fleetmark.orchestrator.node import inventory, stack
 from fleetmark.orchestrator.node.burn_in import watch, windows
+from fleetmark.orchestrator.node.burn_in.vigil import Vigil
 from fleetmark.orchestrator.node.checks.gpu import GpuMonitor
 from fleetmark.orchestrator.node.checks.watch import Load
 from fleetmark.orchestrator.node.process.supervisor import Cues
 from fleetmark.orchestrator.node.runner import DeviceRunner, Settings
+from fleetmark.orchestrator.records import Shipped
 from fleetmark.orchestrator.sweep import model
 from fleetmark.orchestrator.sweep.expand import Expansion
+from fleetmark.workloads.extras import BuiltIn
 from tests.support import runs
 
 SOURCE = """
@@ -39,6 +44,12 @@ SOURCE = """
     @workload
     def slight(device):
         return flipping(0, 500)
+
+    @workload
+    def stuck(device):
+        a, calls = torch.rand(32) + 1, itertools.count()
+        run = lambda: (a.view(torch.int32) ^ int(next(calls) > 200)).view(torch.float32)
+        return Benchmark(run=run, expected=lambda: a.double())
 
     @workload
     def counting(device):
@@ -98,6 +109,7 @@ def burn(tmp_path_factory):
         ("declared", "wrong_result", "in 1 bit, first at byte 136"),
         ("gross", "wrong_result", "off the reference"),
         ("slight", "ok", "differed, within the tolerance"),
+        ("stuck", "ok", "differed, within the tolerance"),
         ("first_only", "error", "a check that holds for every call"),
         ("unchecked", "ok", "Nothing could check"),
         ("rotting", "wrong_result", "byte 4,202,304 of the tested memory, in the bits 0x10000000000"),
@@ -120,7 +132,7 @@ def test_calls_are_verified_throughout(burn, name, status, words):
 )
 def test_a_healthy_workload_lasts_its_duration_and_stays_verified(burn, name):
     row, trace = burn(name)
-    assert row["status"] == "ok" and not {"unverified", "stray_output"} & set(row["warnings"]), row["message"]
+    assert row["status"] == "ok" and not {"unchecked", "stray_output"} & set(row["warnings"]), row["message"]
     assert row["metrics"]["checked_calls"] > 0 and trace[-1]["seconds"] >= 2
     assert row["metrics"]["sustained_ratio"] == pytest.approx(row["metrics"]["initial_s"] / row["value"])
 
@@ -138,7 +150,22 @@ def test_a_month_keeps_few_samples_and_its_start():
         elapsed, count = elapsed + windows.window_seconds(elapsed, duration), count + 1
         curve.add(elapsed, elapsed)
     assert 20 < len(curve.first) < 50 and 250 <= len(curve.last) <= 500 and count < 90_000
+    assert curve.worst > 0.99 * duration
     assert curve.last[0] < 0.67 * duration and curve.last[-1] > 0.99 * duration
+
+
+def test_a_models_rows_may_come_in_any_order_but_not_with_other_values():
+    rows = torch.randn(300, 16)
+    vigil = Vigil(BuiltIn(run=lambda: rows, checks_once=True), rows)
+    vigil.check(rows.flip(0))
+    assert (vigil.checked, vigil.strays) == (1, 0)
+    with pytest.raises(WrongResult):
+        vigil.check(rows.index_fill(0, torch.tensor([7]), 50))
+
+
+def test_the_stack_changes_with_the_modules_that_a_workload_imports():
+    sources = (Shipped("own.py", "digest", "", imports) for imports in (b"one", b"other"))
+    assert len({stack.describe(runs.case(source=source), Device()) for source in sources}) == 2
 
 
 @pytest.fixture
@@ -168,6 +195,7 @@ def test_what_a_gpu_did_in_one_window_outlasts_all_the_others(watched, monkeypat
     long.stop_sampling([])
     seen = long.finish(Load())
 
+    assert hot["warnings"] == ["throttled"] and "began after" in hot["message"]
     assert (hot["sm_clock_mhz"], hot["throttle_reasons"]) == (900, 0x40)
     assert (seen.columns["temperature_c"], seen.columns["sm_clock_mhz"]) == (91, 1410)
     assert {"throttled", "corrected_ecc", "remapped_rows"} <= set(seen.flags)
@@ -175,7 +203,14 @@ def test_what_a_gpu_did_in_one_window_outlasts_all_the_others(watched, monkeypat
     assert seen.metrics == {"new_corrected_ecc": 3, "new_uncorrected_ecc": 0, "new_remapped_rows": 1}
 
 
-def test_a_competitor_early_in_a_burn_in_is_remembered(watched):
+@pytest.mark.parametrize(
+    ("start", "share", "flag"), [(10, 1, "contended"), (0, 0, "contended"), (0, 1, "visited")]
+)
+def test_a_competitor_is_remembered_and_spoils_only_what_it_could_move(
+    watched, monkeypatch, start, share, flag
+):
+    monkeypatch.setattr(watch, "INITIAL_SECONDS", start)
+    monkeypatch.setattr(watch, "SHARED_SHARE", share)
     gpu, long = watched
     for pid in (4242, 4243):
         gpu.add_process(shown_as=pid)
@@ -184,12 +219,13 @@ def test_a_competitor_early_in_a_burn_in_is_remembered(watched):
     gpu.set(compute="")
     for _ in range(3):
         long.window([])
-    assert "4242" in long.finish(Load()).flags["contended"]
+    flags = long.finish(Load()).flags
+    assert list(flags) == [flag] and "4242" in flags[flag]
 
 
 def test_the_power_cap_and_old_wear_raise_nothing_and_a_missing_counter_is_not_zero(watched):
     gpu, long = watched
-    long.window([])
     gpu.set(ecc=None)
+    long.window([])
     seen = long.finish(Load())
     assert seen.flags == {} and seen.metrics == {"new_corrected_ecc": 0, "new_remapped_rows": 0}

@@ -11,6 +11,7 @@ from fleetmark.orchestrator.analysis import (
     culprits,
     digests,
     faults,
+    health,
     network,
     outliers,
     sag,
@@ -57,19 +58,25 @@ def check(runs: Sequence[Run], values: Values, criteria: Sequence[Criterion] = (
         name: device | {"device_id": name, "id": device["device_id"]}
         for name, device in zip(names, listed, strict=True)
     }
+    aliases: dict[str | None, list[str | None]] = defaultdict(list)
+    for name, device in devices.items():
+        aliases[device["id"]].append(name)
     judged = outliers.judge(values.frame)
     oldest_first = sorted(runs, key=lambda run: run.manifest.get("started_at") or "")
     meshes = [mesh for run in oldest_first for mesh in network.meshes(run.measurements)]
     found: dict[str | None, list[Finding]] = defaultdict(list)
     for finding in (
         *faults.findings(values),
+        *health.findings(runs, values),
         *digests.findings(runs),
         *culprits.findings(meshes),
         *contract.breaches(criteria, values, devices),
         *sag.findings(values.frame),
         *slowness.findings(judged, devices),
     ):
-        found[finding.device_id].append(finding)
+        # Findings that come straight from a run know a device by its id, which may stand in several pools.
+        for name in aliases.get(finding.device_id, [finding.device_id]):
+            found[name].append(finding)
     for name in devices.keys() - set(judged["device_id"].unique()) - found.keys():
         found[name].append(Finding(name, "not_measured", "It has no measurement."))
     if missing := sum(run.shortfall for run in runs):

@@ -8,21 +8,9 @@ from fleetmark.orchestrator.analysis.devices import Values
 from fleetmark.orchestrator.analysis.findings import Finding
 from fleetmark.orchestrator.records import GOOD_STATUSES, GROUP_FAULT, NOT_ATTEMPTED
 
-# A flag's verdict, and what it says of the device.
-HEALTH = {
-    "ecc_errors": ("fail", "has uncorrected ECC errors"),
-    "remapped_rows": ("fail", "has faulty memory"),
-    "fell_off": ("fail", "stopped answering under load"),
-    "throttled": ("fail", "was throttled"),
-    "power_limited": ("fail", "has a lowered power limit"),
-    "corrected_ecc": ("warn", "had memory errors that ECC corrected"),
-    "stray_output": ("warn", "did not always give the same output"),
-}
-
 
 def findings(values: Values) -> Iterator[Finding]:
     yield from _failures(values)
-    yield from _flagged(values)
     yield from _lacking(values)
 
 
@@ -56,20 +44,6 @@ def _failures(values: Values) -> Iterator[Finding]:
     for row in corrupt[corrupt["group_scope"] == "pool"].drop_duplicates(["pool", "case"]).itertuples():
         why = f"{row.case} gave several ranks a wrong result. Pairs of nodes may show whose fault it is."
         yield Finding(None, "fail", why, row.case, row.status, "ok", pool=row.pool)
-
-
-def _flagged(values: Values) -> Iterator[Finding]:
-    counted, measured = values.counted, values.frame
-    for flag, (verdict, words) in HEALTH.items():
-        for row in (
-            counted.loc[values.flags.index[values.flags == flag]].drop_duplicates("device_id").itertuples()
-        ):
-            why = f"It {words}, as {row.case} showed. {_text(row.message)}".rstrip()
-            yield Finding(row.device_id, verdict, why, row.case, flag, "no health fault", flag)
-    for row in measured[measured["contended"]].drop_duplicates("device_id").itertuples():
-        yield Finding(
-            row.device_id, "warn", f"{row.case} was measured only while another program used the device."
-        )
 
 
 def _lacking(values: Values) -> Iterator[Finding]:

@@ -20,7 +20,7 @@ METRICS: dict[str, Callable[[Any], Any]] = {
         ("memcpy_ratio", "algbw", "busbw", "sustained_ratio", "sustained_uncertainty"), np.nanmedian
     ),
     **dict.fromkeys(("new_corrected_ecc", "new_uncorrected_ecc", "new_remapped_rows"), np.nansum),
-    "first_throttle_s": np.nanmin,
+    **dict.fromkeys(("first_throttle_s", "lowest_ratio", "covered_share"), np.nanmin),
 }
 Places = NDArray[np.intp]
 

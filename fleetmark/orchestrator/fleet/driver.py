@@ -93,7 +93,9 @@ class Driver:
                 continue
             waiting = [lane for lane in lanes if not lane.done[place]]
             if case.limits.node_load == "together":
-                working = lanes if is_retest and waiting else waiting
+                # A burn-in is about the whole node's heat, even when a resume makes up for one device.
+                load = lanes if is_retest else [lane for lane in lanes if not lane.is_left_out]
+                working = load if waiting and (is_retest or case.limits.duration) else waiting
                 await self._measure(working, place, resting=len(lanes) - len(working))
             else:
                 for lane in waiting:

@@ -21,5 +21,5 @@ def wanted(run: Run, left_out: Sequence[int] = ()) -> Progress | None:
         done[devices[device], cases[case]] = False
     done[list(left_out)] = True
     # A burn-in is long enough to be its own confirmation.
-    done[:, [bool(case.get("limits", {}).get("duration")) for case in planned_cases(run.manifest)]] = True
+    done[:, [cases[case] for case in run.burn_ins]] = True
     return None if done.all() else Progress(done, run.progress.attempts)

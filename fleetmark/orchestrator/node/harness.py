@@ -85,7 +85,7 @@ def _measure(case: Case, device: Device, paths: dict[str, str], reporter: Report
     if (peak := memory.peak()) is not None:
         row["peak_memory_bytes"] = max(0, peak - clock.own_bytes)
     if not benchmark.expected and not benchmark.verify:
-        row = add_flags(row, {"unverified": "The workload has neither `expected` nor `verify`."})
+        row = add_flags(row, flags.UNVERIFIED)
     load = Load(
         calls=len(values) * calls,
         timed_share=sum(values) * calls / samples.seconds,

@@ -1,5 +1,6 @@
 """All that may change the bits of a deterministic output on a healthy device."""
 
+import hashlib
 import os
 import sys
 
@@ -21,4 +22,7 @@ def describe(case: Case, device: Device) -> str:
         processors = torch.cuda.get_device_properties(0).multi_processor_count
         facts += [f"CUDA {torch.version.cuda}", f"{processors} SMs"]
     facts += [f"{name} set" for name in VARIABLES if os.environ.get(name)]
-    return ", ".join([*facts, *([f"file {case.source.digest[:8]}"] if case.source else [])])
+    if case.source:
+        files = case.source.digest.encode() + case.source.imports
+        facts.append(f"files {hashlib.sha256(files).hexdigest()[:8]}")
+    return ", ".join(facts)

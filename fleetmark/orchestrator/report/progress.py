@@ -65,7 +65,8 @@ def _group_line(ranks: list[Row], telling: Row) -> str:
     hosts = list(dict.fromkeys(row["host"] for row in ranks))
     where = " and ".join(hosts) if len(hosts) < 3 else count(len(hosts), "host")
     who = "" if telling["status"] in GOOD_STATUSES else f"rank {telling['group_rank']} on {telling['host']}: "
-    return f"{len(ranks)} ranks on {where} {telling['case']}: {who}{_outcome(telling)}"
+    again = f" (attempt {telling['attempt']})" * (telling["attempt"] > 1)
+    return f"{len(ranks)} ranks on {where} {telling['case']}: {who}{_outcome(telling)}{again}"
 
 
 def _outcome(row: Row) -> str:

@@ -20,35 +20,37 @@ def name(table: str, batch: str) -> str:
     return f"{schema.PARTS}/{table}-{batch}.parquet"
 
 
-def read_table(
-    folder: Folder, file: str, declared: pa.Schema, only: pc.Expression | None = None
-) -> pa.Table | None:
+def read_table(folder: Folder, file: str, declared: pa.Schema) -> pa.Table | None:
     """Columns that the file lacks are null, and columns that we don't know are kept."""
+    return next(_read(folder, file, declared, in_pieces=False), None)
+
+
+def _read(folder: Folder, file: str, declared: pa.Schema, in_pieces: bool) -> Iterator[pa.Table]:
     try:
         content = folder.read(file)
     except FileNotFoundError:
-        return None
+        return
     except OSError as error:
         raise unreadable(folder, file, error) from error
     try:
         opened = pq.ParquetFile(pa.BufferReader(content))
         if "device_id" not in opened.schema_arrow.names:
             raise InputError(f"{file} in {folder} is damaged: it has no column device_id.")
-        if only is None:
-            table = opened.read()
-        else:  # a piece at a time, since the whole may be far larger than what is wanted
-            pieces = (pa.Table.from_batches([batch]).filter(only) for batch in opened.iter_batches())
-            table = pa.concat_tables([opened.schema_arrow.empty_table(), *pieces])
-        if table.schema == declared:
-            return table
-        for field in declared:
-            if field.name not in table.column_names:
-                table = table.append_column(field, pa.nulls(table.num_rows, field.type))
-            elif table[field.name].type != field.type and not pa.types.is_nested(field.type):
-                place = table.column_names.index(field.name)
-                table = table.set_column(place, field, table[field.name].cast(field.type))
+        for piece in map(pa.table, opened.iter_batches()) if in_pieces else [opened.read()]:
+            yield _conformed(piece, declared)
     except (OSError, pa.ArrowException) as error:
         raise InputError(f"{file} in {folder} is damaged ({folder.reason(error)}). Copy it again.") from error
+
+
+def _conformed(table: pa.Table, declared: pa.Schema) -> pa.Table:
+    if table.schema == declared:
+        return table
+    for field in declared:
+        if field.name not in table.column_names:
+            table = table.append_column(field, pa.nulls(table.num_rows, field.type))
+        elif table[field.name].type != field.type and not pa.types.is_nested(field.type):
+            place = table.column_names.index(field.name)
+            table = table.set_column(place, field, table[field.name].cast(field.type))
     return table
 
 
@@ -58,19 +60,29 @@ def unreadable(folder: Folder, file: str, error: OSError) -> InputError | Storag
 
 
 def read_growing(folder: Folder, table: str, only: pc.Expression | None = None) -> pa.Table:
+    def wanted(pieces: Iterator[pa.Table]) -> pa.Table:
+        """A piece at a time, since the whole may be far larger."""
+        kept = (piece if only is None else piece.filter(only) for piece in pieces)
+        return concatenate([schema.GROWING[table].empty_table(), *kept])
+
     # The parts first: if they vanish meanwhile, it is because the compacted file has them.
-    declared = schema.GROWING[table]
-    pieces = (piece if only is None else piece.filter(only) for piece in _parts(folder, table))
-    newer = concatenate([declared.empty_table(), *pieces])
-    older = _compacted(folder, table, only)
-    return concatenate([older, _not_in(older, newer)])
+    newer = wanted(_parts(folder, table))
+    older = wanted(_compacted(folder, table))
+    return concatenate([older, _without(newer, _attempts(older)) if newer.num_rows else newer])
 
 
 def compacted(folder: Folder, table: str) -> bytes | None:
     """The same rows as a file, without holding them all. Only for the lease's holder."""
-    older, columns = _compacted(folder, table), schema.GROWING[table].names
-    pieces = itertools.chain([older], (_not_in(older, piece) for piece in _parts(folder, table)))
-    filled = (piece.select(columns).cast(schema.GROWING[table]) for piece in pieces if piece.num_rows)
+
+    def pieces() -> Iterator[pa.Table]:
+        known = _attempts(declared.empty_table())
+        for piece in _compacted(folder, table):
+            known = pc.unique(pa.concat_arrays([known, _attempts(piece)]))
+            yield piece
+        yield from (_without(piece, known) for piece in _parts(folder, table))
+
+    declared = schema.GROWING[table]
+    filled = (piece.select(declared.names).cast(declared) for piece in pieces() if piece.num_rows)
     first = next(filled, None)
     return None if first is None else as_parquet(itertools.chain([first], filled))
 
@@ -79,9 +91,8 @@ def concatenate(tables: list[pa.Table]) -> pa.Table:
     return pa.concat_tables(tables, promote_options="permissive")
 
 
-def _compacted(folder: Folder, table: str, only: pc.Expression | None = None) -> pa.Table:
-    found = read_table(folder, f"{table}.parquet", schema.GROWING[table], only)
-    return _happened(schema.GROWING[table].empty_table() if found is None else found)
+def _compacted(folder: Folder, table: str) -> Iterator[pa.Table]:
+    return map(_happened, _read(folder, f"{table}.parquet", schema.GROWING[table], in_pieces=True))
 
 
 def _parts(folder: Folder, table: str) -> Iterator[pa.Table]:
@@ -112,16 +123,15 @@ def _happened(table: pa.Table) -> pa.Table:
     return table if pc.all(keep, min_count=0).as_py() else table.filter(keep)
 
 
-def _not_in(older: pa.Table, newer: pa.Table) -> pa.Table:
+def _without(table: pa.Table, attempts: pa.Array) -> pa.Table:
     """A driver that was killed as it compacted leaves rows in both places."""
+    return table.filter(pc.invert(pc.is_in(_keys(table), attempts))) if len(attempts) else table
 
-    def attempts(table: pa.Table) -> pa.ChunkedArray:
-        names = [
-            name for name in ("device_id", "case_id", "group_id", "attempt") if name in table.column_names
-        ]
-        key = (table[name].cast(pa.string()).fill_null("") for name in names)
-        return pc.binary_join_element_wise(*key, " ")
 
-    if not older.num_rows or not newer.num_rows:
-        return newer
-    return newer.filter(pc.invert(pc.is_in(attempts(newer), pc.unique(attempts(older)))))
+def _attempts(table: pa.Table) -> pa.Array:
+    return pc.unique(_keys(table))
+
+
+def _keys(table: pa.Table) -> pa.ChunkedArray:
+    names = [name for name in ("device_id", "case_id", "group_id", "attempt") if name in table.column_names]
+    return pc.binary_join_element_wise(*(table[name].cast(pa.string()).fill_null("") for name in names), " ")

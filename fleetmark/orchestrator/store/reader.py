@@ -29,10 +29,16 @@ class Run:
     def progress(self) -> Progress:
         return Progress.of(planned_cases(self.manifest), self.devices, self.measurements)
 
+    @property
+    def burn_ins(self) -> dict[str, str]:
+        """The names of those cases, by id."""
+        cases = planned_cases(self.manifest)
+        return {case["case_id"]: case["case"] for case in cases if case.get("limits", {}).get("duration")}
+
     def progress_to_resume(self) -> Progress:
         """A burn-in that was cut short has left telemetry and no row. The next must not take its number."""
         made, cases = self.progress, planned_cases(self.manifest)
-        if any(case.get("limits", {}).get("duration") for case in cases):
+        if self.burn_ins:
             starts = pc.field("throughput").is_valid() & (pc.field("seconds") < FIRST_WINDOW_SECONDS)
             made.note_attempts(cases, self.devices, parts.read_growing(self.folder, "telemetry", starts))
         return made

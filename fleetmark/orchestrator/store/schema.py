@@ -125,6 +125,8 @@ TELEMETRY = pa.schema(
         "throttle_reasons": whole,
         "group_id": text,
         "throughput": real,
+        "warnings": texts,
+        "message": text,
     }
 )
 

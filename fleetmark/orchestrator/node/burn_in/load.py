@@ -14,7 +14,6 @@ from fleetmark.workloads.api import Benchmark, Device, WrongResult
 
 WARM_UP_SECONDS = 0.25  # for clocks to leave their idle state. More would hide the first of the sag
 LIGHT_SHARE = 0.5
-RARE = 0.01  # a kernel that adds in any order differs far more often
 
 
 def burn(benchmark: Benchmark, device: Device, vigil: Vigil, duration: float, reporter: Reporter) -> Row:
@@ -52,13 +51,16 @@ def burn(benchmark: Benchmark, device: Device, vigil: Vigil, duration: float, re
     if calls > benchmark.repeats:  # one call can't be both the start and the end
         initial = statistics.median(curve.first)
         metrics |= {"initial_s": initial, "sustained_ratio": initial / row["value"]}
+        metrics["lowest_ratio"] = initial / max(curve.worst, row["value"])
         doubts = [median.uncertainty(windows) for windows in (curve.first, curve.last)]
         if None not in doubts:
             metrics["sustained_uncertainty"] = sum(filter(None, doubts))
     if vigil.is_blind:
-        row = add_flags(row, {"unverified": "Nothing could check the calls of this burn-in."})
-    if 0 < vigil.differing < RARE * vigil.checked:
-        why = f"{vigil.differing:,} of {vigil.checked:,} outputs differed, within the tolerance."
+        row = add_flags(row, {"unchecked": "Nothing could check the calls of this burn-in."})
+    if not benchmark.expected and not benchmark.verify:
+        row = add_flags(row, flags.UNVERIFIED)
+    if vigil.strays:
+        why = f"{vigil.strays:,} of {vigil.checked:,} outputs differed, within the tolerance."
         row = add_flags(row, {"stray_output": why})
     if timed / elapsed < LIGHT_SHARE:
         why = f"The calls took only {timed / elapsed:.0%} of the time; checks and set-up took the rest."

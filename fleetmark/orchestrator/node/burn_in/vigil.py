@@ -10,6 +10,7 @@ from fleetmark.workloads.extras import BuiltIn
 
 CHECKING_SHARE = 0.1  # of the time, for a reference that must be worked out anew
 TRIALS = 3
+MODEL_HABIT = 100  # equal outputs in a row
 MODEL_TOLERANCE = 0.1  # between two passes of a built-in model, whose kernels may add in any order
 
 
@@ -18,7 +19,9 @@ class Vigil:
 
     def __init__(self, benchmark: Benchmark, first: Any) -> None:
         """`first` is the output that was verified."""
-        self._benchmark, self.checked, self.differing = benchmark, 0, 0
+        self._benchmark, self.checked = benchmark, 0
+        self.strays = 0  # outputs that passed the check, but broke a habit of giving the same bits
+        self._has_habit: bool | None = None
         self._is_model = isinstance(benchmark, BuiltIn) and benchmark.checks_once
         if self._is_model:  # a first training step changes the weights, and no later one does
             first = self._call()
@@ -45,12 +48,23 @@ class Vigil:
                 f"The output differs from the verified one {bits.difference(found, self._bits)}."
             )
         if self._is_model:
-            verification.compare(list(bits.leaves(output)), self._values, MODEL_TOLERANCE)
+            self._compare_model(output)
         elif benchmark.verify:
             verification.judge(benchmark, output)
         elif benchmark.expected:
             verification.compare(output, benchmark.expected(), benchmark.tolerance)
-        self.differing += 1
+        if self._has_habit is None:  # the others have shown it in their trials
+            self._has_habit = not self._is_model or self.checked > MODEL_HABIT
+        self.strays += self._has_habit
+
+    def _compare_model(self, output: Any) -> None:
+        got = list(bits.leaves(output))
+        try:
+            verification.compare(got, self._values, MODEL_TOLERANCE)
+        except WrongResult:
+            # On a GPU, spconv numbers its output voxels in any order.
+            got, want = ([leaf.sort(dim=0).values for leaf in leaves] for leaves in (got, self._values))
+            verification.compare(got, want, MODEL_TOLERANCE)
 
     def _is_steady(self) -> bool:
         """The trials are verified, since one that differs may be the very fault."""

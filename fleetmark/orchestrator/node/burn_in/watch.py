@@ -2,14 +2,17 @@
 
 import psutil
 
+from fleetmark.orchestrator.node.burn_in.windows import INITIAL_SECONDS
 from fleetmark.orchestrator.node.checks import health, telemetry
 from fleetmark.orchestrator.node.checks.gpu import GpuMonitor, GpuWatch
 from fleetmark.orchestrator.node.checks.watch import Load, Observed
 from fleetmark.orchestrator.node.nvml import Reading
-from fleetmark.orchestrator.records import Flags, Row
+from fleetmark.orchestrator.records import Flags, Row, add_flags
 
 MOST_KEPT = 1024
 WEAR = ("corrected_ecc", "uncorrected_ecc", "remapped_rows")
+WEAR_SECONDS = 30  # between readings of the memory's counters
+SHARED_SHARE = 0.05  # of the time. A shorter visit by another program can't move the median of a third
 
 
 class LongWatch(GpuWatch):
@@ -17,47 +20,66 @@ class LongWatch(GpuWatch):
         super().__init__(monitor)
         self._flags: Flags = {}
         self._metrics: dict[str, float] = {}
-        self._wear: dict[str, int] | None = None
-        self._seen: str | None = None  # an intruder
+        self._first_wear: dict[str, int] | None = None
+        self._wear_due = 0.0
+        self._visitor: str | None = None
+        self._shared_seconds, self._shared_start = 0.0, False
         self._history: list[Reading] = []  # the first reading, then one for each window or run of them
         self._windows, self._stride = 0, 1
 
     def tick(self, own: list[psutil.Process]) -> None:
-        if self._wear is None:
-            self._wear = self._monitor.gpu.wear()
+        if self._first_wear is None:
+            self._first_wear = self._monitor.gpu.wear()
         super().tick(own)
 
     def window(self, own: list[psutil.Process]) -> Row:
+        """It carries the flags that are new, so that they outlive a run that is cut short."""
         self.tick(own)
-        whole = self._digest()
-        return {name: getattr(whole, name) for name in telemetry.SERIES}
+        known, whole = set(self._flags), self._digest()
+        if whole.at >= self._wear_due:
+            self._wear_due = whole.at + WEAR_SECONDS
+            self._note_wear()
+        row = {name: getattr(whole, name) for name in telemetry.SERIES}
+        new = {flag: why for flag, why in self._flags.items() if flag not in known}
+        return add_flags(row, new) if new else row
 
     def finish(self, load: Load) -> Observed:
         if len(self._sightings) > 1:
             self._digest()
-        observed, wear = super().finish(load), self._monitor.gpu.wear()
-        before = self._wear or {}
-        new = {name: max(0, wear[name] - before[name]) for name in WEAR if name in wear and name in before}
-        flags = self._flags | observed.flags | health.wear(new, wear)
-        if "throttled" in self._flags:
-            flags["throttled"] = (
-                f"{self._flags['throttled']} It began after {self._metrics['first_throttle_s']:,.1f} s."
-            )
+        observed = super().finish(load)
+        self._note_wear()
+        flags = observed.flags | self._flags | {k: v for k, v in observed.flags.items() if k == "ecc_errors"}
+        if self._visitor and "contended" not in flags:
+            flags["visited"] = f"{self._visitor} That was for at most {self._shared_seconds:,.1f} s."
         whole_card = not self._monitor.device.parent_id
         columns = telemetry.summarise(self._history, load, whole_card) if self._history else {}
-        metrics = self._metrics | {f"new_{name}": count for name, count in new.items()}
-        return Observed(observed.columns | columns, flags, metrics=metrics)
+        return Observed(observed.columns | columns, flags, metrics=self._metrics)
 
     def _digest(self) -> Reading:
         readings = [sighting.reading for sighting in self._sightings]
         self._history = self._history or readings[:1]
-        if "throttled" not in self._flags and health.throttle_causes(readings):
+        began, faults = (
+            self._history[0].at,
+            health.faults(self._monitor.device, [*self._all, *readings], readings),
+        )
+        if "throttled" in faults and "throttled" not in self._flags:
             first = next(r for n, r in enumerate(readings, 1) if health.throttle_causes(readings[:n]))
-            self._metrics["first_throttle_s"] = first.at - self._history[0].at
-        self._flags = health.faults(self._monitor.device, [*self._all, *readings], readings) | self._flags
-        self._seen = self._during(None)
+            self._metrics["first_throttle_s"] = first.at - began
+            faults["throttled"] += f" It began after {first.at - began:,.1f} s."
+        self._flags = faults | self._flags
+        if visitor := super()._during(None):
+            self._visitor = self._visitor or visitor
+            self._shared_seconds += readings[-1].at - readings[0].at
+            self._shared_start |= readings[0].at - began < INITIAL_SECONDS
 
         whole = telemetry.merged(readings[1:])
+        self._remember(whole)
+        # The last reading stays, as some signs take two in a row.
+        self._sightings, self._all = self._sightings[-1:], [self._before]
+        self._pids = frozenset(filter(psutil.pid_exists, self._pids))
+        return whole
+
+    def _remember(self, whole: Reading) -> None:
         if self._windows % self._stride:
             self._history[-1] = telemetry.merged([self._history[-1], whole])
         else:
@@ -67,10 +89,13 @@ class LongWatch(GpuWatch):
             rest = self._history[1:]
             self._history[1:] = [telemetry.merged(rest[n : n + 2]) for n in range(0, len(rest), 2)]
             self._stride *= 2
-        # The last reading stays, as some signs take two in a row.
-        self._sightings, self._all = self._sightings[-1:], [self._before]
-        self._pids = frozenset(filter(psutil.pid_exists, self._pids))
-        return whole
+
+    def _note_wear(self) -> None:
+        before, now = self._first_wear or {}, self._monitor.gpu.wear()
+        new = {name: max(0, now[name] - before[name]) for name in WEAR if name in now and name in before}
+        self._metrics |= {f"new_{name}": count for name, count in new.items()}
+        self._flags |= health.wear(new, now)
 
     def _during(self, own_growth: int | None) -> str | None:
-        return self._seen or super()._during(own_growth)
+        seconds = self._history[-1].at - self._history[0].at if self._history else 0.0
+        return self._visitor if self._shared_start or self._shared_seconds > SHARED_SHARE * seconds else None

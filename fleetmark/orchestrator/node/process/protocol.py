@@ -39,7 +39,7 @@ class Pulse:
     still: float = 0.0  # seconds since it entered one
     is_waiting: bool = False  # for the other ranks
     place: str = ""
-    silence: float = 0.0  # seconds from this pulse to the end of the case
+    silence: float = 0.0  # seconds from this pulse until the case was ended
 
 
 class Aborted(Exception):

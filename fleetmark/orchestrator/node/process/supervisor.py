@@ -58,6 +58,7 @@ def supervise(
 class _Supervisor:
     def __init__(self, launcher: Launcher, job: Job, timeout: float, watch: Watch | None, cues: Cues) -> None:
         self._cues, self._heard = cues, 0.0
+        self._burnt = 0.0  # seconds of a burn-in so far
         self._launcher, self._job, self._timeout, self._watch = launcher, job, timeout, watch
         self._outcome = Outcome()
         self._verdict: Row | None = None  # why we ended the process
@@ -83,8 +84,6 @@ class _Supervisor:
             self._outcome.rows = [self._verdict]
         elif not self._outcome.rows:
             self._outcome.rows = [self._death(code, host.oom_kills() > oom_kills)]
-        if self._outcome.pulse:
-            self._outcome.pulse = replace(self._outcome.pulse, silence=time.monotonic() - self._heard)
         return self._outcome
 
     def _follow(self) -> int | None:
@@ -130,8 +129,9 @@ class _Supervisor:
             self._outcome.pulse, self._heard = value, time.monotonic()
         elif event == "window":
             self._cues.trace.append(value | (self._observe(event, self._own()) or {}))
+            window, self._burnt = value["seconds"] - self._burnt, value["seconds"]
             if not self._verdict:  # a burn-in times out only if it stops making calls
-                self._deadline = time.monotonic() + self._timeout
+                self._deadline = time.monotonic() + 2 * window + self._timeout
         else:
             answer, began = None, time.monotonic()
             if event == "ready":
@@ -182,6 +182,8 @@ class _Supervisor:
     def _end(self, status: str, why: str) -> None:
         if not self._verdict:
             self._verdict, self._deadline = failure(status, why), time.monotonic() + KILL_SECONDS
+            if self._outcome.pulse:  # now, since a healthy rank may be slow to exit
+                self._outcome.pulse = replace(self._outcome.pulse, silence=time.monotonic() - self._heard)
             with contextlib.suppress(psutil.Error):
                 self._process.kill()
 

@@ -9,6 +9,7 @@ from fleetmark.orchestrator.records import Flags, Row, add_flags
 PRECISION = 0.01
 DRIFT = 0.03  # about twice what separates healthy GPUs of one model
 HOST_BOUND_SHARE = 0.5
+UNVERIFIED = {"unverified": "The workload has neither `expected` nor `verify`."}
 
 
 def measured(samples: Sequence[float], unit: str = "s", higher_is_better: bool = False) -> Row:

@@ -12,7 +12,7 @@ from fleetmark.orchestrator.report import units
 from fleetmark.orchestrator.report.page.charts import MOST_POOLS, ticks
 from fleetmark.orchestrator.report.page.details import READINGS
 from fleetmark.orchestrator.store import parts
-from fleetmark.orchestrator.store.reader import Run, planned_cases
+from fleetmark.orchestrator.store.reader import Run
 
 MOST_WORST, MOST_OTHERS, MOST_POINTS = 4, 8, 150
 CURVES = {"speed": "Speed, % of the typical start", **READINGS}
@@ -30,9 +30,7 @@ Doubted = set[tuple[str | None, str | None]]
 def panels(runs: Sequence[Run], counted: pd.DataFrame, doubted: Doubted) -> list[Row]:
     made: list[Row] = []
     for run in runs:
-        cases = [
-            case["case_id"] for case in planned_cases(run.manifest) if case.get("limits", {}).get("duration")
-        ]
+        cases = list(run.burn_ins)
         rows = counted[(counted["run_id"] == run.manifest.get("run_id")) & counted["case_id"].isin(cases)]
         chosen = [_chosen(own, doubted) for _, own in rows.groupby(["pool", "case_id"])][
             : MOST_POOLS - len(made)

@@ -4,10 +4,10 @@ min_time: 1
 time_budget: 3
 timeout: 180  # what a rank that hangs costs
 workloads:
-  - {name: all_reduce, params: {group: node}}
-  - {name: all_gather, params: {group: node}}
-  - {name: all_to_all, params: {group: node}}
-  - {name: send_recv, params: {group: node}}
+  - {name: all_reduce, device: gpu, params: {group: node}}
+  - {name: all_gather, device: gpu, params: {group: node}}
+  - {name: all_to_all, device: gpu, params: {group: node}}
+  - {name: send_recv, device: gpu, params: {group: node}}
 
   # Large messages alone, since latency differs with the switches between two healthy nodes.
   - {name: all_reduce, device: gpu, params: {group: pairs, kib: 262144}}
