@@ -28,6 +28,10 @@ def outcome(*ranks):
             ["aborted", "timeout", "aborted"],
         ),
         ([rank("timeout", is_waiting=True)] * 2, ["timeout?"] * 2),
+        (
+            [rank("timeout", collectives=8, is_waiting=True), rank("timeout"), rank("timeout")],
+            ["timeout?"] * 3,
+        ),
         ([rank("timeout")] * 2, ["timeout?"] * 2),
         ([rank("timeout", still=0), rank("timeout", still=0, collectives=8)], ["timeout?"] * 2),
         ([rank("error", "DistBackendError: NCCL error"), rank("aborted")], ["error?", "aborted"]),

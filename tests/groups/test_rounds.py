@@ -8,12 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fleetmark.orchestrator.analysis import changes, comparison, ranking
+from fleetmark.orchestrator.analysis import acceptance, changes, comparison, ranking
 from fleetmark.orchestrator.analysis.devices import Values
 from fleetmark.orchestrator.fleet import retest
 from fleetmark.orchestrator.fleet.rounds import tournament
 from fleetmark.orchestrator.report import page
 from fleetmark.orchestrator.sheets.terms import read_criteria
+from fleetmark.orchestrator.store import reader
 from tests.support.fleets import checked
 from tests.support.network_model import Network, verdicts
 
@@ -135,3 +136,84 @@ def test_a_slow_partner_does_not_lower_a_good_nodes_figure(tmp_path):
         "host1": 1,
         "host2": 1,
     }
+
+
+def merged(*folders):
+    both, measurements = reader.read_runs(folders)
+    rows = acceptance.check(both, Values.of(measurements)).rows
+    return {row["host"]: row["verdict"] for row in rows if row["verdict"] != "pass"}
+
+
+@pytest.mark.parametrize(("factor", "expected"), [(3, {"host0", "host1", "host2"}), (1, set())])
+def test_slow_nodes_cannot_clear_each_other_in_a_later_run(tmp_path, factor, expected):
+    Network(16, slow=dict.fromkeys(range(3), 3)).sweep(tmp_path / "old")
+    Network(3, slow=dict.fromkeys(range(3), factor), run_id="new").sweep(tmp_path / "new")
+    assert set(merged(tmp_path / "old", tmp_path / "new")) == expected
+
+
+@pytest.mark.parametrize("group", ["node", "pool"])
+def test_a_repair_clears_a_failure_that_was_nobodys_in_particular(tmp_path, group):
+    network = Network(3, per_node=2)
+    network.cut_off.add(1)
+    assert verdicts(network.sweep(tmp_path / "old", group))["host1"] == (
+        "fail" if group == "node" else "not_measured"
+    )
+    Network(3, per_node=2, run_id="new").sweep(tmp_path / "new", group)
+    assert merged(tmp_path / "old", tmp_path / "new") == {}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_floor_fails_no_good_node_for_its_partners(tmp_path, seed):
+    slow = random.Random(seed).sample(range(16), 3)
+    run = Network(16, slow=dict.fromkeys(slow, 2), seed=seed).sweep(tmp_path / "run")
+    (tmp_path / "terms.csv").write_text("pool,case,min\nT4,all_reduce,80 GB/s\n")
+    rows = checked(run, read_criteria(tmp_path / "terms.csv")).rows
+    assert {row["host"] for row in rows if row["verdict"] != "pass"} == {f"host{node}" for node in slow}
+
+
+def test_the_node_that_sends_wrong_data_fails_and_not_those_that_receive_it(tmp_path):
+    network = Network(12, per_node=2)
+    network.corrupting.add(4)
+    assert verdicts(network.sweep(tmp_path / "twelve")) == {"host4": "fail"}
+    network = Network(2)
+    network.corrupting.add(0)
+    row = checked(network.sweep(tmp_path / "two")).rows[0]
+    assert (row["host"], row["verdict"], row["cause"]) == ("host0 and host1", "fail", None)
+
+
+def test_racks_are_no_fault_and_a_slow_node_in_one_is_still_named(tmp_path):
+    apart = {frozenset(pair): 1.3 for pair in itertools.product(range(32), range(32, 64))}
+    assert verdicts(Network(64, slow=apart | {9: 2.5}).sweep(tmp_path)) == {"host9": "fail", None: "warn"}
+
+
+@pytest.mark.parametrize("pairing", ["adaptive", "exhaustive"])
+def test_a_small_rack_is_not_failed_for_being_far_from_the_rest(tmp_path, pairing):
+    apart = {frozenset(pair): 1.3 for pair in itertools.product(range(8), range(8, 12))}
+    assert "fail" not in verdicts(Network(12, slow=apart).sweep(tmp_path, pairing=pairing)).values()
+
+
+def test_half_the_nodes_may_be_slow(tmp_path):
+    run = Network(8, slow=dict.fromkeys([0, 7, 6, 2], 2), seed=2).sweep(tmp_path)
+    assert verdicts(run) == {f"host{node}": "fail" for node in (0, 7, 6, 2)}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_node_at_the_bar_fails_no_link(tmp_path, seed):
+    run = Network(12, slow={5: 1.15}, noise=0.03, seed=seed).sweep(tmp_path, pairing="exhaustive")
+    assert "fail" not in verdicts(run).values()
+
+
+def test_a_pair_that_failed_once_is_remembered(tmp_path):
+    class Flaky(Network):
+        async def run(self, device_id, case):
+            self.cut_off = {0} if next(calls) < 6 else set()  # the first round
+            return await super().run(device_id, case)
+
+    calls = itertools.count()
+    assert set(verdicts(Flaky(6).sweep(tmp_path)).values()) == {"warn"}
+
+
+def test_the_node_that_sits_out_an_unsupported_round_gets_its_row(tmp_path):
+    network = Network(5)
+    network.unsupported = True
+    assert network.sweep(tmp_path).measurements["status"].to_pylist() == ["unsupported"] * 5

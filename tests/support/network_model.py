@@ -3,6 +3,8 @@
 import asyncio
 import random
 from collections import defaultdict
+from dataclasses import replace
+from datetime import datetime, timezone
 
 from fleetmark.orchestrator.fleet.driver import Driver
 from fleetmark.orchestrator.fleet.lanes import Gone
@@ -18,14 +20,15 @@ from tests.support.fleets import checked
 class Network:
     """`slow` gives the factor on the time of a node, or of a frozenset of two. Nodes are numbers."""
 
-    def __init__(self, nodes, per_node=1, slow=(), noise=0.02, seed=0):
+    def __init__(self, nodes, per_node=1, slow=(), noise=0.02, seed=0, run_id="run"):
         self.devices = [
-            runs.device(f"GPU-{node:04}-{n}", host=f"host{node}", node_id=str(node))
+            runs.device(f"GPU-{node:04}-{n}", host=f"host{node}", run_id=run_id, node_id=str(node))
             for node in range(nodes)
             for n in range(per_node)
         ]
         self.slow, self._noise, self._random = dict(slow), noise, random.Random(seed)
         self.absent, self.busy, self.cut_off, self.dying = set(), set(), set(), set()
+        self.corrupting, self.unsupported = set(), False
         self.groups, self.stop_after = [], None
         self._met, self._times, self._working = defaultdict(set), {}, set()
 
@@ -38,6 +41,10 @@ class Network:
         return None if _node(device_id) in self.busy else (device_id, self._random.random())
 
     async def run(self, device_id, case):
+        attempt = await self._outcome(device_id, case)
+        return replace(attempt, rows=[attempt.rows[0] | {"started_at": datetime.now(timezone.utc)}])
+
+    async def _outcome(self, device_id, case):
         meeting = case.seat.meeting
         self._met[meeting].add(_node(device_id))
         await asyncio.sleep(0)
@@ -50,6 +57,13 @@ class Network:
             raise Gone("The node went away.")
         if nodes & (self.cut_off | self.dying):
             return Attempt([failure("error", "RuntimeError: [gloo] Connection reset")], pulse=Pulse(1))
+        if self.unsupported:
+            return Attempt([failure("unsupported", "No.")])
+        if nodes & self.corrupting:  # what it sends arrives wrong
+            is_receiver = _node(device_id) not in self.corrupting and device_id.endswith("-0")
+            return Attempt(
+                [failure("wrong_result" if is_receiver else "aborted", "A piece.")], pulse=Pulse(1)
+            )
         if meeting not in self._times:
             factor = max(self.slow.get(what, 1) for what in (*nodes, nodes))
             self._times[meeting] = factor * self._random.lognormvariate(0, self._noise)

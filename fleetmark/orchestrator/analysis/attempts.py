@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from fleetmark.orchestrator.records import NOT_ATTEMPTED
 
 KEYS = ["run_id", "device_id", "group_id", "case_id", "parent_case_id", "attempt", "status"]
+SLOWER_PARTNER = 1.15
 
 
 def counted(measurements: pa.Table, columns: Sequence[str]) -> pd.DataFrame:
@@ -41,7 +42,13 @@ def one_per_device(frame: pd.DataFrame) -> pd.DataFrame:
 
     is_ok, is_missing = spanning["status"] == "ok", spanning["status"].isin(NOT_ATTEMPTED)
     ok = spanning[is_ok & (~spanning["contended"] | ~anywhere(is_ok & ~spanning["contended"]))]
-    # The better of two middle ones, so that one slow partner in two does not count against it.
+    # A group that has a slower member tells of that member, and re-tests give good nodes more of those.
+    best = ok.groupby(key)["value"].transform("min")
+    ok = ok[
+        best.groupby([ok[name] for name in ("run_id", "case_id", "group_id")]).transform("max")
+        <= SLOWER_PARTNER * best
+    ]
+    # The better of two middle ones, so that one slow link in two does not count against it.
     groups = ok.sort_values("value").groupby([*key, "group_size"])["value"]
     middle = groups.cumcount() == (groups.transform("size") - 1) // 2
     kept = spanning.index.isin(middle.index[middle]) | (~is_ok & ~(is_missing & anywhere(~is_missing)))

@@ -1,10 +1,12 @@
 """What `check` says of the pairs of nodes."""
 
 import statistics
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from fleetmark.orchestrator.analysis.findings import Finding
-from fleetmark.orchestrator.analysis.links import Link
+from fleetmark.orchestrator.analysis.links import Link, Pair
 from fleetmark.orchestrator.analysis.network import Mesh
 from fleetmark.orchestrator.report import units
 
@@ -13,29 +15,45 @@ RETEST_PARTNERS = 3
 
 
 def findings(meshes: Sequence[Mesh]) -> Iterator[Finding]:
-    """A later run's word on a node or a link replaces an earlier one's, so a repair can clear it."""
-    judged: set[tuple[str, object]] = set()
+    """The oldest first. A later run clears a node or a link if it now meets the earlier run's bar."""
+    later: dict[tuple[object, ...], dict[object, float]] = defaultdict(dict)
     for mesh in reversed(meshes):
-        found, case = mesh.diagnosis, mesh.first["case_id"]
-        for node, against in (found.slow_nodes | found.suspects).items():
-            if against and (case, node) not in judged:
-                yield from _node(mesh, node, against)
-        for link in found.slow_links:
-            if (case, link.pair) not in judged:
-                yield from _link(mesh, link)
-        if len(mesh.devices) >= LEAST_NODES:
-            settled = [
-                pair for pair, link in mesh.links.items() if found.is_fast(link) or link in found.slow_links
-            ]
-            judged |= {(case, what) for what in (*found.good, *found.slow_nodes, *settled)}
-        # Its only partners were slow or failed themselves, or the run stopped too soon.
-        for node, against in found.suspects.items():
-            if not against and found.good and (case, node) not in judged:
-                why = f"{mesh.first['case']} has no clean figure of its node with a good partner."
-                for row in mesh.devices[node]:
-                    yield Finding(
-                        row["device_id"], "not_measured", why, mesh.first["case"], hosts=_hosts(mesh, node)
-                    )
+        found, times = mesh.diagnosis, later[mesh.kind]
+        yield from _of_mesh(mesh, {what for what, seconds in times.items() if seconds <= found.bar})
+        now: dict[object, float] = {node: found.usual(node) for node in found.good}
+        now |= {pair: link.seconds for pair, link in mesh.links.items() if link.seconds}
+        # What this run has failed needs no second finding.
+        now |= dict.fromkeys(
+            [*found.slow_nodes, *(link.pair for link in found.slow_links if found.is_proven(link))], 0.0
+        )
+        later[mesh.kind] = now | times
+
+
+def _of_mesh(mesh: Mesh, settled: set[object]) -> Iterator[Finding]:
+    found, case = mesh.diagnosis, mesh.first["case"]
+    for node, against in (found.slow_nodes | found.suspects).items():
+        if against and (node not in settled or any(link.fault == "wrong_result" for link in against)):
+            yield from _node(mesh, node, against)
+        elif found.good and node not in settled:
+            # Its only partners were slow or failed themselves, or the run stopped too soon.
+            why = f"{case} has no clean figure of its node with a good partner."
+            for row in mesh.devices[node]:
+                yield Finding(row["device_id"], "not_measured", why, case, hosts=_hosts(mesh, node))
+    for link in found.slow_links:
+        if link.pair not in settled and link.fault != "wrong_result":
+            yield from _link(mesh, link)
+    for pair, link in mesh.links.items():
+        ends = " and ".join(mesh.names[node] for node in pair)
+        if link.fault == "wrong_result" and found.slow_nodes.keys().isdisjoint(pair):
+            why = f"{case} gave a wrong result between {ends}. Either node, or the link, may be the cause."
+            yield from _about_pair(mesh, pair, Finding(None, "fail", why, case, "wrong_result", "ok"))
+        elif pair in mesh.stumbled and found.is_fast(link) and pair not in settled:
+            why = f"{case} failed once between {ends}, and then worked."
+            yield from _about_pair(mesh, pair, Finding(None, "warn", why, case))
+    if found.quickest and found.typical:
+        speeds = " and ".join(speed(mesh, seconds) for seconds in (found.quickest, found.typical))
+        why = f"In {case}, pairs of good nodes run at about {speeds}, as within racks and between them."
+        yield Finding(None, "warn", f"{why} Nodes are held to the slower.", case, pool=mesh.first["pool"])
 
 
 def notes(meshes: Sequence[Mesh]) -> Iterator[str]:
@@ -61,9 +79,7 @@ def _node(mesh: Mesh, node: str, against: list[Link]) -> Iterator[Finding]:
     evidence = f"{case} {told}, with {len(against)} of {units.count(found.partners[node], 'good partner')}."
     why = f"Its node, {mesh.names[node]}, is at fault, and not one link: {evidence}"
     if not is_sure:
-        why = (
-            f"Its node, {mesh.names[node]}, or a link may be at fault: {evidence} No re-test has settled it."
-        )
+        why = f"Its node, {mesh.names[node]}, or a link may be at fault: {evidence} That is not yet proof."
     for row in mesh.devices[node]:
         verdict, cause = ("fail", "the node") if is_sure else ("warn", None)
         yield Finding(
@@ -74,18 +90,22 @@ def _node(mesh: Mesh, node: str, against: list[Link]) -> Iterator[Finding]:
 def _link(mesh: Mesh, link: Link) -> Iterator[Finding]:
     case, ends = mesh.first["case"], " and ".join(mesh.names[node] for node in link.pair)
     measured, required, told = _figures(mesh, [link])
-    is_sure = link.is_retest or link.fault == "wrong_result"
-    why = (
-        f"The link between {ends} {'is' if is_sure else 'may be'} at fault, and neither node: {case} {told}."
-    )
-    why += " Both are fast with other partners." + " No re-test has confirmed it." * (not is_sure)
-    hosts, pool = _hosts(mesh, *link.pair), mesh.first["pool"]
-    yield Finding(
-        None, "fail" if is_sure else "warn", why, case, measured, required, "the link", pool, ends, hosts
-    )
-    for node in link.pair:
-        for row in mesh.devices[node]:
-            yield Finding(row["device_id"], "warn", why, case, measured, required, "the link", hosts=hosts)
+    if mesh.diagnosis.is_proven(link):
+        why = f"The link between {ends} is at fault, and neither node: {case} {told}."
+        why += " Both are fast with other partners."
+        finding = Finding(None, "fail", why, case, measured, required, "the link")
+    else:
+        why = f"Between {ends}, {case} {told}. That is too little to blame the link or a node."
+        finding = Finding(None, "warn", why, case, measured, required)
+    yield from _about_pair(mesh, link.pair, finding)
+
+
+def _about_pair(mesh: Mesh, pair: Pair, finding: Finding) -> Iterator[Finding]:
+    """A row of its own, and a warning for the devices at both ends."""
+    finding = replace(finding, hosts=_hosts(mesh, *pair))
+    yield replace(finding, pool=mesh.first["pool"], host=" and ".join(mesh.names[node] for node in pair))
+    for row in (row for node in pair for row in mesh.devices[node]):
+        yield replace(finding, device_id=row["device_id"], verdict="warn")
 
 
 def _figures(mesh: Mesh, links: list[Link]) -> tuple[str, str, str]:
@@ -94,7 +114,7 @@ def _figures(mesh: Mesh, links: list[Link]) -> tuple[str, str, str]:
     if fault := next((link.fault for link in links if link.fault), None):
         return fault, "ok", f"ended in {fault}"
     measured = speed(mesh, statistics.median(link.seconds or 0 for link in links))
-    required = f"at {'least' if mesh.bus_gigabytes else 'most'} {speed(mesh, found.bar)}"
+    required = f"at {'least' if mesh.bus_gigabytes else 'most'} {speed(mesh, found.proof)}"
     kind = " of bus bandwidth" * bool(mesh.bus_gigabytes)
     return (
         measured,

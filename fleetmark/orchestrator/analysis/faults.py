@@ -1,6 +1,7 @@
 """Findings from what went wrong on a device, or is missing."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 
@@ -17,32 +18,45 @@ def findings(values: Values) -> Iterator[Finding]:
 def _failures(values: Values) -> Iterator[Finding]:
     counted, measured = values.counted, values.frame
     bad = counted[~counted["status"].isin(GOOD_STATUSES)]
-    is_shared = bad.index.isin(values.flags.index[values.flags == GROUP_FAULT])
-    bad = bad.assign(is_shared=is_shared, is_pair=is_shared & (bad["group_scope"] == "pairs"))
-    if len(bad):
-        made_up = pd.MultiIndex.from_frame(bad[["device_id", "case_id"]]).isin(
-            pd.MultiIndex.from_frame(measured[["device_id", "case_id"]])
-        )
-        # What a pair's shared failure says of a node that also works is for `culprits` to tell.
-        bad = bad[~(made_up & (bad["status"].isin(NOT_ATTEMPTED) | bad["is_pair"]))]
+    if bad.empty:
+        return
+    bad = bad.assign(is_shared=bad.index.isin(values.flags.index[values.flags == GROUP_FAULT]))
+    bad = bad[~_made_up(bad, measured)]
     works = set(measured[["pool", "case_id"]].drop_duplicates().itertuples(index=False, name=None))
     # A case that fails on a whole pool is the software's fault or the model's limit, not one card's.
-    fails = [
+    is_fault = [
         status == "wrong_result" or (status not in NOT_ATTEMPTED and (pool, case) in works)
         for status, pool, case in bad[["status", "pool", "case_id"]].to_numpy()
     ]
-    bad = bad.assign(
-        fails=pd.Series(fails, bad.index, bool) & (~bad["is_shared"] | (bad["group_scope"] == "node"))
-    )
+    bad = bad.assign(is_fault=pd.Series(is_fault, bad.index, bool))
+    bad = bad.assign(fails=bad["is_fault"] & ~bad["is_shared"])
     for row in bad.drop_duplicates(["device_id", "status", "fails"]).itertuples():
-        verdict, why = (
-            "fail" if row.fails else "not_measured",
-            f"{row.case}: {row.status}. {_text(row.message)}",
-        )
-        yield Finding(row.device_id, verdict, why.rstrip(), row.case, row.status, "ok")
-    corrupt = bad[(bad["status"] == "wrong_result") & ~bad["fails"]]
-    for row in corrupt[corrupt["group_scope"] == "pool"].drop_duplicates(["pool", "case"]).itertuples():
-        why = f"{row.case} gave several ranks a wrong result. Pairs of nodes may show whose fault it is."
+        verdict = "fail" if row.fails else "not_measured"
+        yield Finding(row.device_id, verdict, _told(row), row.case, row.status, "ok")
+    yield from _of_groups(bad[bad["is_fault"] & bad["is_shared"]], counted)
+
+
+def _made_up(bad: pd.DataFrame, measured: pd.DataFrame) -> pd.Series:
+    """Which failures a figure of the same device and case makes up for."""
+    key = ["device_id", "case_id"]
+    newest = measured.groupby(key)["started_at"].max().rename("measured_at")
+    has_figure = pd.MultiIndex.from_frame(bad[key]).isin(newest.index)
+    is_older = bad["started_at"] < bad[key].join(newest, on=key)["measured_at"]
+    # What a pair's shared failure says of a node that also works is for `culprits` to tell.
+    is_mended = (bad["group_scope"] == "pairs") | (is_older & (bad["status"] != "wrong_result"))
+    return has_figure & (bad["status"].isin(NOT_ATTEMPTED) | (bad["is_shared"] & is_mended))
+
+
+def _of_groups(shared: pd.DataFrame, counted: pd.DataFrame) -> Iterator[Finding]:
+    """Faults that no one rank can be blamed for."""
+    shared = shared.drop_duplicates(["group_id", "case"])
+    for row in shared[shared["group_scope"] == "node"].itertuples():
+        for name in counted.loc[counted["group_id"] == row.group_id, "device_id"].unique():
+            yield Finding(
+                name, "fail", f"Within its node, {_told(row)}", row.case, row.status, "ok", "the node"
+            )
+    for row in shared[(shared["group_scope"] == "pool") & (shared["status"] == "wrong_result")].itertuples():
+        why = f"On {row.host}, {_told(row)} Pairs of nodes may show which."
         yield Finding(None, "fail", why, row.case, row.status, "ok", pool=row.pool)
 
 
@@ -63,5 +77,5 @@ def _lacking(values: Values) -> Iterator[Finding]:
                 yield Finding(name, "not_measured", f"It has no figure for {case}, as its peers have.", case)
 
 
-def _text(message: object) -> str:
-    return message if isinstance(message, str) else ""
+def _told(row: Any) -> str:
+    return f"{row.case}: {row.status}. {row.message if isinstance(row.message, str) else ''}".rstrip()

@@ -42,9 +42,8 @@ def findings(runs: Sequence[Run], values: Values) -> Iterator[Finding]:
 
     measured = values.frame
     for one in measured[measured["contended"]].drop_duplicates("device_id").itertuples():
-        yield Finding(
-            one.device_id, "warn", f"{one.case} was measured only while another program used the device."
-        )
+        why = f"{one.case} was measured only while another program used the device."
+        yield Finding(one.device_id, "warn", why, one.case)
     for one in measured[
         (measured["case"] == "memory_test") & (measured["covered_share"] < LEAST_COVERED)
     ].itertuples():

@@ -9,8 +9,9 @@ import pyarrow.compute as pc
 
 from fleetmark.orchestrator.analysis import attempts
 from fleetmark.orchestrator.analysis.links import Diagnosis, Link, Pair, diagnose
-from fleetmark.orchestrator.records import NOT_ATTEMPTED, Row
+from fleetmark.orchestrator.records import GROUP_FAULT, NOT_ATTEMPTED, Row
 
+GROUP = ["run_id", "case_id", "group_id"]
 COLUMNS = ["run_id", "pool", "case_id", "case", "group_size", "group_id", "group_rank", "group_round"]
 COLUMNS += ["device_id", "host", "status", "warnings", "message", "value", "uncertainty", "attempt_reason"]
 
@@ -21,6 +22,11 @@ class Mesh:
 
     first: Row
     ranks: dict[Pair, list[Row]] = field(default_factory=dict)
+    stumbled: set[Pair] = field(default_factory=set)  # that ever failed with no rank to blame
+
+    @property
+    def kind(self) -> tuple[object, ...]:
+        return tuple(self.first[name] for name in ("pool", "case_id", "group_size"))
 
     @cached_property
     def links(self) -> dict[Pair, Link]:
@@ -66,16 +72,23 @@ def meshes(measurements: pa.Table) -> list[Mesh]:
     )
     groups: dict[tuple[str, ...], list[Row]] = defaultdict(list)
     for row in table.to_pylist():
-        groups[row["run_id"], row["case_id"], row["group_id"]].append(row)
+        groups[tuple(row[name] for name in GROUP)].append(row)
+    raised = attempts.flags(paired)
+    failed = paired.take(raised.index[raised == GROUP_FAULT].to_numpy()).select(GROUP).to_pylist()
+    stumbled = {tuple(row.values()) for row in failed}
     found: dict[tuple[str, ...], Mesh] = {}
-    for rows in groups.values():
+    for group, rows in groups.items():
         rows.sort(key=lambda row: row["group_rank"])
         first = rows[0]
         if len(rows) == first["group_size"] and first["status"] != "unsupported":
             key = tuple(first[name] for name in ("run_id", "pool", "case_id", "group_size"))
-            found.setdefault(key, Mesh(first)).ranks[
-                first["device_id"], rows[len(rows) // 2]["device_id"]
-            ] = rows
+            mesh, pair = (
+                found.setdefault(key, Mesh(first)),
+                (first["device_id"], rows[len(rows) // 2]["device_id"]),
+            )
+            mesh.ranks[pair] = rows
+            if group in stumbled:
+                mesh.stumbled.add(pair)
     return list(found.values())
 
 

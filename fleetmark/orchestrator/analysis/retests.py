@@ -35,7 +35,7 @@ class Retests:
         for option, name in (("--workload", "workloads"), ("--set", "overrides")):
             words += [word for value in asked.get(name, ()) for word in (option, value)]
         words += ["--duration", asked["duration"]] if asked.get("duration") else []
-        words += ["--exhaustive"] * (finding.cause == "the link")
+        words += ["--exhaustive"] * bool(finding.hosts)  # they are few
         words += ["--device", "cpu"] * (sweep.get("device") == "cpu")
 
         hosts, case = finding.hosts, cases.get(finding.case, {})

@@ -18,8 +18,8 @@ STALL_SECONDS = 2.0  # four pulses
 NO_FIGURE: Row = dict.fromkeys(("value", "samples", "uncertainty")) | {"warnings": [], "metrics": {}}
 
 
-def settle(attempts: Sequence[Attempt], names: Sequence[str]) -> list[Row]:
-    """`names` say which device each rank is."""
+def settle(attempts: Sequence[Attempt], names: Sequence[str], trusts_senders: bool = True) -> list[Row]:
+    """`names` say which device each rank is. Unless it `trusts_senders`, a wrong result is the group's."""
     rows = [attempt.rows[0] for attempt in attempts]
     ranks = [f"Rank {rank} ({name})" for rank, name in enumerate(names)]
     if all(row["status"] == "ok" for row in rows):
@@ -38,7 +38,7 @@ def settle(attempts: Sequence[Attempt], names: Sequence[str]) -> list[Row]:
         if not attempts[n].pulse or not (_is_victim(rows[n]) or rows[n]["status"] == "timeout")
     ]
     wrong = [n for n in own if rows[n]["status"] == "wrong_result"]
-    is_shared = not own or len(wrong) > 1
+    is_shared = not own or len(wrong) > trusts_senders
     if not own and (late := next((rows[n] for n in failed if rows[n]["status"] == "timeout"), None)):
         hung = _hung([attempt.pulse for attempt in attempts])
         own, is_shared = list(hung or range(len(rows))), not hung
@@ -70,14 +70,11 @@ def _hung(pulses: Sequence[Pulse | None]) -> dict[int, str]:
     if any(pulse.still < STALL_SECONDS for pulse in known.values()):
         return {}  # the group was slow, not stuck
     # With NCCL a rank may wait in any line that reads a result, so the count of collectives decides.
-    elsewhere = {rank: pulse for rank, pulse in known.items() if not pulse.is_waiting}
-    least = min((pulse.collectives for pulse in elsewhere.values()), default=0)
-    behind = {rank: pulse for rank, pulse in elsewhere.items() if pulse.collectives == least}
-    if len(behind) == len(known):
-        return {}
+    counts = [pulse.collectives for pulse in known.values()]
     return {
         rank: f"This rank hung ({pulse.place}) while the others waited for it."
-        for rank, pulse in behind.items()
+        for rank, pulse in known.items()
+        if min(counts) == pulse.collectives < max(counts) and not pulse.is_waiting
     }
 
 

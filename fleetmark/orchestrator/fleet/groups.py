@@ -85,6 +85,8 @@ class GroupCase:
                 *(self._group(nodes[a] + nodes[b], reason, number) for a, b in pairs)
             )
             if all(rows[0]["status"] == "unsupported" for rows in results):
+                for lane in self._rowless.intersection(itertools.chain(*nodes.values())):
+                    self._store(lane, failure("unsupported", results[0][0]["message"]))
                 return
             for rows in results:
                 link = Link.of(rows)
@@ -109,10 +111,14 @@ class GroupCase:
         """Measures, with any retries, and stores. Returns the last attempt's rows."""
         name = identity.group_id(lane.id for lane in group)
         nodes = Counter(lane.device["node_id"] for lane in group)
+        # A collective's output is only what others sent. In pairs, the rounds can tell whose fault it is.
+        is_own_work = bool(self.case.source) and self.case.group != "pairs"
         for tries in itertools.count():
             await self._claim(group)
             attempts = await self._attempt(group)
-            rows = blame.settle(attempts, [f"{lane.id} of {lane.device['host']}" for lane in group])
+            rows = blame.settle(
+                attempts, [f"{lane.id} of {lane.device['host']}" for lane in group], is_own_work
+            )
             number = self.past.attempts[name] = self.past.attempts[name] + 1
             common = {"group_id": name, "group_size": len(group), "group_round": round_number}
             common |= {"attempt_reason": "retry" if tries and reason != "retest" else reason}

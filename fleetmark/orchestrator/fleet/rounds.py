@@ -35,18 +35,29 @@ def tournament(nodes: Sequence[str], most: int) -> Iterator[list[Pair]]:
 
 def _retests(nodes: Sequence[str], links: Mapping[Pair, Link]) -> list[Pair]:
     found, pairs = diagnose(links.values()), []
+    draw = random.Random(len(links))  # the first good nodes of a list may all be in one rack
     free = found.good.intersection(nodes)
     doubtful = sorted(set(nodes) - found.good - found.slow_nodes.keys() - _hopeless(links, blamed_only=True))
     # Those that have waited come first, where good partners are few.
     retested = Counter(node for link in links.values() if link.is_retest for node in link.pair)
     accused = Counter(node for link in found.slow_links for node in link.pair)
     for node in sorted(doubtful, key=retested.__getitem__):
-        known = {other: links.get(_pair(node, other)) for other in free}
+        known = {other: links.get(_pair(node, other)) for other in sorted(free)}
         if choices := [
-            (bool(link), accused[other], other) for other, link in known.items() if not _is_settled(link)
+            (bool(link), accused[other], draw.random(), other)
+            for other, link in known.items()
+            if not _is_settled(link)
         ]:
             free.remove(partner := min(choices)[-1])
             pairs.append(_pair(node, partner))
+    # Two slow nodes that are fast together are only far from the rest.
+    timed = {node for node, against in found.slow_nodes.items() if not any(link.fault for link in against)}
+    unmet = [
+        node
+        for node in nodes
+        if node in timed and timed.isdisjoint(link.other(node) for link in found.by_node[node])
+    ]
+    pairs += [_pair(a, b) for a, b in zip(unmet[::2], unmet[1::2], strict=False)]
     for link in found.slow_links:
         if not link.is_retest and free.issuperset(link.pair):
             free.difference_update(link.pair)

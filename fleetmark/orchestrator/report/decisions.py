@@ -55,9 +55,7 @@ def tally(checked: acceptance.Acceptance) -> str:
     peers = checked.judged.groupby("device_id")["peers"].max()
     alone = int((peers < outliers.LEAST_POOL).sum())
     caution = f" Too few peers to judge the speed of {alone}." if alone else ""
-    if links := sum(
-        row["verdict"] == "fail" and not row["device_id"] and bool(row["host"]) for row in checked.rows
-    ):
+    if links := sum(row["verdict"] == "fail" and row["cause"] == "the link" for row in checked.rows):
         caution += f" Faulty links: {links:,}."
     return f"Of {units.count(counts.total(), 'device')}: {parts}.{caution}"
 

@@ -48,6 +48,7 @@ def joined(job: Job, device: Device, reporter: Reporter) -> Iterator[Device]:
         timeout=timedelta(seconds=JOIN_SECONDS),
         wait_for_workers=False,
         master_listen_fd=listener.detach() if listener else None,
+        use_libuv=False,  # in some releases, libuv's store can't take a socket
     )
     timeout = timedelta(seconds=job.case.limits.timeout) + PATIENCE
     dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=timeout)
