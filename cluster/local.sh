@@ -5,7 +5,7 @@ set -euo pipefail
 nodes=${1:-2} port=${PORT:-8265}
 python=${PYTHON:-$(dirname "$0")/../.venv/bin/python}
 if [[ $# -gt 1 || ! $nodes =~ ^[1-9][0-9]*$ || ! $port =~ ^[1-9][0-9]{0,4}$ ]] || ((port > 65535)); then
-    echo "usage: [PORT=8265] [PYTHON=.venv/bin/python] $0 [NODES]" >&2
+    echo "usage: [PORT=8265] [POOLS='a b'] [PYTHON=.venv/bin/python] $0 [NODES]" >&2
     exit 2
 fi
 if ! command -v "$python" >/dev/null; then
@@ -56,9 +56,11 @@ os.environ["PATH"] = programs + os.pathsep + os.environ["PATH"]  # a job's `pyth
 cluster = Cluster()  # ends its own processes when this one ends
 cluster.add_node(num_cpus=0, include_dashboard=True, dashboard_host="127.0.0.1", dashboard_port=port,
                  dashboard_agent_listen_port=0)
+pools = os.environ.get("POOLS", "").split()
 for node in range(nodes):
+    labels = {"fleetmark/pool": pools[node % len(pools)]} if pools else {}
     # In a shared folder, each node would delete the others' copy of a job's working directory.
-    cluster.add_node(runtime_env_dir_name=f"runtime_resources_{node}")
+    cluster.add_node(runtime_env_dir_name=f"runtime_resources_{node}", labels=labels)
 
 print(f"""Ray is ready. Ctrl-C ends it. In another terminal, from the top of the clone:
 

@@ -35,6 +35,8 @@ def test_a_slowed_node_is_named_and_a_retest_after_its_repair_clears_it(cluster,
     failed, *others = check(tmp_path / "run")
     assert (failed["host"], failed["verdict"], failed["cause"]) == ("node1", "fail", "the node")
     assert [row["verdict"] for row in others] == ["pass"] * 3
+    rejects = fleetmark("check", tmp_path / "run", "--rejects", "--format", "csv", expect=1)
+    assert len(rejects.stdout.splitlines()) == 2 and "Of 4 devices: 1 fail, 3 pass." in rejects.stderr
     assert "node1 (at fault)" in (tmp_path / "run" / "report.html").read_text()
 
     limit(cluster.hosts[1], MBIT)

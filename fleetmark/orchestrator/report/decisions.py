@@ -7,6 +7,7 @@ from typing import Any
 from fleetmark.orchestrator.analysis import acceptance, changes, outliers, ranking
 from fleetmark.orchestrator.records import Row
 from fleetmark.orchestrator.report import units
+from fleetmark.orchestrator.report.console import say
 from fleetmark.orchestrator.report.tables import Format, Grid, print_grid, print_notes, print_rows
 
 Column = tuple[str, str, Callable[[Any], str]]  # its key, its heading, and how to show a value
@@ -66,6 +67,7 @@ def print_acceptance(
     rows = [row for row in checked.rows if row["verdict"] == "fail" or not rejects]
     if not form.is_for_people:
         print_rows(rows, acceptance.COLUMNS, form)
+        say(tally(checked))  # an empty reject list does not mean that all passed
         print_notes([*checked.notes, *caveats], form)
         return
     body = [
