@@ -2,10 +2,13 @@
 
 from collections import Counter
 
+import pandas as pd
+
 from fleetmark.orchestrator.fleet import retest
 from fleetmark.orchestrator.fleet.driver import Driver
 from fleetmark.orchestrator.node.runner import Attempt
 from fleetmark.orchestrator.node.timing.flags import measured
+from fleetmark.orchestrator.records import Limits, failure
 from fleetmark.orchestrator.store.progress import Progress
 from tests.support import runs
 from tests.support.fleets import checked
@@ -49,3 +52,26 @@ def test_suspects_are_measured_again_once_beside_their_neighbours(tmp_path):
     assert list(held.calls.values()) == [2] * 4 + [1] * 4 and retest.wanted(run) is None
     assert Counter(run.measurements["attempt_reason"].to_pylist()) == {"first": 8, "retest": 2}
     assert [row["device_id"] for row in checked(run).rows if row["verdict"] != "pass"] == ["0"]
+
+
+def test_a_resumed_burn_in_loads_the_whole_node_and_keeps_a_neighbours_wrong_result(tmp_path):
+    class Burning(Devices):
+        async def run(self, device_id, case):
+            attempt = await super().run(device_id, case)
+            return Attempt([failure("wrong_result", "A bit.")]) if device_id == "2" else attempt
+
+        async def trace(self, device_id):
+            return [{"seconds": 1.0, "throughput": 1.0}]
+
+    devices, cases = (
+        [runs.device(str(n), node_id="node") for n in range(3)],
+        [runs.case(limits=Limits(duration=1))],
+    )
+    writer, held = runs.start_run(tmp_path, devices, cases), Burning()
+    writer.add([runs.result(device, 1.0) for device in devices[1:]], [])
+    writer.flush()
+    Driver(devices, cases, writer.read().progress, writer, lambda *_: None).run(held, lambda: False)
+    run = writer.finish("finished", runs.of_run)
+    assert held.calls == dict.fromkeys("012", 1) and run.measurements.num_rows == 4
+    assert pd.read_parquet(tmp_path / "telemetry.parquet")["device_id"].tolist() == ["0"]
+    assert [row["device_id"] for row in checked(run).rows if row["verdict"] == "fail"] == ["2"]

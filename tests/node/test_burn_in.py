@@ -1,7 +1,9 @@
 """Burn-ins in real case processes, and the long watch over the stand-in NVML."""
 
+import contextlib
 import textwrap
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -19,6 +21,7 @@ from fleetmark.orchestrator.sweep import model
 from fleetmark.orchestrator.sweep.expand import Expansion
 from fleetmark.workloads.extras import BuiltIn
 from tests.support import runs
+from tests.support.programs import until
 
 SOURCE = """
     import itertools, time, torch
@@ -229,3 +232,22 @@ def test_the_power_cap_and_old_wear_raise_nothing_and_a_missing_counter_is_not_z
     long.window([])
     seen = long.finish(Load())
     assert seen.flags == {} and seen.metrics == {"new_corrected_ecc": 0, "new_remapped_rows": 0}
+
+
+@pytest.mark.parametrize(
+    ("fault", "status", "flag"), [("reasons", "ok", "throttled"), ("lost", "lost", "fell_off")]
+)
+def test_a_real_burn_in_streams_the_readings_of_a_stand_in_gpu(fake_node, fault, status, flag):
+    (gpu,) = fake_node("A100").gpus
+    (case,) = Expansion(model.load(None, ["gemm:n=64"], ["threads=1"], "4")).cases("cpu", {})
+    cues = Cues()
+    with contextlib.closing(DeviceRunner(runs.CPU, Settings(), {})) as runner, ThreadPoolExecutor(1) as pool:
+        runner._monitor = GpuMonitor(inventory.take_inventory(None).gpus[0])  # the work stays on the CPU
+        running = pool.submit(runner.run, case, cues)
+        until(lambda: len(cues.trace) > 3 or running.done())
+        gpu.set(**{fault: 0x40})
+        (row,) = running.result().rows
+    assert row["status"] == status and flag in row["warnings"], row["message"]
+    assert cues.trace[0]["sm_clock_mhz"] == 1410 and cues.trace[0]["throughput"] > 0
+    if status == "ok":
+        assert 0 < row["metrics"]["first_throttle_s"] < 4 and "sustained_ratio" in row["metrics"]

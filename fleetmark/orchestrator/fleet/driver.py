@@ -141,6 +141,12 @@ class Driver:
             # One more try: if the case itself is what kills the actor, the other cases deserve their turn.
             again = tries == 0 and not lane.refusal
         if lane not in wanted:
+            # It ran only as load, so its time is not kept. A fault that it showed is.
+            if any(
+                row["status"] == "wrong_result" or "fell_off" in row.get("warnings", ())
+                for row in attempt.rows
+            ):
+                self._record(lane, place, attempt, tries, is_last=False)
             return
         again = again and tries < case.limits.retries
         if not again:
