@@ -44,7 +44,7 @@ def product(device, flipped_call: int = -1, slows: bool = False):
             out.view(torch.int32)[3, 5] ^= 1
         if call == 1:
             began.append(time.monotonic())
-        is_hot = slows and is_faulty and began and time.monotonic() - began[0] > 3
+        is_hot = slows and is_faulty and began and time.monotonic() - began[0] > 5
         time.sleep(0.02 if is_hot else 0.01)
         return out
 
