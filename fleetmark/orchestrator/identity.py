@@ -12,13 +12,15 @@ def canonical(value: Any) -> str:
 
 def case_id(workload: str, version: int, params: Mapping[str, Any]) -> str:
     """`params` leaves out those at their defaults, so that adding a parameter changes no id."""
-    return hashlib.sha256(
-        canonical([workload, version, params]).encode(errors="surrogateescape")
-    ).hexdigest()[:16]
+    return _hashed([workload, version, params])
 
 
 def group_id(device_ids: Iterable[str]) -> str:
-    return hashlib.sha256(canonical(sorted(device_ids)).encode(errors="surrogateescape")).hexdigest()[:16]
+    return _hashed(sorted(device_ids))
+
+
+def _hashed(value: Any) -> str:
+    return hashlib.sha256(canonical(value).encode(errors="surrogateescape")).hexdigest()[:16]
 
 
 def burn_in(seconds: float | None) -> dict[str, str]:

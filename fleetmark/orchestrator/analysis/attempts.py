@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from fleetmark.orchestrator.records import NOT_ATTEMPTED
 
 KEYS = ["run_id", "device_id", "group_id", "case_id", "parent_case_id", "attempt", "status"]
-SLOWER_PARTNER = 1.15
+SLOWER = 1.15  # for groups, which differ more than devices do, with the routes between them
 
 
 def counted(measurements: pa.Table, columns: Sequence[str]) -> pd.DataFrame:
@@ -46,7 +46,7 @@ def one_per_device(frame: pd.DataFrame) -> pd.DataFrame:
     best = ok.groupby(key)["value"].transform("min")
     ok = ok[
         best.groupby([ok[name] for name in ("run_id", "case_id", "group_id")]).transform("max")
-        <= SLOWER_PARTNER * best
+        <= SLOWER * best
     ]
     # The better of two middle ones, so that one slow link in two does not count against it.
     groups = ok.sort_values("value").groupby([*key, "group_size"])["value"]

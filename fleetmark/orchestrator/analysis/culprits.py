@@ -43,7 +43,7 @@ def _of_mesh(mesh: Mesh, settled: set[object]) -> Iterator[Finding]:
         if link.pair not in settled and link.fault != "wrong_result":
             yield from _link(mesh, link)
     for pair, link in mesh.links.items():
-        ends = " and ".join(mesh.names[node] for node in pair)
+        ends = mesh.ends(pair)
         if link.fault == "wrong_result" and found.slow_nodes.keys().isdisjoint(pair):
             why = f"{case} gave a wrong result between {ends}. Either node, or the link, may be the cause."
             yield from _about_pair(mesh, pair, Finding(None, "fail", why, case, "wrong_result", "ok"))
@@ -88,7 +88,7 @@ def _node(mesh: Mesh, node: str, against: list[Link]) -> Iterator[Finding]:
 
 
 def _link(mesh: Mesh, link: Link) -> Iterator[Finding]:
-    case, ends = mesh.first["case"], " and ".join(mesh.names[node] for node in link.pair)
+    case, ends = mesh.first["case"], mesh.ends(link.pair)
     measured, required, told = _figures(mesh, [link])
     if mesh.diagnosis.is_proven(link):
         why = f"The link between {ends} is at fault, and neither node: {case} {told}."
@@ -103,7 +103,7 @@ def _link(mesh: Mesh, link: Link) -> Iterator[Finding]:
 def _about_pair(mesh: Mesh, pair: Pair, finding: Finding) -> Iterator[Finding]:
     """A row of its own, and a warning for the devices at both ends."""
     finding = replace(finding, hosts=_hosts(mesh, *pair))
-    yield replace(finding, pool=mesh.first["pool"], host=" and ".join(mesh.names[node] for node in pair))
+    yield replace(finding, pool=mesh.first["pool"], host=mesh.ends(pair))
     for row in (row for node in pair for row in mesh.devices[node]):
         yield replace(finding, device_id=row["device_id"], verdict="warn")
 

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.special import stdtrit
 
+from fleetmark.orchestrator.analysis.attempts import SLOWER
 from fleetmark.orchestrator.analysis.devices import Floats
 from fleetmark.orchestrator.analysis.outliers import MAD_TO_SIGMA, MADS
 from fleetmark.orchestrator.records import GOOD_STATUSES, GROUP_FAULT, Row
 
-SLOWER = 1.15  # healthy pairs differ more than healthy devices do, with the routes between them
 MARGIN = 1.05  # over the bar, before a slow pair is proof
 CHANCE = 0.005  # of so slow a pair, going by the spread of the fast ones
 GLARING = 1.75  # proof, however few or scattered the fast pairs are
@@ -21,6 +21,10 @@ LEAST_PARTNERS, WANTED_PARTNERS = 2, 4  # with one, it could be the link
 # So many slow pairs of good nodes, and such a share of their pairs, are the network's shape and no fault.
 UNEVEN_LINKS, UNEVEN_SHARE = 3, 0.12
 Pair = tuple[str, str]  # a node goes by its first device's id, and the lesser comes first
+
+
+def pair_of(a: str, b: str) -> Pair:
+    return min(a, b), max(a, b)
 
 
 @dataclass(frozen=True, kw_only=True)

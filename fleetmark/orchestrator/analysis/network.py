@@ -12,8 +12,8 @@ from fleetmark.orchestrator.analysis.links import Diagnosis, Link, Pair, diagnos
 from fleetmark.orchestrator.records import GROUP_FAULT, NOT_ATTEMPTED, Row
 
 GROUP = ["run_id", "case_id", "group_id"]
-COLUMNS = ["run_id", "pool", "case_id", "case", "group_size", "group_id", "group_rank", "group_round"]
-COLUMNS += ["device_id", "host", "status", "warnings", "message", "value", "uncertainty", "attempt_reason"]
+COLUMNS = ["run_id", "pool", "case_id", "case", "group_size", "group_id", "group_rank"]
+COLUMNS += ["device_id", "host", "status", "warnings", "value", "uncertainty", "attempt_reason"]
 
 
 @dataclass
@@ -52,6 +52,9 @@ class Mesh:
         hosts = {node: rows[0]["host"] for node, rows in self.devices.items()}
         counts = Counter(hosts.values())
         return {node: host if counts[host] == 1 else f"{host} ({node})" for node, host in hosts.items()}
+
+    def ends(self, pair: Pair) -> str:
+        return " and ".join(self.names[node] for node in pair)
 
     @cached_property
     def bus_gigabytes(self) -> float | None:

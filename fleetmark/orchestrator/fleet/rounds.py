@@ -4,7 +4,7 @@ import random
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from fleetmark.orchestrator.analysis.links import Link, Pair, diagnose
+from fleetmark.orchestrator.analysis.links import Link, Pair, diagnose, pair_of
 
 FIRST_ROUNDS, RETEST_ROUNDS = 3, 3
 MOST_FAILURES = 3  # of a node that has never worked. Each may cost a whole timeout
@@ -29,7 +29,7 @@ def tournament(nodes: Sequence[str], most: int) -> Iterator[list[Pair]]:
     ring: list[str | None] = [*random.Random(0).sample(sorted(nodes), len(nodes)), *[None] * (len(nodes) % 2)]
     for _ in range(min(most, len(ring) - 1)):
         facing = zip(ring[: len(ring) // 2], reversed(ring), strict=False)
-        yield [_pair(a, b) for a, b in facing if a is not None and b is not None]
+        yield [pair_of(a, b) for a, b in facing if a is not None and b is not None]
         ring.insert(1, ring.pop())
 
 
@@ -42,14 +42,14 @@ def _retests(nodes: Sequence[str], links: Mapping[Pair, Link]) -> list[Pair]:
     retested = Counter(node for link in links.values() if link.is_retest for node in link.pair)
     accused = Counter(node for link in found.slow_links for node in link.pair)
     for node in sorted(doubtful, key=retested.__getitem__):
-        known = {other: links.get(_pair(node, other)) for other in sorted(free)}
+        known = {other: links.get(pair_of(node, other)) for other in sorted(free)}
         if choices := [
             (bool(link), accused[other], draw.random(), other)
             for other, link in known.items()
             if not _is_settled(link)
         ]:
             free.remove(partner := min(choices)[-1])
-            pairs.append(_pair(node, partner))
+            pairs.append(pair_of(node, partner))
     # Two slow nodes that are fast together are only far from the rest.
     timed = {node for node, against in found.slow_nodes.items() if not any(link.fault for link in against)}
     unmet = [
@@ -57,7 +57,7 @@ def _retests(nodes: Sequence[str], links: Mapping[Pair, Link]) -> list[Pair]:
         for node in nodes
         if node in timed and timed.isdisjoint(link.other(node) for link in found.by_node[node])
     ]
-    pairs += [_pair(a, b) for a, b in zip(unmet[::2], unmet[1::2], strict=False)]
+    pairs += [pair_of(a, b) for a, b in zip(unmet[::2], unmet[1::2], strict=False)]
     for link in found.slow_links:
         if not link.is_retest and free.issuperset(link.pair):
             free.difference_update(link.pair)
@@ -79,7 +79,3 @@ def _hopeless(links: Mapping[Pair, Link], blamed_only: bool = False) -> set[str]
         if node in link.blamed or (link.fault and not blamed_only and link.other(node) in working)
     )
     return {node for node, count in failures.items() if count >= MOST_FAILURES and node not in working}
-
-
-def _pair(a: str, b: str) -> Pair:
-    return min(a, b), max(a, b)

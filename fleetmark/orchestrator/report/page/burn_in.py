@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from fleetmark.orchestrator.records import Row
 from fleetmark.orchestrator.report import units
-from fleetmark.orchestrator.report.page.charts import MOST_POOLS, ticks
+from fleetmark.orchestrator.report.page import charts
 from fleetmark.orchestrator.report.page.details import READINGS
 from fleetmark.orchestrator.store import parts
 from fleetmark.orchestrator.store.reader import Run
@@ -33,7 +33,7 @@ def panels(runs: Sequence[Run], counted: pd.DataFrame, doubted: Doubted) -> list
         cases = list(run.burn_ins)
         rows = counted[(counted["run_id"] == run.manifest.get("run_id")) & counted["case_id"].isin(cases)]
         chosen = [_chosen(own, doubted) for _, own in rows.groupby(["pool", "case_id"])][
-            : MOST_POOLS - len(made)
+            : charts.MOST_POOLS - len(made)
         ]
         if chosen:
             devices = pa.array(pd.concat(chosen)["device_id"], pa.string())
@@ -87,17 +87,12 @@ def _thinned(own: pd.DataFrame, end: float) -> pd.DataFrame:
 
 
 def _plot(curves: list[tuple[bool, str, pd.DataFrame]], column: str, end: float) -> Row | None:
-    if not (most := pd.concat(own[column] for *_, own in curves).max()) > 0:
+    if not (plot := charts.curves([own for *_, own in curves], column, end)):
         return None
-    up, lines = ticks(most), []
-    for is_marked, name, own in curves:
-        known = own.dropna(subset=column)
-        lines.append(
-            (is_marked, name, list(zip(known["seconds"] / end, known[column] / up[-1], strict=True)))
-        )
-    return {
+    return plot | {
         "title": CURVES[column],
-        "lines": lines,
-        "up": [(tick / up[-1], f"{tick:g}") for tick in up],
+        "lines": [
+            (is_marked, name, line) for (is_marked, name, _), line in zip(curves, plot["lines"], strict=True)
+        ],
         "across": [(0, "0"), (0.5, units.span(end / 2)), (1, units.span(end))],
     }

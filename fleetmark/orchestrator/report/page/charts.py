@@ -22,6 +22,17 @@ def ticks(most: float) -> list[float]:
     return [step * number for number in range(math.floor(most / step) + 2)]
 
 
+def curves(series: list[pd.DataFrame], column: str, end: float) -> Row | None:
+    """One line for each table, against its `seconds`. None if no table has the column's readings."""
+    if not (most := pd.concat(own[column] for own in series).max()) > 0:
+        return None
+    up, known = ticks(most), (own.dropna(subset=column) for own in series)
+    return {
+        "lines": [list(zip(own["seconds"] / end, own[column] / up[-1], strict=True)) for own in known],
+        "up": [(tick / up[-1], f"{tick:g}") for tick in up],
+    }
+
+
 def price_against_score(rows: list[Row], currency: str) -> Row | None:
     if not (priced := [row for row in rows if row["price_per_hour"]]):
         return None

@@ -13,7 +13,7 @@ from fleetmark.orchestrator.analysis.scores import listed
 from fleetmark.orchestrator.errors import InputError
 from fleetmark.orchestrator.records import Row
 from fleetmark.orchestrator.report import units
-from fleetmark.orchestrator.report.page.charts import MOST_POOLS, ticks
+from fleetmark.orchestrator.report.page.charts import MOST_POOLS, curves
 from fleetmark.orchestrator.store import parts
 from fleetmark.orchestrator.store.reader import Run
 
@@ -63,22 +63,12 @@ def telemetry(runs: Sequence[Run], judged: pd.DataFrame) -> list[Row]:
         series = [own.iloc[:: len(own) // MOST_POINTS + 1] for own in series]
         if len(series[0]) < 2 or not (end := max(own["seconds"].max() for own in series if len(own))):
             continue
-        plots = []
-        for column, title in READINGS.items():
-            if (most := pd.concat(own[column] for own in series).max()) > 0:
-                up = ticks(most)
-                lines = [
-                    list(zip(own["seconds"] / end, own[column] / up[-1], strict=True))
-                    for own in (one.dropna(subset=column) for one in series)
-                ]
-                plots.append(
-                    {
-                        "title": title,
-                        "lines": lines,
-                        "up": [(tick / up[-1], f"{tick:g}") for tick in up],
-                        "across": [(0, "0"), (1, units.value(end, "s"))],
-                    }
-                )
+        across = [(0, "0"), (1, units.value(end, "s"))]
+        plots = [
+            plot | {"title": title, "across": across}
+            for column, title in READINGS.items()
+            if (plot := curves(series, column, end))
+        ]
         panels.append(
             {
                 "pool": pair[0]["pool"],

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from fleetmark.orchestrator.analysis import culprits
-from fleetmark.orchestrator.analysis.links import Pair
+from fleetmark.orchestrator.analysis.links import Pair, pair_of
 from fleetmark.orchestrator.analysis.network import Mesh
 from fleetmark.orchestrator.records import Row
 
@@ -30,8 +30,7 @@ def _matrix(mesh: Mesh) -> Row:
         "nodes": len(mesh.devices),
         "typical": found.typical and culprits.speed(mesh, found.typical),
         "rows": [
-            (mesh.names[a], a in found.slow_nodes, [_cell(mesh, (min(a, b), max(a, b))) for b in nodes])
-            for a in nodes
+            (mesh.names[a], a in found.slow_nodes, [_cell(mesh, pair_of(a, b)) for b in nodes]) for a in nodes
         ],
     }
 
