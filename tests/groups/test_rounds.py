@@ -13,6 +13,7 @@ from fleetmark.orchestrator.analysis.devices import Values
 from fleetmark.orchestrator.fleet import retest
 from fleetmark.orchestrator.fleet.rounds import tournament
 from fleetmark.orchestrator.report import page
+from fleetmark.orchestrator.report.decisions import tally
 from fleetmark.orchestrator.sheets.terms import read_criteria
 from fleetmark.orchestrator.store import reader
 from tests.support.fleets import checked
@@ -217,3 +218,9 @@ def test_the_node_that_sits_out_an_unsupported_round_gets_its_row(tmp_path):
     network = Network(5)
     network.unsupported = True
     assert network.sweep(tmp_path).measurements["status"].to_pylist() == ["unsupported"] * 5
+
+
+def test_a_link_is_counted_once_though_a_device_at_its_end_fails_for_another_reason(tmp_path):
+    run = Network(6, slow={frozenset({1, 4}): 2}).sweep(tmp_path / "run", pairing="exhaustive")
+    (tmp_path / "terms.csv").write_text("pool,case,min\nT4,all_reduce,500 GB/s\n")
+    assert tally(checked(run, read_criteria(tmp_path / "terms.csv"))).endswith("6 fail. Faulty links: 1.")

@@ -56,7 +56,8 @@ def tally(checked: acceptance.Acceptance) -> str:
     peers = checked.judged.groupby("device_id")["peers"].max()
     alone = int((peers < outliers.LEAST_POOL).sum())
     caution = f" Too few peers to judge the speed of {alone}." if alone else ""
-    if links := sum(row["verdict"] == "fail" and row["cause"] == "the link" for row in checked.rows):
+    failed = [row for row in checked.rows if row["verdict"] == "fail" and not row["device_id"]]
+    if links := sum(row["cause"] == "the link" for row in failed):
         caution += f" Faulty links: {links:,}."
     return f"Of {units.count(counts.total(), 'device')}: {parts}.{caution}"
 
