@@ -6,7 +6,7 @@ SCAN ?= $(firstword $(wildcard ../shared/data/lidar-scan.npz) upstream)
 PROOF_PYTHON ?= $(firstword $(wildcard $(BIN)/python) $(PYTHON))
 
 PROOF_STEPS := $(addprefix gpu-proof-,selftest quick burn-in standard spconv \
-	test-workloads test-spconv test-requantize test-others)
+	test-workloads test-spconv test-kernels test-others)
 .PHONY: gpu-proof $(PROOF_STEPS)
 .NOTPARALLEL:
 
@@ -33,7 +33,7 @@ gpu-proof-test-workloads:
 	$(call proof_tests,every_workload)
 gpu-proof-test-spconv:
 	$(call proof_tests,spconv_net)
-gpu-proof-test-requantize:
-	$(call proof_tests,requantize)
+gpu-proof-test-kernels:
+	$(call proof_tests,test_kernels)
 gpu-proof-test-others:
-	$(call proof_tests,not every_workload and not spconv_net and not requantize)
+	$(call proof_tests,not every_workload and not spconv_net and not test_kernels)

@@ -14,22 +14,10 @@ from fleetmark.workloads.api import CannotRun
 from fleetmark.workloads.requantize import Variant, gpu, problem, requantize
 from fleetmark.workloads.requantize.benchmark import build
 from fleetmark.workloads.verification import run_and_verify
-from tests.support.pretend import runtime
 from tests.support.pretend.kernels import HostKernel
-from tests.support.pretend.tensors import PretendTensors
 
 GPU = Device(kind="gpu", name="pretend", capability=(8, 0))
 each_variant = pytest.mark.parametrize("variant", get_args(Variant))
-
-
-@pytest.fixture
-def card(monkeypatch, tmp_path):
-    """Writing a file in its `folder` sets a field."""
-    card = runtime.PretendGpu(tmp_path)
-    runtime.install(card, monkeypatch.setattr)
-    torch.manual_seed(0)
-    with PretendTensors(card):
-        yield card
 
 
 def assert_exact(drawn):

@@ -3,9 +3,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from fleetmark.workloads.adjust_contrast import gpu
 from fleetmark.workloads.api import Benchmark, Device
 from fleetmark.workloads.compiled.threads import Team
-from fleetmark.workloads.implementations import is_compiled
+from fleetmark.workloads.implementations import cuda_or_torch, uses_numba
 
 FACTOR = 1.2
 # Tight, because the means of uniform images differ by only 0.001: the wrong channel's moves a value by 2e-4.
@@ -16,10 +17,13 @@ BYTES_PER_ENTRY = 16 << 20
 
 def build(device: Device, images: Tensor, implementation: str) -> Benchmark:
     out = torch.full_like(images, torch.nan)
-    compiled = is_compiled(device, implementation)
-    run, threads, repeats = (
-        _compiled(images, out, device.threads) if compiled else (_operators(images, out), 0, 1)
-    )
+    threads, repeats = 0, 1
+    if uses_numba(device, implementation):
+        (run, threads, repeats), name = _compiled(images, out, device.threads), "numba"
+    else:
+        run, name = cuda_or_torch(
+            implementation, lambda: gpu.fused(images, out, FACTOR), lambda: _operators(images, out)
+        )
     return Benchmark(
         run=run,
         expected=lambda: reference(images),
@@ -29,7 +33,7 @@ def build(device: Device, images: Tensor, implementation: str) -> Benchmark:
         items=images.numel(),
         bytes=2 * images.nbytes,
         metrics={"threads_used": threads} if threads else {},
-        implementation="numba" if compiled else "torch",
+        implementation=name,
     )
 
 

@@ -94,18 +94,12 @@ def open_driver() -> ctypes.CDLL:
 class Kernel:
     """A kernel bound to its tensors and its grid. Raises `CannotRun` if it can't be compiled or loaded.
 
-    It lives in the thread's current context, which torch made current when it filled the tensors.
+    The first tensor is the output, and the constant `THREADS` is the size of a block. The kernel lives in the
+    thread's current context, which torch made current when it filled the tensors.
     """
 
     def __init__(
-        self,
-        source: str,
-        name: str,
-        constants: Mapping[str, int],
-        tensors: Sequence[Tensor],
-        *,
-        blocks: int,
-        threads: int,
+        self, source: str, name: str, constants: Mapping[str, int], tensors: Sequence[Tensor], *, blocks: int
     ) -> None:
         if torch.version.cuda is None:
             raise CannotRun("This build of torch has no CUDA.")
@@ -118,16 +112,17 @@ class Kernel:
             self._call("cuModuleGetFunction", byref(self._function), module, name.encode())
         except (OSError, RuntimeError) as error:
             raise CannotRun(f"The driver can't load the kernel: {error}.") from error
-        self._shape = (blocks, 1, 1, threads, 1, 1, 0)  # the last is the bytes of shared memory
+        self._shape = (blocks, 1, 1, constants["THREADS"], 1, 1, 0)  # the last is the bytes of shared memory
         # The driver takes the address of each argument, so the tensors and their pointers must stay alive.
         self._tensors = list(tensors)
         self._pointers = [c_void_p(tensor.data_ptr()) for tensor in tensors]
         self._arguments = (c_void_p * len(tensors))(*map(ctypes.addressof, self._pointers))
 
-    def launch(self) -> None:
-        """Queue the kernel. This neither waits nor allocates, so a CUDA graph can capture it."""
+    def __call__(self) -> Tensor:
+        """Queue the kernel, and return its output. A CUDA graph can capture this call."""
         stream = c_void_p(torch.cuda.current_stream().cuda_stream)
         self._call("cuLaunchKernel", self._function, *self._shape, stream, self._arguments, None)
+        return self._tensors[0]
 
     def _call(self, name: str, *arguments: object) -> None:
         if code := getattr(self._driver, name)(*arguments):

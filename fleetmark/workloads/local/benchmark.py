@@ -10,7 +10,8 @@ from torch.nn.functional import pad
 from fleetmark.workloads.api import Benchmark, CannotRun, Device
 from fleetmark.workloads.compiled.threads import Team
 from fleetmark.workloads.extras import BuiltIn, Yardstick
-from fleetmark.workloads.implementations import is_compiled
+from fleetmark.workloads.implementations import cuda_or_torch, uses_numba
+from fleetmark.workloads.local import gpu
 from fleetmark.workloads.local.shape import Shape
 
 COPIED_FLOATS = 1_000_000
@@ -28,18 +29,21 @@ def build(device: Device, shape: Shape, implementation: str) -> Benchmark:
     out = torch.full((shape.batch, shape.out_channels, *shape.positions), torch.nan, device=where)
     size = source.nbytes + weights.nbytes + out.nbytes
 
-    team = None
-    if is_compiled(device, implementation):
+    operands, team = (source, weights, out, shape), None
+    if uses_numba(device, implementation):
         team = Team(device.threads, out[0, 0].numel(), weights.nbytes * -(-shape.batch // 2))
+        run, name = _compiled(*operands, team), "numba"
+    else:
+        run, name = cuda_or_torch(implementation, lambda: gpu.fused(*operands), lambda: _operators(*operands))
     return BuiltIn(
-        run=_compiled(source, weights, out, shape, team) if team else _operators(source, weights, out, shape),
+        run=run,
         expected=lambda: reference(source, weights, shape),
         deterministic=True,
         flops=2 * shape.batch * weights.numel(),
         bytes=size,
         yardstick=Yardstick(_copy(where, team), "memcpy_ratio", FLOOR),
         metrics={"threads_used": team.size} if team else {},
-        implementation="numba" if team else "torch",
+        implementation=name,
     )
 
 

@@ -1,6 +1,7 @@
 from typing import Annotated, Literal, get_args
 
 from fleetmark.workloads.api import Benchmark, Device, workload
+from fleetmark.workloads.implementations import Implementation
 from fleetmark.workloads.parameters import AtLeast
 
 Variant = Literal["bare_bone", "bias", "a_asymmetric", "b_asymmetric", "per_channel"]
@@ -19,7 +20,7 @@ def requantize(
     variant: Variant,
     length: Annotated[int, AtLeast(1)],
     rows: Annotated[int, AtLeast(1)] = 1,
-    implementation: Literal["auto", "numba", "cuda", "torch"] = "auto",
+    implementation: Implementation = "auto",
 ) -> Benchmark:
     """FBGEMM's output stage: int32 sums to uint8, with offsets, a bias and a scale."""
     from fleetmark.workloads.requantize.benchmark import build

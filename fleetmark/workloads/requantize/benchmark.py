@@ -3,10 +3,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from fleetmark.workloads.api import Benchmark, CannotRun, Device, Unsupported
+from fleetmark.workloads.api import Benchmark, Device
 from fleetmark.workloads.compiled.threads import Team
 from fleetmark.workloads.extras import BuiltIn
-from fleetmark.workloads.implementations import is_compiled
+from fleetmark.workloads.implementations import cuda_or_torch, uses_numba
 from fleetmark.workloads.requantize import gpu, operators
 from fleetmark.workloads.requantize.problem import C_ZERO, Problem, reference
 
@@ -15,22 +15,22 @@ VECTORS_PER_ENTRY = 1 << 18
 
 
 def build(device: Device, problem: Problem, implementation: str) -> Benchmark:
-    if device.kind == "cpu" and implementation == "cuda":
-        raise Unsupported("The CUDA kernel is for GPUs.")
     expected = reference(problem)
     # Every byte of a kernel's output starts wrong, so one that it skips can't pass.
     wrong = torch.from_numpy(~expected)
     repeats, metrics = 1, {}
-    if is_compiled(device, implementation):
+    if uses_numba(device, implementation):
         rows, length = problem.x.shape
         team = Team(device.threads, rows, problem.bytes)
         repeats = max(1, VECTORS_PER_ENTRY // (rows * -(-length // 16))) if team.size == 1 else 1
         run, name = _compiled(problem, wrong.clone(), team, repeats), "numba"
         metrics["threads_used"] = team.size
-    elif implementation == "torch":
-        run, name = operators.chained(problem, device.torch), "torch"
     else:
-        run, name = _on_gpu(device, problem, wrong, implementation)
+        run, name = cuda_or_torch(
+            implementation,
+            lambda: gpu.fused(problem, wrong, device.torch),
+            lambda: operators.chained(problem, device.torch),
+        )
     return BuiltIn(
         run=run,
         expected=lambda: expected,
@@ -56,14 +56,3 @@ def _compiled(p: Problem, out: Tensor, team: Team, repeats: int) -> Callable[[],
         return out
 
     return run
-
-
-def _on_gpu(
-    device: Device, p: Problem, initial: Tensor, implementation: str
-) -> tuple[Callable[[], Tensor], str]:
-    try:
-        return gpu.fused(p, initial, device.torch), "cuda"
-    except CannotRun:
-        if implementation == "cuda":
-            raise
-    return operators.chained(p, device.torch), "torch"

@@ -31,19 +31,11 @@ def layout(p: Problem) -> tuple[dict[str, int], int]:
 def fused(p: Problem, initial: Tensor, device: torch.device) -> Callable[[], Tensor]:
     """Return a call that overwrites a copy of `initial`. Raises `CannotRun` if the kernel can't be built."""
     operands = (initial, p.x, p.multiplier, p.bias, p.col_offset, p.row_offset, p.b_zero)
-    tensors = [_padded(operand, device) for operand in operands]
     constants, blocks = layout(p)
-    kernel = Kernel(SOURCE, "requantize", constants, tensors, blocks=blocks, threads=THREADS)
-    out = tensors[0][:-PADDING].view(p.x.shape)
-
-    def run() -> Tensor:
-        kernel.launch()
-        return out
-
-    return run
+    return Kernel(SOURCE, "requantize", constants, [_padded(x, device) for x in operands], blocks=blocks)
 
 
 def _padded(tensor: Tensor, device: torch.device) -> Tensor:
+    """Copy the tensor to the start of a slightly larger allocation."""
     flat = torch.zeros(tensor.numel() + PADDING, dtype=tensor.dtype, device=device)
-    flat[:-PADDING].copy_(tensor.flatten())
-    return flat
+    return flat[:-PADDING].view(tensor.shape).copy_(tensor)

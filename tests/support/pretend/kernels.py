@@ -15,6 +15,7 @@ from fleetmark.workloads.compiled import nvrtc
 INVALID_VALUE, INVALID_HANDLE, ILLEGAL_ADDRESS = 1, 400, 700
 ERROR_TEXT = ctypes.create_string_buffer(b"an error of the pretend driver")
 MODULE, FUNCTION = 0x7F00_0000_1000, 0x7F00_0000_2000  # handles, which must not be cut to 32 bits
+RESIDENT_BLOCKS = 4  # that run at once; a kernel whose blocks wait for more would never end
 
 
 class Buffer(ctypes.Structure):
@@ -24,29 +25,33 @@ class Buffer(ctypes.Structure):
 
 
 @functools.cache
-def _build(source, name, constants):
-    """The constants become variables, so that one build serves every size."""
+def _build(source, name, definitions, resident):
     text = f"""#include "{Path(__file__).with_name("cuda_on_host.h")}"
-        extern "C" {{ long long {", ".join(constants)}; }}
+        {definitions}
         {source}
         extern "C" int parameters() {{ return count_parameters({name}); }}
         extern "C" int run(Buffer* arguments, unsigned first, unsigned stop, unsigned threads) {{
-            return run_blocks({name}, arguments, first, stop, threads);
+            return run_blocks({name}, arguments, first, stop, threads, {resident});
         }}"""
     with tempfile.TemporaryDirectory() as folder:
-        flags = ["-xc++", "-std=c++17", "-O1", "-ffp-contract=off", "-shared", "-fPIC"]
+        flags = ["-xc++", "-std=c++17", "-O1", "-ffp-contract=off", "-pthread", "-shared", "-fPIC"]
         subprocess.run(["g++", *flags, "-o", f"{folder}/kernel.so", "-"], input=text, text=True, check=True)
         return ctypes.CDLL(f"{folder}/kernel.so")
 
 
 class HostKernel:
     def __init__(self, source, name, constants):
-        self._library, self._constants = _build(source, name, tuple(constants)), constants
+        if "__shared__" in source:  # whose size must be a constant
+            macros = "".join(f"#define {macro} ({value}LL)\n" for macro, value in constants.items())
+            self._library, self._variables = _build(source, name, macros, RESIDENT_BLOCKS), {}
+        else:  # as variables, one build serves every size
+            variables = f'extern "C" {{ long long {", ".join(constants)}; }}'
+            self._library, self._variables = _build(source, name, variables, 0), constants
         self.parameters = self._library.parameters()
 
     def run(self, memory, blocks, threads):
         """Runs a range of blocks on these addresses and sizes. Returns the `Buffer`s, or None on a fault."""
-        for name, value in self._constants.items():
+        for name, value in self._variables.items():
             c_longlong.in_dll(self._library, name).value = value
         buffers = (Buffer * len(memory))(*memory)
         return None if self._library.run(buffers, blocks.start, blocks.stop, threads) else list(buffers)
