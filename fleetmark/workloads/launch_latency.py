@@ -14,7 +14,8 @@ def launch_latency(device: Device, mode: Literal["queued", "synchronized", "grap
 
     if device.kind == "cpu" and mode != "queued":
         raise Unsupported("This mode measures a GPU's launch queue, which a CPU lacks.")
-    counter, one = (torch.tensor([start], device=device.torch) for start in (0, 1))
+    # Views of one tensor, so that `counter` keeps `one` alive. A graph holds only their addresses.
+    counter, one = torch.tensor([[0], [1]], device=device.torch)
 
     def queued() -> torch.Tensor:
         for _ in range(LAUNCHES):
@@ -44,5 +45,6 @@ def launch_latency(device: Device, mode: Literal["queued", "synchronized", "grap
         items=1,
         item_name="launches",
         bytes=3 * counter.nbytes,
+        implementation_version=2 if mode == "graph" else 1,
         host_bound=device.kind == "gpu" and mode != "graph",
     )

@@ -71,7 +71,11 @@ def test_with_no_local_cpu_allowed_a_host_copy_is_flagged_and_a_device_copy_is_n
 
 def test_launches_are_host_bound_by_declaration_even_where_they_fill_the_gpu(run):
     assert "times the host's launches" in run("launch_latency:mode=queued").message
-    assert "host_bound" not in run("launch_latency:mode=graph").warnings
+
+
+def test_a_graph_keeps_its_tensors_and_is_not_host_bound(run):
+    row = run("launch_latency:mode=graph")
+    assert (row.status, row.error) == ("ok", 0) and "host_bound" not in row.warnings, row.message
 
 
 def test_a_cold_cache_is_cleared_outside_the_time(run):

@@ -11,8 +11,10 @@ from fleetmark.orchestrator.model.device import Fleet
 from fleetmark.orchestrator.model.options import RunOptions
 from fleetmark.orchestrator.session import plan
 from fleetmark.orchestrator.store.folder import open_folder
+from fleetmark.orchestrator.store.narrow_reader import read_columns
 from fleetmark.orchestrator.store.reader import read_run
 from fleetmark.orchestrator.store.writer import RunWriter
+from tests.support import runs
 from tests.support.network_model import Network, verdicts
 from tests.support.pretend import pretend_node
 from tests.support.programs import ROOT, fleetmark
@@ -60,6 +62,32 @@ def test_that_run_and_its_evidence_file_keep_their_verdicts(name):
     rows = json.loads(fleetmark("check", WITH_HEALTH / name, "--format", "json", expect=1).stdout)
     verdicts = {row["serial"]: row["verdict"] for row in rows}
     assert verdicts == {"1320": "pass", "1321": "fail", "1322": "pass", "1323": "warn"}
+
+
+@pytest.mark.parametrize(
+    ("label", "version", "is_cleared"),
+    [
+        ("launch_latency[mode=graph]", 1, True),
+        ("launch_latency[duration=1h,mode=graph]", 1, True),
+        ("launch_latency[mode=graph]", 2, False),
+        ("launch_latency[mode=queued]", 1, False),
+    ],
+)
+def test_only_the_wrong_results_of_the_graph_that_read_freed_memory_are_cleared(
+    tmp_path, label, version, is_cleared
+):
+    case = runs.case(label)
+    for day, status in ((1, "wrong_result"), (2, "ok")):
+        device = runs.device("GPU-0", run_id=f"2026010{day}")
+        writer = runs.start_run(tmp_path / str(day), [device], [case])
+        fields = {"status": status, "implementation": "torch", "implementation_version": version}
+        fields["started_at"] = pd.Timestamp(f"2026-01-0{day}", tz="UTC")
+        writer.add([runs.result(device, 1e-6 if status == "ok" else None, case, **fields)], [])
+        runs.finish(writer)
+    assert library.load(tmp_path / "1")["status"].tolist() == ["error" if is_cleared else "wrong_result"]
+    narrow = read_columns(open_folder(tmp_path / "1"), {"devices": [], "measurements": [], "health": []})
+    assert narrow.measurements["status"].to_pylist() == ["error" if is_cleared else "wrong_result"]
+    assert (library.check(tmp_path)["verdict"].tolist() == ["fail"]) != is_cleared
 
 
 def test_an_unfinished_run_resumes_with_the_same_case_ids(tmp_path, nvidia_libraries):

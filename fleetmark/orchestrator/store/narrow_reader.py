@@ -20,11 +20,14 @@ def read_columns(folder: Folder, wanted: Mapping[str, Sequence[str]]) -> Run:
     A run that is unfinished, edited, damaged or of the first release is read whole, with the usual warnings.
     """
     manifest = read_manifest(folder)
-    wanted = {**wanted, "devices": list(dict.fromkeys([*wanted["devices"], "pool", "name"]))}  # to migrate
+    wanted = {
+        table: list(dict.fromkeys([*names, *migrations.NEEDED_COLUMNS.get(table, ())]))
+        for table, names in wanted.items()
+    }
     try:
         if manifest.get("state") != "running" and not folder.names(schema.PARTS):
             tables = {name: _as_written(folder, manifest, name, wanted[name]) for name in SCHEMAS}
-            return migrations.with_current_pool_names(Run(str(folder), manifest, **tables))
+            return migrations.up_to_date(Run(str(folder), manifest, **tables))
     except (OSError, ValueError, pa.ArrowException, columns.ColumnError):
         pass  # `read_run` says what is wrong, if anything is
     return read_run(folder)

@@ -66,7 +66,7 @@ def read_run(where: Where, skipped: Collection[str] = ()) -> StoredRun:
     windows = _flagged_windows(run, losses.append)
     for loss in losses:
         warning.issue(loss)
-    return migrations.with_current_pool_names(replace(run, flagged_windows=windows, losses=tuple(losses)))
+    return migrations.up_to_date(replace(run, flagged_windows=windows, losses=tuple(losses)))
 
 
 def _final_tables(

@@ -1,5 +1,8 @@
 """CPU tensors that report cuda:0, refuse to mix with the host's, and queue a kernel for each operation."""
 
+import ctypes
+import weakref
+
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
@@ -70,7 +73,7 @@ class PretendTensors(TorchFunctionMode):
             kwargs = {key: HOST if named_side(value) else value for key, value in kwargs.items()}
         kwargs.pop("pin_memory", None)
         if self.gpu.captured is not None and "cuda" in sides:
-            self.gpu.captured.append(lambda: function(*args, **kwargs))
+            self.gpu.captured.append(_captured(function, args, kwargs))
             return args[0]
 
         if name == "_scaled_mm" and "cuda" in sides:
@@ -129,6 +132,26 @@ class PretendTensors(TorchFunctionMode):
             self.gpu.launch(self.gpu.SHORTEST_KERNEL)
         else:
             self.gpu.launch(self.gpu.kernel_seconds / (1 if name in HEAVY else 5))
+
+
+def _captured(function, args, kwargs):
+    """A graph holds only addresses. A real one goes on using a tensor that was freed, and this one raises."""
+    storages = [weakref.ref(value.untyped_storage()) for value in args if isinstance(value, Tensor)]
+    args = [_by_address(value) if isinstance(value, Tensor) else value for value in args]
+
+    def replay():
+        if any(storage() is None for storage in storages):
+            raise RuntimeError("The graph uses a tensor that has been freed")
+        function(*args, **kwargs)
+
+    return replay
+
+
+def _by_address(tensor):
+    storage = tensor.untyped_storage()
+    memory = (ctypes.c_char * storage.nbytes()).from_address(storage.data_ptr())
+    flat = torch.frombuffer(memory, dtype=tensor.dtype)
+    return flat.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
 
 def _check_fp8_product(operands):
