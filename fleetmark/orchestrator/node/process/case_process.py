@@ -3,6 +3,7 @@
 import contextlib
 import faulthandler
 import os
+import re
 import sys
 import traceback
 from multiprocessing.connection import Connection
@@ -34,6 +35,8 @@ OUT_OF_MEMORY_ERRORS = (
     "alloc_failed",
     "bad_alloc",
 )
+# torch ends each CUDA error with the same lines. They advise a variable that a case's environment never has.
+TORCH_HINTS = re.compile(r"\n(Search for `cuda|CUDA kernel errors might be).*", re.DOTALL)
 MAX_MESSAGE_CHARACTERS = 1000
 STATUS_OF_EXCEPTION = {
     Unsupported: Status.UNSUPPORTED,
@@ -92,7 +95,7 @@ def _attach_to_device(job: CaseJob, reporter: Reporter) -> None:
 
 def _explain(error: BaseException, advice: str | None) -> Measurement:
     """Turn an exception into a failed measurement, with any advice that the hardware has for it."""
-    text = redact(str(error)).strip()[:MAX_MESSAGE_CHARACTERS]
+    text = redact(TORCH_HINTS.sub("", str(error))).strip()[:MAX_MESSAGE_CHARACTERS]
     suffix = f" {advice}" if advice else ""
     for exception, status in STATUS_OF_EXCEPTION.items():
         if isinstance(error, exception):
