@@ -1,6 +1,7 @@
 import itertools
 import random
 import statistics
+from pathlib import Path
 
 import pytest
 
@@ -28,10 +29,34 @@ class ScriptedClock:
         return calls
 
 
-def sample(times, **limits):
+class RecordedClock(ScriptedClock):
+    """Replays each call of a real GPU, from a number of seconds into its load."""
+
+    sample_seconds = 0.01
+
+    def __init__(self, dtype, skipped=0.0):
+        lines = Path(__file__).with_name("h100_at_power_limit.txt").read_text().splitlines()
+        calls, *batches = next(map(int, line.split()[1:]) for line in lines if line.startswith(dtype))
+        each = [microseconds / 1e6 for microseconds in batches for _ in range(calls)]
+        self.sustained = statistics.fmean(each[len(each) // 3 :])
+        super().__init__(each[int(skipped / self.sustained) :])
+
+    def time(self, calls):
+        return statistics.fmean(ScriptedClock.time(self, 1) for _ in range(calls))
+
+
+def replay(dtype, period, skipped=0.0, **limits):
+    """The samples, and by what share their median misses the sustained time."""
+    clock = RecordedClock(dtype, skipped)
+    sampler = Sampler(clock, Limits(**limits), now=lambda: clock.now)
+    samples = sampler.sample(sampler.warm_up(), period)
+    return samples, statistics.median(samples.values) / clock.sustained - 1
+
+
+def sample(times, period=0.0, **limits):
     clock = ScriptedClock(times)
     sampler = Sampler(clock, Limits(**limits), now=lambda: clock.now)
-    return sampler.sample(sampler.warm_up())
+    return sampler.sample(sampler.warm_up(), period)
 
 
 def noise(spread, mean=0.01):
@@ -94,3 +119,38 @@ def test_the_interval_holds_the_true_median(n):
     generator = random.Random(n)
     intervals = [median.median_interval([generator.gauss(0, 1) for _ in range(n)]) for _ in range(2000)]
     assert sum(low <= 0 <= high for low, high in intervals) / 2000 > 0.935
+
+
+@pytest.mark.parametrize("dtype", ["f16", "bf16", "fp8", "tf32"])
+@pytest.mark.parametrize(
+    "limits", [{}, {"min_time": 1, "time_budget": 1.5}, {"min_time": 4, "time_budget": 6}], ids=str
+)
+def test_a_gpu_at_its_power_limit_gets_its_sustained_time(dtype, limits):
+    for skipped in (0, 0.1, 0.2, 0.3, 0.4, 0.5):
+        samples, error = replay(dtype, 1.0, skipped, **limits)
+        assert abs(error) < 0.01 and not samples.misses_period
+        assert not summarize(samples.values).warnings or samples.seconds < 2
+        assert samples.timed_seconds == pytest.approx(samples.seconds)
+        assert samples.calls == pytest.approx(samples.total_calls / samples.seconds, rel=0.03)
+
+
+def test_without_the_period_that_gpu_gets_a_wrong_time_that_looks_precise():
+    samples, error = replay("tf32", 0.0, skipped=0.2)
+    assert abs(error) > 0.025 and median.uncertainty(samples.values) < 0.01
+
+
+def test_a_budget_too_short_for_a_swing_is_flagged_however_steady_the_samples():
+    samples = sample(itertools.repeat(0.01), period=1.0, time_budget=1)
+    assert doubts.unaveraged(samples.misses_period).keys() == {"noisy"}
+
+
+def test_means_over_a_period_still_show_a_gpu_that_slows_as_it_heats():
+    heating = (0.01 * (1 + n / 1500) for n in itertools.count())
+    samples = sample(heating, period=1.0, min_time=4, time_budget=6)
+    assert set(summarize(samples.values).warnings) == {"noisy", "drift"}
+
+
+@pytest.mark.parametrize("seconds", [0.3, 0.45, 0.7, 3.0])
+def test_long_calls_at_the_power_limit_give_enough_samples(seconds):
+    samples = sample(itertools.repeat(seconds), period=1.0, time_budget=60)
+    assert len(samples.values) >= median.MIN_SAMPLES and samples.total_calls == 10

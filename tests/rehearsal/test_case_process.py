@@ -8,6 +8,7 @@ import pytest
 from fleetmark.orchestrator.model.case import RankInfo
 from fleetmark.orchestrator.node.hardware import host
 from fleetmark.orchestrator.node.hardware.inventory import take_inventory
+from fleetmark.orchestrator.node.process import case_process
 from fleetmark.orchestrator.node.runner import DeviceRunner, Settings
 from fleetmark.orchestrator.node.start_barrier import StartBarrier
 from tests.support import runs
@@ -35,8 +36,8 @@ def started(tmp_path_factory, nvidia_libraries):
 def run(started):
     node, actor = started
 
-    def run(workload, **fields):
-        (case,), _ = runs.expand(workloads=[workload], overrides=["time_budget=0.03"], kind="gpu")
+    def run(workload, time_budget=0.03, **fields):
+        (case,), _ = runs.expand(workloads=[workload], overrides=[f"time_budget={time_budget}"], kind="gpu")
         node.gpus[0].set(**fields)
         try:
             if case.group:
@@ -76,6 +77,25 @@ def test_launches_are_host_bound_by_declaration_even_where_they_fill_the_gpu(run
 def test_a_graph_keeps_its_tensors_and_is_not_host_bound(run):
     row = run("launch_latency:mode=graph")
     assert (row.status, row.error) == ("ok", 0) and "host_bound" not in row.warnings, row.message
+
+
+@pytest.mark.parametrize("workload", ["gemm:dtype=f32", "all_reduce:group=node,kib=2048"])
+def test_at_the_power_limit_each_sample_spans_a_second(run, workload):
+    row = run(workload, time_budget=1.4, reasons=0x4, kernel_seconds=0.01)
+    assert row.calls_per_sample * row.value == pytest.approx(1, rel=0.1) and "noisy" not in row.warnings
+    assert "power limit" in run(workload, reasons=0x4).message
+
+
+def test_a_cuda_error_loses_the_hints_that_torch_adds_to_each():
+    said = (  # shortened from torch 2.11
+        "CUDA error: device-side assert triggered\n"
+        "Search for `cudaErrorAssert' in https://docs.nvidia.com for more information.\n"
+        "CUDA kernel errors might be asynchronously reported at some other API call.\n"
+        "For debugging consider passing CUDA_LAUNCH_BLOCKING=1\n"
+        "Compile with `TORCH_USE_CUDA_DSA` to enable device-side assertions.\n"
+    )
+    row = case_process._explain(RuntimeError(said), None)
+    assert row.message == "RuntimeError: CUDA error: device-side assert triggered"
 
 
 def test_a_cold_cache_is_cleared_outside_the_time(run):

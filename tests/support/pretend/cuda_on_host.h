@@ -98,7 +98,8 @@ int run_blocks(
         for (threadIdx.x = 0; threadIdx.x < threads; threadIdx.x++) body();
     std::atomic<unsigned> next = first;
     std::vector<std::thread> places;
-    while (resident--) places.emplace_back([&] { while ((blockIdx.x = next++) < stop) run_together(threads); });
+    while (places.size() < resident && places.size() < stop - first)
+        places.emplace_back([&] { while ((blockIdx.x = next++) < stop) run_together(threads); });
     for (std::thread& place : places) place.join();
     return faults;
 }

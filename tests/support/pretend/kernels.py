@@ -15,7 +15,7 @@ from fleetmark.workloads.compiled import nvrtc
 INVALID_VALUE, INVALID_HANDLE, ILLEGAL_ADDRESS = 1, 400, 700
 ERROR_TEXT = ctypes.create_string_buffer(b"an error of the pretend driver")
 MODULE, FUNCTION = 0x7F00_0000_1000, 0x7F00_0000_2000  # handles, which must not be cut to 32 bits
-RESIDENT_BLOCKS = 4  # that run at once; a kernel whose blocks wait for more would never end
+RESIDENT_BLOCKS = 80  # that run at once: one for each multiprocessor of the pretend GPU
 
 
 class Buffer(ctypes.Structure):

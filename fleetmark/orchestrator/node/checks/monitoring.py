@@ -76,6 +76,10 @@ class Watch:
     def start_sampling(self, processes: list[psutil.Process]) -> None:
         """Note that the timed part begins. The case waits until this returns."""
 
+    def speed_period(self) -> float:
+        """Return the seconds in which the device's speed now swings up and down, or 0 if it is steady."""
+        return 0.0
+
     def stop_sampling(self, processes: list[psutil.Process], queued_seconds: float = 0.0) -> None:
         """Note that the timed part is over. Processes that have ended waited `queued_seconds` for a CPU."""
 

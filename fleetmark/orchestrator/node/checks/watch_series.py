@@ -21,6 +21,9 @@ class WatchSeries(Watch):
     def start_sampling(self, processes: list[psutil.Process]) -> None:
         self._watches[-1].start_sampling(processes)
 
+    def speed_period(self) -> float:
+        return self._watches[-1].speed_period()
+
     def stop_sampling(self, processes: list[psutil.Process], queued_seconds: float = 0.0) -> None:
         self._watches[-1].stop_sampling(processes, queued_seconds)
 

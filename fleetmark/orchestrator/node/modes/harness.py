@@ -90,30 +90,28 @@ class Harness:
         self.memory.reset_peak()
 
     def sample(
-        self, clock: Clock, sampler: Sampler, line_up: Callable[[], None] | None = None
+        self, clock: Clock, sampler: Sampler, largest_of_ranks: Callable[[float], float] | None = None
     ) -> tuple[Measurement, Activity]:
-        """Warm up and take the samples. `line_up` is called just before the first of them."""
+        """Warm up and take the samples. In a group, the ranks line up and agree on a period first."""
         benchmark = self.benchmark
         runs_per_sample = sampler.warm_up()
         reserved_before = self.memory.reserved_bytes()
-        self._reporter.send_and_wait(SamplingStarts())
-        if line_up:
-            line_up()
-        samples = sampler.sample(runs_per_sample)
+        period = self._reporter.send_and_wait(SamplingStarts())
+        samples = sampler.sample(runs_per_sample, largest_of_ranks(period) if largest_of_ranks else period)
         self._reporter.send_and_wait(SamplingStops())
 
         seconds = [value / benchmark.repeats for value in samples.values]
-        calls_per_sample = runs_per_sample * benchmark.repeats
+        flags = doubts.too_few(seconds) | doubts.unaveraged(samples.misses_period)
         peak = self.memory.peak_bytes()
         measurement = replace(
-            self.qualify(summarize(seconds).with_flags(doubts.too_few(seconds))),
-            calls_per_sample=calls_per_sample,
+            self.qualify(summarize(seconds).with_flags(flags)),
+            calls_per_sample=samples.calls * benchmark.repeats,
             timing=clock.method,
             peak_memory_bytes=None if peak is None else max(0, peak - clock.own_bytes),
         ).with_flags(doubts.unverified(benchmark))
         activity = Activity(
-            calls=len(seconds) * calls_per_sample,
-            timed_share=sum(seconds) * calls_per_sample / samples.seconds,
+            calls=samples.total_calls * benchmark.repeats,
+            timed_share=samples.timed_seconds / samples.seconds,
             memory_growth=max(0, self.memory.reserved_bytes() - reserved_before),
         )
         if isinstance(benchmark, BuiltIn) and benchmark.yardstick:

@@ -3,6 +3,7 @@
 import threading
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
+from typing import Any
 
 from fleetmark.orchestrator.model.case import Address, Case
 from fleetmark.orchestrator.model.device import DeviceInfo
@@ -103,7 +104,10 @@ class Ready:
 
 @dataclass(frozen=True)
 class SamplingStarts:
-    """The case waits for the actor's readings, so that they bracket the samples exactly."""
+    """The case waits for the actor's readings, so that they bracket the samples exactly.
+
+    The answer is the period with which the device's speed swings, in seconds, or 0.
+    """
 
 
 @dataclass(frozen=True)
@@ -133,7 +137,7 @@ class Reporter:
         with self._lock:
             self._connection.send(message)
 
-    def send_and_wait(self, request: Request) -> Address | None:
-        """Return once the actor has acted on the request. Only a rank's `Ready` gets an address back."""
+    def send_and_wait(self, request: Request) -> Any:
+        """Return the actor's answer, once it has acted on the request. A rank's `Ready` gets an address."""
         self.send(request)
         return self._connection.recv()

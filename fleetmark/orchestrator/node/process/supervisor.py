@@ -188,13 +188,13 @@ class Supervisor:
                 self._answer(rendezvous)
             case protocol.SamplingStarts():
                 self._observe(self._watch.start_sampling, self._case_processes())
-                self._answer(None)
+                self._answer(self._watch.speed_period())
             case protocol.SamplingStops(queued_seconds):
                 self._observe(self._watch.stop_sampling, self._case_processes(), queued_seconds)
                 self._answer(None)
         return True
 
-    def _answer(self, answer: Address | None) -> None:
+    def _answer(self, answer: Address | float | None) -> None:
         with contextlib.suppress(OSError):
             self._channel.send(answer)
 

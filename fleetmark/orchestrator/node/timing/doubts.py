@@ -20,6 +20,16 @@ def too_few(samples: Sequence[float], setting: str = "time_budget") -> Flags:
     }
 
 
+def unaveraged(misses_period: bool) -> Flags:
+    """Flag samples that caught only a part of a swing in speed, however well they agree."""
+    if not misses_period:
+        return {}
+    return {
+        Flag.NOISY: "The GPU was at its power limit, where its speed swings within each second. "
+        "Raise `time_budget` to 2 or more."
+    }
+
+
 def unverified(benchmark: Benchmark) -> Flags:
     """Flag a benchmark that gives no way to check its output."""
     if benchmark.expected or benchmark.verify:

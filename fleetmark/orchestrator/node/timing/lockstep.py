@@ -28,21 +28,21 @@ class LockstepClock(WaitingClock):
 
     def time(self, calls: int) -> float:
         if self._began is None:
-            self.line_up()
+            self._line_up()
         if self._setup:
-            return statistics.fmean(self._slowest(WaitingClock.time(self, 1)) for _ in range(calls))
-        return self._slowest(super().time(calls))
+            return statistics.fmean(self.largest(WaitingClock.time(self, 1)) for _ in range(calls))
+        return self.largest(super().time(calls))
 
-    def line_up(self) -> None:
+    def _line_up(self) -> None:
         """Wait for all ranks."""
-        self._slowest(0.0)
+        self.largest(0.0)
 
     def _before_calls(self) -> None:
         super()._before_calls()
         if self._setup:  # or the first rank to be done with it would time the others'
-            self.line_up()
+            self._line_up()
 
-    def _slowest(self, seconds: float) -> float:
+    def largest(self, seconds: float) -> float:
         """Return the largest of the ranks' times. This also lines them up for what follows."""
         elapsed = 0.0 if self._began is None else time.perf_counter() - self._began
         figures = torch.tensor([seconds, elapsed], dtype=torch.float64, device=self._torch_device)

@@ -17,6 +17,10 @@ MAX_SPEED_UP = 0.02  # from one run of samples to the next; about what separates
 SETTLE_RUN = 3  # the fewest samples whose median one hiccup can't move
 # Clocks can stay at a lower step for half a second, and times look settled all the while.
 MIN_WARM_UP_SECONDS = 1.0
+# Where the speed swings: the periods without which there is no mean, and those before sampling may stop.
+MIN_PERIODS, WANTED_PERIODS = 1.25, 2
+MIN_WINDOWS = 8  # the most for which the median's interval is their whole range
+WINDOWS_PER_PERIOD = 4
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,9 @@ class Samples:
     values: list[float]  # seconds per call
     calls: int  # per sample
     seconds: float
+    total_calls: int  # samples may overlap, so this can't be worked out from them
+    timed_seconds: float  # of all those calls
+    misses_period: bool  # the speed swings, and the time budget was too short to average that out
 
 
 class Sampler:
@@ -56,23 +63,48 @@ class Sampler:
             ):
                 return self._clock.prepare(calls)
 
-    def sample(self, calls: int) -> Samples:
-        """Sample for `min_time`, and on until the median is precise or the time budget ends."""
+    def sample(self, calls: int, period: float = 0.0) -> Samples:
+        """Sample for `min_time`, and on until the median is precise or the time budget ends.
+
+        If the device's speed swings with a `period`, in seconds, each sample is the mean over a whole one.
+        """
         started = self._now()
         check_at = MIN_SAMPLES
-        values: list[float] = []
+        batches: list[float] = []
         while True:
-            values.append(self._clock.time(calls))
+            batches.append(self._clock.time(calls))
             elapsed = self._now() - started
             if elapsed < self._limits.min_time:
                 continue
-            if elapsed + elapsed / len(values) > self._limits.time_budget:
+            if elapsed + elapsed / len(batches) > self._limits.time_budget:
                 break
-            if len(values) >= check_at:
-                if (median.uncertainty(values) or 0) <= PRECISION:
+            if len(batches) >= check_at and elapsed >= WANTED_PERIODS * period:
+                if (median.uncertainty(_means_over(period, batches, elapsed)[0]) or 0) <= PRECISION:
                     break
-                check_at = len(values) * 5 // 4  # sorting after every sample would idle the device
-        return Samples(values, calls, elapsed)
+                check_at = len(batches) * 5 // 4  # sorting after every sample would idle the device
+        values, width = _means_over(period, batches, elapsed)
+        return Samples(
+            values=values,
+            calls=calls * width,
+            seconds=elapsed,
+            total_calls=calls * len(batches),
+            timed_seconds=calls * sum(batches),
+            misses_period=elapsed < MIN_PERIODS * period,
+        )
+
+
+def _means_over(period: float, batches: list[float], seconds: float) -> tuple[list[float], int]:
+    """Return the means of evenly spread windows of one period, and the number of batches in each.
+
+    The windows overlap, so they are few: the median's interval takes each for new evidence.
+    """
+    width = round(len(batches) * period / seconds)
+    if width < 2 or seconds < MIN_PERIODS * period:
+        return batches, 1
+    last = len(batches) - width
+    steps = min(last, max(MIN_WINDOWS - 1, WINDOWS_PER_PERIOD * last // width))
+    starts = (last * step // max(steps, 1) for step in range(steps + 1))
+    return [statistics.fmean(batches[start : start + width]) for start in starts], width
 
 
 def _settled(times: list[float]) -> bool:

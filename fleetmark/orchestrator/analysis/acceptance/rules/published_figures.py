@@ -15,13 +15,13 @@ from fleetmark.orchestrator.analysis.evidence.counting import Evidence
 from fleetmark.orchestrator.model.device import MIN_POWER_LIMIT_SHARE
 from fleetmark.orchestrator.model.flags import Effect, Flag, with_effect
 from fleetmark.orchestrator.model.gpus.table import PUBLISHED_UNITS
+from fleetmark.orchestrator.model.measurement import SOFTWARE_POWER_CAP
 
 # A rate is worked out from a time, so one that is right on the bar may come out this much under it.
 ROUNDING = 1e-4
 # MPS can limit a client to a part of the card.
 DOUBTFUL_FLAGS = [*with_effect(Effect.DISPLACED, Effect.TIMES_THE_HOST, Effect.UNCERTAIN), Flag.MPS]
 AT_POWER_LIMIT_SHARE = 0.95
-SOFTWARE_POWER_CAP = 0x4  # its bit in `throttle_reasons`
 
 
 class Unproven(enum.Enum):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import psutil
 
 from fleetmark.orchestrator.model.flags import Flag
+from fleetmark.orchestrator.model.measurement import SOFTWARE_POWER_CAP
 from fleetmark.orchestrator.node.checks.monitoring import Activity, Observations, Watch
 from fleetmark.orchestrator.node.checks.telemetry import settled_median
 from fleetmark.orchestrator.node.hardware import host
@@ -18,6 +19,10 @@ from fleetmark.orchestrator.node.timing import doubts
 
 if TYPE_CHECKING:
     from fleetmark.orchestrator.node.hardware.nvidia.monitor import GpuMonitor
+
+# At its limit, a GPU steers the mean power of the last second. An H100's speed then swings by up to 25%
+# within each second, while its mean over any whole one stays within about 1%.
+POWER_PERIOD = 1.0
 
 
 class GpuWatch(Watch):
@@ -43,6 +48,11 @@ class GpuWatch(Watch):
     def start_sampling(self, processes: list[psutil.Process]) -> None:
         self._is_sampling = True
         self.tick(processes)
+
+    def speed_period(self) -> float:
+        since = self._readings[-1].at - POWER_PERIOD
+        reasons = (reading.throttle_reasons or 0 for reading in self._readings[1:] if reading.at >= since)
+        return POWER_PERIOD if any(reason & SOFTWARE_POWER_CAP for reason in reasons) else 0.0
 
     def stop_sampling(self, processes: list[psutil.Process], queued_seconds: float = 0.0) -> None:
         self.tick(processes)

@@ -23,7 +23,7 @@ class GroupMode(Mode):
 
             clock = LockstepClock(benchmark, harness.backend)
             sampler = Sampler(clock, job.case.limits, clock.now)
-            measurement, activity = harness.sample(clock, sampler, clock.line_up)
+            measurement, activity = harness.sample(clock, sampler, clock.largest)
             assert measurement.value is not None
             measurement = replace(measurement, metrics=_bandwidths(benchmark, measurement.value))
             measurement = library.add_transport(measurement)
