@@ -27,6 +27,14 @@ def test_launch_gaps_do_not_count(kernel, kernels):
     assert share == pytest.approx(min(1, kernel / (8 * US)), abs=0.02)
 
 
+def test_a_gpu_that_speeds_up_between_the_trials_is_still_fully_busy():
+    gpu = ModelGpu()
+    benchmark = Benchmark(run=lambda: gpu.launch(0.0016 if clock.gated else 0.0019))
+    clock = CudaClock(benchmark, gpu, now=lambda: gpu.host)
+    clock.prepare(7)
+    assert clock.gated and clock.busy_share(0.0016) > 0.99
+
+
 def test_work_on_the_host_counts_and_shows_in_the_busy_share():
     seconds, share, _ = measure(lambda gpu: (gpu.compute_on_host(0.005), gpu.launch(500 * US)))
     assert seconds == pytest.approx(0.005, rel=0.06)

@@ -92,11 +92,12 @@ class CudaClock(Clock):
             self._gate = 0.0  # nothing ran on our stream
             self._all_streams = True
             return calls
-        if self.gated:
-            self._busy_share = min(1.0, self.time(batch) / device)
-            return calls if self._one_by_one or host < device / 2 else batch
         if host < device:  # the host was done early, so the GPU had work for at least the rest
             self._min_busy_share = 1 - host / device
+        if self.gated:
+            # The ratio alone would take a swing in the GPU's speed for idle time.
+            self._busy_share = min(1.0, max(self.time(batch) / device, self._min_busy_share))
+            return calls if self._one_by_one or host < device / 2 else batch
         return calls
 
     def busy_share(self, seconds_per_call: float) -> float | None:
