@@ -1,4 +1,4 @@
-"""What the real NVRTC makes of requantize's kernel, for each generation of GPU. None of it is run."""
+"""What the real NVRTC makes of the CUDA kernels, for each generation of GPU. None of it is run."""
 
 import dataclasses
 import re
@@ -10,8 +10,11 @@ from typing import get_args
 
 import pytest
 
+from fleetmark.workloads.adjust_contrast import gpu as contrast
 from fleetmark.workloads.api import CannotRun
 from fleetmark.workloads.compiled import nvrtc
+from fleetmark.workloads.local import gpu as local
+from fleetmark.workloads.local.shape import SIZES
 from fleetmark.workloads.requantize import Variant, gpu, problem
 from tests.support.programs import environment
 
@@ -54,6 +57,21 @@ def check_ptx(compiler, capability):
         assert not [name for name in counts if name.startswith(("fma", "div", "rem", "call", "ld.local"))]
     for rows, length in SHAPES[2:]:
         assert compiler.compile(gpu.SOURCE, constants(rows=rows, length=length), capability)[:4] == b"\x7fELF"
+
+
+def check_the_other_kernels(compiler, capability):
+    for source, macros in [
+        (local.SOURCE, local.layout(SIZES["large"])[0]),
+        (contrast.SOURCE, contrast.layout(3 * 299**2, multiprocessors=40)),
+    ]:
+        assert compiler.compile(source, macros, capability)[:4] == b"\x7fELF"
+        ptx = compiler.compile(source, macros, capability, "PTX").decode()
+        assert re.search(r"ld\.global\.\w+\.v4\.[fb]32", ptx) and ".local" not in ptx
+
+
+@pytest.mark.parametrize("capability", FROM_TURING, ids=str)
+def test_local_and_adjust_contrast_compile_to_vector_loads_and_no_local_array(compiler, capability):
+    check_the_other_kernels(compiler, capability)
 
 
 @pytest.mark.parametrize("capability", [(7, 5), (9, 0), (10, 0)], ids=str)
@@ -108,4 +126,5 @@ def test_a_compiler_that_is_missing_or_refuses_says_why(compiler):
 
 
 if __name__ == "__main__":
-    check_ptx(nvrtc.open_compiler("11.8"), (7, 0))
+    for check in (check_ptx, check_the_other_kernels):
+        check(nvrtc.open_compiler("11.8"), (7, 0))
