@@ -6,7 +6,7 @@ import pytest
 from fleetmark.orchestrator.inputs.criteria import read_criteria
 from fleetmark.orchestrator.model.errors import InputError
 from tests.support.cards import H100, card_run
-from tests.support.fleets import checked, healthy, simulated
+from tests.support.fleets import checked, checked_together, healthy, simulated
 
 
 @pytest.fixture
@@ -60,6 +60,13 @@ def test_a_reference_that_can_judge_nothing_is_refused_and_a_partial_one_is_said
             checked(run, reference=reference)
     found = checked(run, reference=simulated(pool(cases=5), run_id="good"))
     assert found.notes[-1] == "The reference run has no comparable result for work0[n=5] on T4."
+
+
+def test_a_pool_that_the_reference_lacks_has_no_verdict_however_well_its_devices_agree(pool):
+    runs = [simulated(pool()), simulated(2 * pool(), "A100", run_id="other")]
+    found = checked_together(runs, reference=simulated(pool(), run_id="good"))
+    doubted = [(row["pool"], row["verdict"], row["basis"]) for row in found.rows if row["verdict"] != "pass"]
+    assert doubted == [("A100", "not_measured", "reference")]
 
 
 def test_without_a_basis_nothing_passes_and_peers_alone_are_said(pool):

@@ -62,6 +62,30 @@ def test_a_gpu_that_ray_counts_and_nvml_does_not_is_lost(fake_node):
     assert [d.fault_status for d in choose_devices([node("a", gpus=2)], "auto").devices] == [None, "lost"]
 
 
+@pytest.mark.parametrize(("offered", "cpus", "unavailable"), [(2, 4, 1), (2, 0, 1), (0, 4, 3), (0, 0, 0)])
+def test_gpus_that_ray_does_not_offer_are_in_the_plan_except_on_a_head_without_work(
+    fake_node, offered, cpus, unavailable
+):
+    fake_node("T4", "T4", "T4")
+    partial = dataclasses.replace(node("partial", gpus=offered), cpus=cpus)
+    gpus = [dataclasses.replace(gpu, device_id=f"other-{gpu.index}") for gpu in partial.inventory.gpus]
+    whole = dataclasses.replace(
+        node("whole", gpus=3), inventory=dataclasses.replace(partial.inventory, gpus=gpus)
+    )
+    statuses = [device.fault_status for device in choose_devices([partial, whole], "auto").devices]
+    assert (statuses.count(None), statuses.count("unavailable")) == (3 + offered, unavailable)
+
+
+@pytest.mark.parametrize("started", [(1, 2), (2, 1)])
+def test_a_gpu_that_another_node_of_its_machine_offers_is_measured(fake_node, started):
+    fake_node("T4", "T4")
+    head = dataclasses.replace(node("head"), cpus=4, started=started[0])
+    worker = dataclasses.replace(head, node_id="worker", gpus=2, started=started[1])
+    fleet = choose_devices([head, worker], "auto")
+    assert [(device.node_id, device.fault) for device in fleet.devices] == [("worker", None)] * 2
+    assert not fleet.warnings
+
+
 def test_a_card_that_two_nodes_offer_is_planned_once(fake_node):
     fake_node("T4")
     first = node("a", gpus=1)

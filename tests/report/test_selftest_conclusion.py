@@ -4,6 +4,8 @@ import pytest
 
 from fleetmark.orchestrator.report.exporters import Format
 from fleetmark.orchestrator.report.terminal import device_table
+from fleetmark.orchestrator.session.commands import cluster_work
+from tests.support.programs import _call_main
 
 
 def rows(**verdicts):
@@ -29,3 +31,9 @@ def test_the_failed_tests_come_first_and_the_rest_keep_their_order(capsys):
     device_table.print_selftest(rows(memory="skipped", clock="pass", heat="fail"), Format.table)
     first_words = [line.split()[0] for line in capsys.readouterr().out.splitlines() if line]
     assert first_words == ["GPU-0", "test", "heat", "memory", "clock"]
+
+
+@pytest.mark.parametrize(("verdict", "code"), [("pass", 0), ("fail", 1), ("skipped", 1)])
+def test_only_a_test_that_ran_and_passed_gives_exit_code_0(monkeypatch, verdict, code):
+    monkeypatch.setattr(cluster_work, "selftest", lambda *_: rows(clock=verdict, heat="skipped"))
+    assert _call_main(["selftest"], None).returncode == code

@@ -30,4 +30,5 @@ def selftest(
         print_conclusion(device_table.selftest_conclusion(rows), form)
 
     rows = cluster_work.selftest(options, output, show)
-    raise typer.Exit(int(any(row["verdict"] == "fail" for row in rows)))
+    verdicts = {row["verdict"] for row in rows}
+    raise typer.Exit(int("fail" in verdicts or "pass" not in verdicts))

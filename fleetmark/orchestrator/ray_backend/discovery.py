@@ -21,6 +21,7 @@ POOL_LABEL = "fleetmark/pool"  # a Ray node label that names the pool of the nod
 RACK_LABEL = "fleetmark/rack"  # nodes with the same value share a switch
 # A node may need two minutes to fetch the job's files and start a worker, and two for its GPUs to start.
 PROBE_SECONDS = 240
+NOT_OFFERED = "Restart Ray there with all of them, or hide the others with CUDA_VISIBLE_DEVICES."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -154,7 +155,7 @@ def _unsupported_unknown_to_ray(nodes: list[Node]) -> list[str]:
 
 
 def _gpus(node: Node, warnings: list[str]) -> list[DeviceInfo]:
-    """List the GPUs that Ray offers on a node. One that can't be identified is listed with a fault."""
+    """List a node's GPUs. One that can't be identified, or that Ray does not offer, has a fault."""
     inventory = node.inventory
     facts = inventory.facts if inventory else {"host": node.host}
     if inventory and inventory.unsupported_vendor:
@@ -176,12 +177,17 @@ def _gpus(node: Node, warnings: list[str]) -> list[DeviceInfo]:
 
     listed = inventory.gpus
     counts = f"NVML lists {len(listed)} GPUs, and Ray was started with {node.gpus}."
-    # Ray may not have counted a GPU because it is lost.
-    uncounted_lost = [gpu for gpu in listed[node.gpus :] if gpu.fault_status == Status.LOST]
-    if len(listed) > node.gpus + len(uncounted_lost):
-        warnings.append(f"{node.host}: {counts} Restart Ray there to measure the others.")
     unlisted = [missing_gpu(facts, i, Status.LOST, counts) for i in range(len(listed), node.gpus)]
-    return listed[: node.gpus] + uncounted_lost + unlisted
+    # Ray may not have counted a GPU because it is lost. Any other is untested, so its node has not passed.
+    why = f"{counts} {NOT_OFFERED}"
+    uncounted = [
+        gpu if gpu.fault_status == Status.LOST else replace(gpu, fault_status=Status.UNAVAILABLE, fault=why)
+        for gpu in listed[node.gpus :]
+    ]
+    if uncounted and not node.gpus and not node.cpus:  # a head that is kept free of all work
+        warnings.append(f"{node.host}: {why}")
+        uncounted = [gpu for gpu in uncounted if gpu.fault_status == Status.LOST]
+    return listed[: node.gpus] + uncounted + unlisted
 
 
 def _on_node(devices: list[DeviceInfo], node: Node) -> list[DeviceInfo]:
@@ -199,12 +205,12 @@ def _without_duplicates(gpus: list[DeviceInfo], warnings: list[str]) -> list[Dev
     """Make the ids unique. Ray nodes on one machine may offer the same card, or the same temporary id."""
     unique: dict[str, DeviceInfo] = {}
     for gpu in gpus:
-        if gpu.device_id not in unique:
+        if gpu.device_id not in unique or NOT_OFFERED in (unique[gpu.device_id].fault or ""):
             unique[gpu.device_id] = gpu
         elif gpu.device_id.startswith(f"{gpu.host}:"):
             name = f"{gpu.device_id}:{gpu.node_id[:8]}"
             unique[name] = replace(gpu, device_id=name)
-        else:
+        elif NOT_OFFERED not in (gpu.fault or ""):
             warnings.append(f"{gpu.host}: Ray offers {gpu.device_id} twice; it is measured once.")
     return list(unique.values())
 

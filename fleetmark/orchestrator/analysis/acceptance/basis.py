@@ -69,7 +69,7 @@ def _basis_of(finding: Finding) -> Basis | None:
             return Basis.CRITERIA
         case published_figures.UnderPublished() | published_figures.OverDatasheet():
             return Basis.PUBLISHED
-        case reference_run.OffReference():
+        case reference_run.OffReference() | reference_run.PoolNotInReference():
             return Basis.REFERENCE
         case kinds.PairFinding(fault=None) | kinds.UnevenNetwork() | kinds.OddDigest():
             return Basis.PEERS

@@ -99,6 +99,15 @@ class FleetResults:
         return beside_reference(self.evidence, self.reference) if self.reference else None
 
     @cached_property
+    def not_in_reference(self) -> pd.DataFrame:
+        """Return the figures that a reference has no like ones for, other than its own."""
+        figures = self.evidence.plausible_figures
+        if self.reference is None or self.beside_reference is None:
+            return figures.iloc[:0]
+        figures = figures.drop(self.beside_reference.index)
+        return figures[~figures["run_id"].isin(self.reference.rows["run_id"].unique())]
+
+    @cached_property
     def meshes(self) -> list[Mesh]:
         """Return the measurements of pairs of nodes, the oldest run's first."""
         return [mesh for run in self.runs for mesh in meshes_of(run.measurements, racks_of(run))]

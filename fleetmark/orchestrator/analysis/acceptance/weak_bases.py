@@ -55,9 +55,5 @@ def _of_published(fleet: FleetResults) -> Iterator[WeakBasis]:
 
 
 def _of_reference(fleet: FleetResults) -> Iterator[WeakBasis]:
-    if fleet.reference is None or fleet.beside_reference is None:
-        return
-    unmatched = fleet.evidence.plausible_figures.drop(fleet.beside_reference.index)
-    unmatched = unmatched[~unmatched["run_id"].isin(fleet.reference.rows["run_id"].unique())]
-    for pool, figures in unmatched.groupby("pool"):
+    for pool, figures in fleet.not_in_reference.groupby("pool"):
         yield NotInReference(pool, tuple(sorted(figures["case"].unique())))

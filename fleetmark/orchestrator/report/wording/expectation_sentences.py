@@ -123,6 +123,14 @@ def _slower_than_reference(finding: reference_run.SlowerThanReference) -> Findin
 
 
 @word.register
+def _pool_not_in_reference(finding: reference_run.PoolNotInReference) -> FindingText:
+    return FindingText(
+        f"The reference has no comparable result for {finding.pool}. "
+        "Give a good run of it as another `--reference`, or check the pools apart with `--pool`."
+    )
+
+
+@word.register
 def _faster_than_reference(finding: reference_run.FasterThanReference) -> FindingText:
     sentence = f"{_against_reference(finding)} {TOO_FAST}"
     return FindingText(sentence, formatting.value(finding.value, finding.unit))

@@ -125,6 +125,7 @@ BY_KIND: dict[type[Finding], Problem] = {
     kinds.OnlyContended: IN_USE,
     kinds.LittleMemoryTested: Problem(Gravity.MISSING_EVIDENCE, "Memory only partly tested"),
     kinds.NoSuchPool: Problem(Gravity.MISSING_EVIDENCE, "Criterion matches no pool"),
+    reference_run.PoolNotInReference: Problem(Gravity.MISSING_EVIDENCE, "Not in the reference"),
     NothingToShare: Problem(Gravity.MISSING_EVIDENCE, "Criterion could not be checked"),
     SpeedNotJudged: Problem(Gravity.MISSING_EVIDENCE, "Speed not judged"),
 }

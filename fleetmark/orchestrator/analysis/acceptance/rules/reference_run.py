@@ -62,11 +62,18 @@ class FasterThanReference(OffReference):
     """A device is too much faster than the reference to have done the same work."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class PoolNotInReference(Finding):
+    """The reference has nothing like any figure of a pool, which could so be slow throughout."""
+
+
 def findings(fleet: FleetResults) -> Iterator[Finding]:
     """Fail the clear and repeated losses, and warn of the others."""
     figures = fleet.beside_reference
     if figures is None or figures.empty:
         return
+    for pool in sorted(set(fleet.not_in_reference["pool"]) - set(figures["pool"])):
+        yield PoolNotInReference(verdict=Verdict.NOT_MEASURED, pool=pool)
     slow = _slow_figures(figures)
     flags = fleet.evidence.flags_by_row(slow, DOUBTFUL_FLAGS)
     slow = slow.assign(fails=slow["unproven"].isna() & ~fleet.evidence.has_flag(slow, DOUBTFUL_FLAGS))
