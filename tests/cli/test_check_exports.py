@@ -92,23 +92,46 @@ def test_names_stay_text_in_prometheus_whatever_the_locale(oddly_named):
     assert hosts >= {'a"b', "a\\n", "a\nb", r"a\rb", r"a\x1b[2Jb", "x} 1\n# EOF", "größe", r"a\x00b", "a b"}
 
 
+def facts_of(case):
+    lines = case.findtext("system-out").partition("\n\n")[0].split("\n")
+    return dict(line.split("=", 1) for line in lines)
+
+
+@pytest.mark.parametrize("options", [[], ["--fail-on", "warn"], ["--rejects"]])
+def test_junit_has_only_what_jenkins_allows(mixed, options):
+    counts = {"name", "tests", "failures", "errors"}
+    attributes_and_children = {
+        "testsuites": (counts, {"testsuite"}),
+        "testsuite": (counts, {"testcase"}),
+        "testcase": ({"classname", "name"}, {"failure", "error", "system-out"}),
+        "failure": ({"type", "message"}, set()),
+        "error": ({"type", "message"}, set()),
+        "system-out": (set(), set()),
+    }
+    root = ElementTree.fromstring(fleetmark("check", mixed, "--format", "junit", *options, expect=1).stdout)
+    assert root.tag == "testsuites" and root.find("testsuite/testcase/failure") is not None
+    for element in root.iter():
+        attributes, children = attributes_and_children[element.tag]
+        assert set(element.attrib) == attributes and {child.tag for child in element} <= children
+
+
 def test_names_stay_text_in_junit(oddly_named):
     text = fleetmark("check", oddly_named, "--format", "junit", expect=1).stdout
     assert text.isascii()
-    hosts = {item.get("value") for item in ElementTree.fromstring(text).iterfind(".//property[@name='host']")}
-    assert hosts >= {'a"b', "a\nb", "<&]]>", r"a\x1b[2Jb", "größe", r"a\x00b"}
+    hosts = {facts_of(case)["host"] for case in ElementTree.fromstring(text).iter("testcase")}
+    assert hosts >= {'a"b', r"a\nb", "<&]]>", r"a\x1b[2Jb", "größe", r"a\x00b"}
 
 
-@pytest.mark.parametrize(
-    ("fail_on", "failures", "of_warning"), [("fail", 2, "system-out"), ("warn", 3, "failure")]
-)
+@pytest.mark.parametrize(("fail_on", "failures", "of_warning"), [("fail", 2, []), ("warn", 3, ["failure"])])
 def test_junit_has_a_case_for_each_device(mixed, fail_on, failures, of_warning):
     done = fleetmark("check", mixed, "--format", "junit", "--fail-on", fail_on, expect=1)
     root = ElementTree.fromstring(done.stdout)
     assert [int(root.get(name)) for name in ("tests", "failures", "errors")] == [18, failures, 1]
     assert {suite.get("name"): suite.get("tests") for suite in root} == {"X1": "17", "lone": "1"}
-    outcomes = {case.get("name"): [child.tag for child in case[1:]] for case in root.iter("testcase")}
-    assert [outcomes[f"GPU-{n}"] for n in (0, 2, 3, 4)] == [["failure"], ["error"], [of_warning], []]
+    outcomes = {case.get("name"): [child.tag for child in case[:-1]] for case in root.iter("testcase")}
+    assert [outcomes[f"GPU-{n}"] for n in (0, 2, 3, 4)] == [["failure"], ["error"], of_warning, []]
+    verdicts = {case.get("name"): facts_of(case)["verdict"] for case in root.iter("testcase")}
+    assert [verdicts[f"GPU-{n}"] for n in (0, 2, 3, 4)] == ["fail", "not_measured", "warn", "pass"]
 
 
 def test_hosts_lists_a_failing_host_once_and_does_not_drain_a_busy_one(mixed):

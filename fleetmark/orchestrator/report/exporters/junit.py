@@ -9,7 +9,7 @@ from fleetmark.orchestrator.report.exporters.verdict_export import VerdictExport
 from fleetmark.orchestrator.report.wording.verdict_text import VerdictRow
 
 NO_POOL = "fleet"
-PROPERTIES = (
+FACTS = (
     *("verdict", "basis", "host", "serial", "pci_address"),
     *("case", "measured_value", "required_value", "unit"),
 )
@@ -40,22 +40,20 @@ def write_verdicts(export: VerdictExport) -> None:
 
 
 def _describe(case: Element, row: VerdictRow, fails_on_warning: bool) -> None:
-    properties = SubElement(case, "properties")
-    for name in PROPERTIES:
-        if (value := getattr(row, name)) is not None:
-            SubElement(properties, "property", name=name, value=_text(str(value)))
-    if row.verdict == Verdict.PASS:
-        return
+    """Add a row's outcome and facts. The facts are output, as Jenkins allows a test case no properties."""
+    facts = {name: getattr(row, name) for name in FACTS}
+    output = [f"{name}={visible(str(value), keep='')}" for name, value in facts.items() if value is not None]
     lines = [f"Host: {row.host}"] if row.host else []
     lines += row.findings
     if row.retest:
         lines.append(f"Re-test: {row.retest}")
     if row.verdict == Verdict.WARN and not fails_on_warning:
-        outcome = SubElement(case, "system-out")
-    else:
+        output += ["", *lines]
+    elif row.verdict != Verdict.PASS:
         tag = "error" if row.verdict == Verdict.NOT_MEASURED else "failure"
         outcome = SubElement(case, tag, type=row.verdict.value, message=_text(row.findings[0]))
-    outcome.text = _text("\n".join(lines))
+        outcome.text = _text("\n".join(lines))
+    SubElement(case, "system-out").text = _text("\n".join(output))
 
 
 def _add_counts(element: Element) -> None:
