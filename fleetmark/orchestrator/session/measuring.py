@@ -22,8 +22,12 @@ from fleetmark.orchestrator.store.writer import RunWriter
 
 def measure(plan: Plan, folder: Folder, actors: Actors, signals: Signals) -> StoredRun:
     """Measure what the plan lacks, until that is done or a signal arrives, and return the saved run."""
-    writer = RunWriter(folder, plan.manifest, plan.stored_devices, resume=plan.is_resume, warn=warn)
-    with signals.deferred(), contextlib.closing(writer):
+    with (
+        signals.deferred(),  # from before the plan is saved, which takes several writes
+        contextlib.closing(
+            RunWriter(folder, plan.manifest, plan.stored_devices, resume=plan.is_resume, warn=warn)
+        ) as writer,
+    ):
         devices = [
             DeviceState(info, is_selected=info.device_id not in plan.left_out) for info in plan.fleet.devices
         ]

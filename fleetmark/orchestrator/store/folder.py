@@ -7,7 +7,9 @@ import json
 import os
 import re
 import shutil
+import threading
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import quote
 
@@ -73,6 +75,11 @@ class LocalFolder(_Folder):
         except FileNotFoundError:
             return []
 
+    def files(self) -> Iterator[str]:
+        """Yield the path of each file in the folder, at any depth."""
+        for parent, _, names in os.walk(self.path):
+            yield from (Path(parent, name).relative_to(self.path).as_posix() for name in names)
+
     def remove(self, name: str) -> None:
         """Remove a file or a folder, if that is possible."""
         path = self.path / name
@@ -92,7 +99,7 @@ class LocalFolder(_Folder):
                 file.flush()
                 os.fsync(file.fileno())
             partial.replace(path)
-        except OSError:
+        except BaseException:
             with contextlib.suppress(OSError):
                 partial.unlink()
             raise
@@ -131,8 +138,19 @@ class RemoteFolder(_Folder):
         return inner
 
     def names(self, inside: str = "") -> list[str]:
-        selector = pa.fs.FileSelector(f"{self._path}/{inside}".rstrip("/"), allow_not_found=True)
-        return sorted(info.base_name for info in self._file_system.get_file_info(selector))
+        # On Google's storage, a listing that isn't recursive leaves out the folders (apache/arrow#35993).
+        entries = self._list(inside, recursive=self._file_system.type_name == "gcs")
+        return sorted({path.partition("/")[0] for path in entries})
+
+    def files(self) -> Iterator[str]:
+        return (path for path, info in self._list("", recursive=True).items() if info.is_file)
+
+    def _list(self, inside: str, recursive: bool) -> dict[str, pa.fs.FileInfo]:
+        """Return a folder's entries, by their paths in it."""
+        base = f"{self._path}/{inside}".rstrip("/")
+        selector = pa.fs.FileSelector(base, allow_not_found=True, recursive=recursive)
+        entries = self._file_system.get_file_info(selector)
+        return {path: info for info in entries if (path := info.path.removeprefix(base).strip("/"))}
 
     def remove(self, name: str) -> None:
         path = f"{self._path}/{name}"
@@ -154,8 +172,17 @@ class RemoteFolder(_Folder):
         self._file_system.move(partial, path)
 
     def _upload(self, path: str, content: bytes) -> None:
-        with self._file_system.open_output_stream(path) as file:
-            file.write(content)
+        """Send a file where no signal can interrupt it, since pyarrow commits a stream that is abandoned."""
+
+        def send() -> None:
+            with self._file_system.open_output_stream(path) as file:
+                file.write(content)
+
+        if threading.current_thread() is threading.main_thread():  # the only one that handles signals
+            with ThreadPoolExecutor(1) as thread:
+                thread.submit(send).result()
+        else:
+            send()
 
 
 Folder = LocalFolder | RemoteFolder
