@@ -62,3 +62,15 @@ def test_a_warning_other_than_contention_is_not_called_no_fault(ending):
     verdict, command, _ = ending({"T4": (8, 1.0)}, {"GPU-T4-0": {"warnings": ["corrected_ecc"]}})
     assert verdict.startswith("No device fails. There is a warning on 1 of 8 devices")
     assert command[1] == "check"
+
+
+@pytest.mark.parametrize("form", Format)
+def test_a_device_that_is_only_slow_makes_the_exit_code_1_in_every_format(run, capsys, form):
+    write(run, {"T4": (8, 1.0)}, changes={"GPU-T4-5": {"value": 1.5}})
+    assert show_ending(open_folder(run), form) == 1
+    assert "Send back or repair 1 of 8 devices" in capsys.readouterr().err
+    printed("compare", run, expect=0)
+
+
+def test_a_warning_leaves_the_exit_code_0(ending):
+    assert ending({"T4": (8, 1.0)}, {"GPU-T4-0": {"warnings": ["corrected_ecc"]}})[2] == 0

@@ -2,16 +2,20 @@
 
 import json
 
+import pyarrow.fs
 import pytest
 
 import fleetmark as library
 from fleetmark.orchestrator.model.errors import InputError
-from fleetmark.orchestrator.store.folder import RemoteFolder
+from fleetmark.orchestrator.session.selftest import evidence
+from fleetmark.orchestrator.store import location
+from fleetmark.orchestrator.store.folder import RemoteFolder, open_folder
 from fleetmark.orchestrator.store.reader import read_runs
 from fleetmark.orchestrator.store.run_locations import expand
 from fleetmark.orchestrator.store.warning import RunWarning
 from tests.support.nights import write_nights
 from tests.support.programs import fleetmark
+from tests.support.runs import case, device, finish, result, start_run, write_run
 
 
 @pytest.fixture
@@ -63,3 +67,52 @@ def test_diff_needs_one_run_on_each_side(nightly, tmp_path):
     write_nights(tmp_path / "single", 1, devices=2, cases=2)
     fleetmark("diff", tmp_path / "single", min(nightly.iterdir()))
     assert "exactly one run on each side" in fleetmark("diff", tmp_path / "single", nightly, expect=2).stderr
+
+
+@pytest.mark.parametrize("as_argument", [str, lambda path: RemoteFolder(path.as_uri())])
+@pytest.mark.parametrize("has_ended", [True, False])
+def test_a_run_that_lacks_its_manifest_is_not_passed_over(nightly, has_ended, as_argument):
+    writer = start_run(nightly / "copied", [device("a")], [case()])
+    writer.add([result(device("a"), status="wrong_result")], [])
+    finish(writer) if has_ended else writer.close()
+    (nightly / "copied" / "run.json").unlink()
+    with pytest.warns(RunWarning), pytest.raises(InputError, match="copied has measurements"):
+        expand([as_argument(nightly)])
+
+
+def test_a_run_further_down_must_be_named_too_or_hidden(nightly):
+    deeper = nightly / "repairs" / "node 2"
+    write_run(deeper / "again", [device("a")], [result(device("a"), status="wrong_result")])
+    assert str(deeper / "again") in fleetmark("check", nightly, expect=2).stderr
+    fleetmark("check", nightly, deeper / ".." / "node 2", expect=1)
+    deeper.rename(deeper.with_name(".node 2"))
+    fleetmark("check", nightly)
+
+
+def test_a_selftest_among_the_runs_is_no_result(nightly):
+    evidence.save(open_folder(nightly / "selftest"), [], [])
+    fleetmark("check", nightly)
+
+
+class GoogleStorage:
+    """A disk that lists as pyarrow lists gs://, with files only, and no folders."""
+
+    type_name = "gcs"
+
+    def __init__(self):
+        self._disk = pyarrow.fs.LocalFileSystem()
+
+    def get_file_info(self, what):
+        found = self._disk.get_file_info(what)
+        return [info for info in found if info.is_file] if isinstance(found, list) else found
+
+    def __getattr__(self, name):
+        return getattr(self._disk, name)
+
+
+def test_a_folder_of_runs_on_google_storage_is_neither_empty_nor_free(nightly):
+    folder = RemoteFolder(nightly.as_uri())
+    folder._file_system = GoogleStorage()
+    assert folder.names() == sorted(path.name for path in nightly.iterdir())
+    assert read_runs([folder])[1].num_rows == 12
+    assert not location.is_free(folder)

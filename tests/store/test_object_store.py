@@ -2,6 +2,7 @@ import os
 import re
 import shutil
 import signal
+import time
 
 import pytest
 
@@ -9,6 +10,7 @@ import fleetmark as library
 from fleetmark.orchestrator.model.errors import InputError, StorageError
 from fleetmark.orchestrator.store import destination, lease, location, uploader
 from fleetmark.orchestrator.store.folder import open_folder
+from fleetmark.orchestrator.store.warning import RunWarning
 from tests.support import s3
 from tests.support.programs import end_tree, fleetmark, free_port, until, write_sweep
 from tests.support.runs import case, device, finish, result, start_run, write_run
@@ -139,3 +141,50 @@ def test_a_uri_of_runs_stands_for_all_of_them(server):
         rows = library.load(server.uri("nightly", login=login))
     assert sorted(rows["run_id"]) == ["one", "two"]
     assert s3.SECRET not in str(warned[0].message)
+
+
+class SignalledOnOpening:
+    """A file system at which a signal arrives just after a stream was opened, and before it has content."""
+
+    def __init__(self, file_system):
+        self._file_system = file_system
+
+    def open_output_stream(self, path):
+        stream = self._file_system.open_output_stream(path)
+        os.kill(os.getpid(), signal.SIGINT)
+        time.sleep(0.1)
+        return stream
+
+    def __getattr__(self, name):
+        return getattr(self._file_system, name)
+
+
+def test_a_signal_during_a_write_leaves_the_object_whole(server):
+    folder = open_folder(server.uri("runs/signalled"))
+    folder.write("run.json", b"old")
+    folder._file_system = SignalledOnOpening(folder._file_system)
+    with pytest.raises(KeyboardInterrupt):
+        folder.write("run.json", b"new")
+    assert folder.read("run.json") == b"new"
+
+
+def test_a_folder_of_runs_is_read_whole_or_refused(server):
+    for name in ("monday", "tuesday"):
+        one = device(name, run_id=name)
+        write_run(server.uri(f"runs/nightly/{name}"), [one], [result(one, 1.0)])
+    nightly = open_folder(server.uri("runs/nightly"))
+    nightly.write("notes.txt", b"mine")
+    with pytest.warns(RunWarning):
+        assert library.load(nightly.location)["device_id"].tolist() == ["monday", "tuesday"]
+    nightly.remove("tuesday/run.json")
+    with pytest.warns(RunWarning), pytest.raises(InputError, match="tuesday"):
+        library.load(nightly.location)
+
+
+def test_a_report_replaces_only_a_report(server):
+    run = write_run(server.uri("runs/reported"), [A], [result(A, 1.0)])
+    pages = open_folder(server.uri("runs/pages"))
+    pages.write("mine.html", b"mine")
+    for name, code in [("new.html", 0), ("new.html", 0), ("mine.html", 2)]:
+        fleetmark("report", run, "--output", server.uri(f"runs/pages/{name}"), expect=code)
+    assert pages.read("mine.html") == b"mine"

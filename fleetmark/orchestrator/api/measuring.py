@@ -37,7 +37,7 @@ def run(
     """Run a sweep as `fleetmark run` does, and return its run folder, or the URI that it was given.
 
     `workloads` and `overrides` are the `--workload` and `--set` options.
-    Failed measurements are rows, not exceptions.
+    Failed measurements are rows, not exceptions. `check` says whether the devices pass.
     """
     from fleetmark.orchestrator.model.options import RunOptions
     from fleetmark.orchestrator.session import child_driver
@@ -98,10 +98,11 @@ def submit(
     """
     from fleetmark.orchestrator.model.errors import ClusterError
     from fleetmark.orchestrator.model.options import RunOptions
+    from fleetmark.orchestrator.report.wording import run_ending
     from fleetmark.orchestrator.session import child_driver, ending
     from fleetmark.orchestrator.session.commands import cluster_work
-    from fleetmark.orchestrator.store.folder import open_folder, without_secrets
-    from fleetmark.orchestrator.store.reader import read_manifest
+    from fleetmark.orchestrator.store.folder import without_secrets
+    from fleetmark.orchestrator.store.reader import read_run
 
     selection = _selection(
         pool,
@@ -129,8 +130,15 @@ def submit(
     shown_folder = without_secrets(str(folder))
     if job_code == ClusterError.exit_code:
         raise ClusterError(f"The job ended early; see its log. What it measured is in {shown_folder}.")
-    rows = check(folder) if ending.has_verdicts(read_manifest(open_folder(folder))) else compare(folder)
-    rows.attrs.update(exit_code=max(job_code, rows.attrs["exit_code"]), output=shown_folder)
+    finished = read_run(folder)
+    checked = ending.verdicts(finished)
+    exit_code = max(job_code, ending.exit_code(finished, checked))
+    if ending.has_verdicts(finished.manifest):
+        rows = check(folder)
+    else:
+        rows = compare(folder)
+        rows.attrs["notes"].insert(0, run_ending.verdict(checked))
+    rows.attrs.update(exit_code=exit_code, output=shown_folder)
     return rows
 
 

@@ -55,7 +55,7 @@ def saved_message(folder: "Folder") -> str:
 def show_ending(folder: "Folder", form: Format) -> int:
     """Print a run's comparison, its verdict and the next command, and return the exit code.
 
-    A preflight run has its verdicts in full instead of a comparison, and they decide its exit code.
+    A preflight run has its verdicts in full instead of a comparison.
     """
     from fleetmark.orchestrator.analysis.compare import caveats
     from fleetmark.orchestrator.report.terminal.verdict_table import print_assessment
@@ -63,14 +63,14 @@ def show_ending(folder: "Folder", form: Format) -> int:
     from fleetmark.orchestrator.session import ending
     from fleetmark.orchestrator.store import reader
 
-    if ending.has_verdicts(reader.read_manifest(folder)):
-        run = reader.read_run(folder)
-        checked = ending.verdicts(run)
+    run = reader.read_run(folder)
+    checked = ending.verdicts(run)
+    exit_code = ending.exit_code(run, checked)
+    if ending.has_verdicts(run.manifest):
         print_assessment(checked, False, caveat_text.sentences(caveats.of_runs([run])), form)
         say(run_ending.next_step_after_preflight(checked, str(folder)))
-        return int(checked.has_findings)
-    exit_code = show([folder], form=form)
-    checked = ending.verdicts(reader.read_run(folder))
-    say(run_ending.verdict(checked), "bold")
-    say(run_ending.next_step(checked, str(folder)))
+    else:
+        show([folder], form=form)
+        say(run_ending.verdict(checked), "bold")
+        say(run_ending.next_step(checked, str(folder)))
     return exit_code

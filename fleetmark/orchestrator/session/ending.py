@@ -1,10 +1,15 @@
 """Judges a run as it ends. One of the suite `preflight` has verdicts where others have a comparison."""
 
 from fleetmark.orchestrator.analysis.acceptance import assessment
+from fleetmark.orchestrator.analysis.acceptance.findings import Verdict
+from fleetmark.orchestrator.analysis.compare import comparison
 from fleetmark.orchestrator.analysis.evidence.counting import Evidence
+from fleetmark.orchestrator.model.errors import StorageError
 from fleetmark.orchestrator.model.manifest import Manifest
 from fleetmark.orchestrator.model.options import PREFLIGHT_SUITE, RunOptions
 from fleetmark.orchestrator.model.run import Run
+from fleetmark.orchestrator.store import edits
+from fleetmark.orchestrator.store.reader import StoredRun
 
 
 def has_verdicts(manifest: Manifest) -> bool:
@@ -15,3 +20,19 @@ def has_verdicts(manifest: Manifest) -> bool:
 def verdicts(run: Run) -> assessment.Assessment:
     """Return what `check` says of the run alone."""
     return assessment.check(Evidence.of(run.measurements, [run]))
+
+
+def exit_code(run: StoredRun, checked: assessment.Assessment) -> int:
+    """Return the exit code of `run` and `submit`, given the run's verdicts.
+
+    Raises StorageError if nothing is wrong with what is left of a run that has lost something.
+    """
+    if has_verdicts(run.manifest):
+        has_findings = checked.has_findings
+    else:  # here, a device that was replaced or that supports no case needs no verdict
+        has_findings = comparison.of_evidence(checked.fleet.evidence, None).has_findings or any(
+            judgement.verdict == Verdict.FAIL for judgement in checked.judgements
+        )
+    if not has_findings and (doubts := edits.doubts(run.manifest, run.losses)):
+        raise StorageError(f"No device of {run.location} can pass. {doubts[0]} Start a new run.")
+    return int(has_findings)

@@ -1,12 +1,14 @@
 """Reads runs and a reference, and judges their devices."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from fleetmark.orchestrator.analysis.acceptance.assessment import Assessment, check
 from fleetmark.orchestrator.analysis.evidence.counting import Evidence
 from fleetmark.orchestrator.analysis.evidence.thinning import Thinner
 from fleetmark.orchestrator.inputs.criteria import Criterion
+from fleetmark.orchestrator.model.errors import InputError
+from fleetmark.orchestrator.store import edits
 from fleetmark.orchestrator.store.reader import StoredRun, read_runs
 from fleetmark.orchestrator.store.run_locations import RunLocation, Where
 
@@ -29,9 +31,23 @@ def judge(
     """Judge the devices of the runs, or only those of the pools that fit one of `pools`."""
     stored_runs, measurements = read_runs(runs, pools, thin=Thinner())
     reference_runs, good_run = read_reference(reference)
-    return Judged(
-        check(Evidence.of(measurements, stored_runs), criteria, good_run), stored_runs, reference_runs
-    )
+    assessment = check(Evidence.of(measurements, stored_runs), criteria, good_run)
+    refuse_doubtful([*stored_runs, *reference_runs], lambda: assessment)
+    return Judged(assessment, stored_runs, reference_runs)
+
+
+def refuse_doubtful(runs: Sequence[StoredRun], assess: Callable[[], Assessment]) -> None:
+    """Raise InputError if what the runs have lost could reverse the answer.
+
+    Lost rows may have held a failure, so the fleet can't pass. A lost column could also fail a good device.
+    """
+    for run in runs:
+        for doubt in edits.doubts(run.manifest, run.losses):
+            if edits.LOST_COLUMNS in doubt or not assess().has_findings:
+                raise InputError(
+                    f"There is no verdict, because {run.location} is not whole. {doubt} "
+                    "Use a whole copy of that run, or leave it out."
+                )
 
 
 def read_reference(locations: Sequence[Where | RunLocation]) -> tuple[list[StoredRun], Evidence | None]:

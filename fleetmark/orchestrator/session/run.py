@@ -65,7 +65,11 @@ class Session:
     def _plan(self, connected: cluster.Cluster) -> Plan:
         cases = connected.cases_of(self._expansion)
         if self._is_resume:
-            planned = plan.for_resume(reader.read_run(self.folder), self._options, connected.fleet, cases)
+            from fleetmark.orchestrator.session import replacing  # slow to import
+
+            stored = reader.read_run(self.folder)
+            replacing.check_resume(stored)
+            planned = plan.for_resume(stored, self._options, connected.fleet, cases)
         else:
             planned = plan.for_new_run(
                 self._run_id, self._options, self._expansion.sweep, connected.fleet, cases

@@ -1,14 +1,21 @@
 """Notices what a finished run has lost since it was written, such as rows that were filtered in pandas."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import pyarrow as pa
 
 from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.model.manifest import Manifest
+from fleetmark.orchestrator.store import parts, warning
 from fleetmark.orchestrator.store.folder import Folder
 
 MAY_DIFFER = "Figures and verdicts may differ from the original's."
+LOST_COLUMNS = "has lost these columns"
+# No verdict rests on these, so they may be dropped to save space.
+UNJUDGED_COLUMNS = {
+    *("samples", "calls_per_sample", "energy_source", "isolation", "niceness", "cpu_affinity", "duration_s"),
+    "host_cores",
+}
 # What every measurements.parquet and devices.parquet has had, for runs whose manifest lists no columns.
 FIRST_COLUMNS = {
     "measurements": """
@@ -27,13 +34,17 @@ FIRST_COLUMNS = {
 
 
 def of_columns(folder: Folder, manifest: Manifest, table: str, columns: Collection[str]) -> list[str]:
-    """Return a warning if a table lacks columns that the run wrote."""
+    """Return a warning if a table lacks columns that the run wrote, and that a verdict may rest on."""
     written = manifest.get("tables", {}).get(table)
     expected = written["columns"] if written else FIRST_COLUMNS[table].split()
     lacking = [name for name in expected if name not in columns]
     if not lacking:
         return []
-    return [f"{table}.parquet in {folder} has lost these columns: {', '.join(lacking)}. {MAY_DIFFER}"]
+    loss = f"{table}.parquet in {folder} {LOST_COLUMNS}: {', '.join(lacking)}."
+    if UNJUDGED_COLUMNS.issuperset(lacking):
+        warning.issue(loss)
+        return []
+    return [f"{loss} {MAY_DIFFER}"]
 
 
 def of_rows(folder: Folder, manifest: Manifest, table: str, rows: int) -> list[str]:
@@ -44,6 +55,16 @@ def of_rows(folder: Folder, manifest: Manifest, table: str, rows: int) -> list[s
     return [
         f"{table}.parquet in {folder} has {rows:,} rows, and the run wrote {written['rows']:,}. {MAY_DIFFER}"
     ]
+
+
+def doubts(manifest: Manifest, losses: Sequence[str]) -> list[str]:
+    """List what a run has lost that could have failed a device, given the losses that reading it showed.
+
+    The manifest tells of earlier ones: a part that was set aside, or an edit to the original of a packed run.
+    Measurements that were set aside are not among them: they count as missing until they are made again.
+    """
+    lasting = (MAY_DIFFER, parts.CONSEQUENCES["health"])
+    return [*losses, *(note for note in manifest.get("warnings", ()) if note.endswith(lasting))]
 
 
 def refuse_unlisted_devices(folder: Folder, devices: pa.Table, measurements: pa.Table) -> None:

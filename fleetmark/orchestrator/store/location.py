@@ -58,6 +58,12 @@ def is_free(folder: Folder) -> bool:
     return all(name.startswith(LEFTOVERS) or (name == "devices.parquet" and LEASE in names) for name in names)
 
 
+def require_free(folder: Folder) -> None:
+    """Raise InputError if the folder has been used since it was chosen."""
+    if not is_free(folder):
+        raise already_exists(folder)
+
+
 def already_exists(folder: Folder) -> InputError:
     """Make the error for a folder that is not free."""
     return InputError(

@@ -1,9 +1,12 @@
 """Turns RUN arguments into the folders of single runs. A folder or URI of runs stands for all of them."""
 
+import functools
 import os
+import re
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.store import labels, schema, warning
@@ -13,6 +16,8 @@ from fleetmark.orchestrator.store.table_file import unreadable
 
 Where = str | os.PathLike[str] | Folder
 MAX_NAMED_ENTRIES = 10
+# The group is the path of the run's folder, of which no part is hidden.
+MEASUREMENTS_FILE = re.compile(rf"((?:[^./][^/]*/)*)(?:measurements|{schema.PARTS}/measurements-.*)\.parquet")
 
 
 class RunLocation(NamedTuple):
@@ -25,17 +30,22 @@ class RunLocation(NamedTuple):
 def expand(arguments: Iterable[Where | RunLocation]) -> list[RunLocation]:
     """List the runs that the arguments stand for, those of a folder by name. No run is read yet.
 
-    The entries of a folder of runs that are not runs are named in a RunWarning.
+    Raises InputError if a folder of runs has results that would be left out.
     """
-    locations = []
+    locations: list[RunLocation] = []
+    others: list[Folder] = []
     for argument in arguments:
         if isinstance(argument, RunLocation):
             locations.append(argument)
             continue
         label, where = labels.split_label(argument) if isinstance(argument, str) else ("", argument)
-        locations += [RunLocation(label, folder) for folder in _runs_at(open_folder(where))]
+        runs, other_entries = _entries(open_folder(where))
+        locations += [RunLocation(label, folder) for folder in runs]
+        others += other_entries
     if not locations:
         raise InputError("Name at least one run folder.")
+    if others:
+        _refuse_unread_results(others, {_identity(location.folder) for location in locations})
     return locations
 
 
@@ -57,10 +67,10 @@ def no_run(folder: Folder) -> InputError:
     return InputError(f"{folder} is not a run folder: it has no {schema.MANIFEST}.")
 
 
-def _runs_at(folder: Folder) -> list[Folder]:
-    """Return the folder if it is a run, and otherwise the runs that lie directly in it."""
+def _entries(folder: Folder) -> tuple[list[Folder], list[Folder]]:
+    """Return the folder if it is a run. Otherwise return the runs directly in it, and its other entries."""
     if _is_run(folder):
-        return [folder]
+        return [folder], []
     try:
         names = [name for name in folder.names() if not name.startswith(".")]
     except NotADirectoryError:
@@ -76,7 +86,44 @@ def _runs_at(folder: Folder) -> list[Folder]:
         if len(others) > MAX_NAMED_ENTRIES:
             listed += f" and {len(others) - MAX_NAMED_ENTRIES:,} more"
         warning.issue(f"These entries of {folder} have no {schema.MANIFEST}, and are left out: {listed}.")
-    return [folder.inside(name) for name in names if is_run[name]]
+    return [folder.inside(name) for name in names if is_run[name]], [folder.inside(name) for name in others]
+
+
+def _refuse_unread_results(entries: list[Folder], read: set[str]) -> None:
+    """Raise InputError if one of the entries holds a run, or the remains of one, that is not being read."""
+    with ThreadPoolExecutor(READ_THREADS) as pool:
+        for entry, results in zip(entries, pool.map(_results_in, entries), strict=True):
+            for folder in results:
+                if _identity(folder) in read:
+                    continue
+                if _is_run(folder):
+                    problem = "is a run, and lies too deep in its folder of runs to be read. Name it too"
+                else:
+                    problem = f"has measurements, but no {schema.MANIFEST}. Copy the whole run folder"
+                raise InputError(f"{folder} {problem}, or move {entry} away to leave it out.")
+
+
+def _results_in(entry: Folder) -> list[Folder]:
+    """Find the folders that have a run's measurements, at any depth. A selftest's are no results."""
+    try:
+        files = set(entry.files())
+    except NotADirectoryError:
+        return []
+    except OSError as error:
+        raise unreadable(entry, "the list of files", error) from error
+    places = sorted({match[1] for file in files if (match := MEASUREMENTS_FILE.fullmatch(file))})
+    return [
+        functools.reduce(lambda folder, name: folder.inside(name), place.split("/")[:-1], entry)
+        for place in places
+        if place + schema.SELFTEST not in files
+    ]
+
+
+def _identity(folder: Folder) -> str:
+    """Return a text that is the same however the folder was named."""
+    if isinstance(folder, LocalFolder):
+        return os.path.realpath(folder.path)
+    return unquote(str(folder).partition("?")[0]).rstrip("/")
 
 
 def _is_run(folder: Folder) -> bool:

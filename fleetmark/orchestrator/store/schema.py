@@ -15,6 +15,7 @@ from fleetmark.orchestrator.model.measurement import LayerTiming, Measurement, T
 FORMAT_VERSION = 1
 MANIFEST = "run.json"
 PARTS = "parts"
+SELFTEST = "selftest.json"  # in place of a manifest, in the folder of a selftest
 
 text, real, whole, truth = pa.string(), pa.float64(), pa.int64(), pa.bool_()
 texts = pa.list_(text)

@@ -70,10 +70,9 @@ class RunWriter:
             outdated = dict.fromkeys(["comparison.parquet", "report.html"])
             self._destination.begin({**manifest_file, **devices_file, **outdated})
             self._set_aside_damaged_parts()
-        elif location.is_free(folder):  # a new run exists once it has a manifest
-            self._destination.begin(devices_file | manifest_file)
-        else:  # a whole run has come and gone since the folder was chosen
-            raise location.already_exists(folder)
+        else:
+            location.require_free(folder)
+            self._destination.begin(devices_file | manifest_file)  # a new run exists once it has a manifest
 
     def _set_aside_damaged_parts(self) -> None:
         """Move damaged parts out of `parts/`, and record that in the manifest, for every later reader."""

@@ -23,6 +23,7 @@ from fleetmark.orchestrator.report.html import (
     pair_matrix,
     price_chart,
     run_list,
+    seal,
     slowest_layers,
     spread_chart,
     summary,
@@ -105,7 +106,7 @@ def render(
         **_look_up_sections(analyses, tables, baseline),
         runs=run_list.lines(evidence.runs),
     )
-    return page.encode(errors="replace")
+    return seal.add(page.encode(errors="replace"))
 
 
 def _is_explained(result: PoolResult) -> bool:

@@ -11,6 +11,7 @@ from fleetmark.orchestrator.inputs.criteria import read_criteria
 from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.report.exporters.verdict_export import has_failed
 from fleetmark.orchestrator.report.wording import caveat_text
+from fleetmark.orchestrator.session import replacing
 from fleetmark.orchestrator.session.claim import archive, packing, unpacking
 from fleetmark.orchestrator.session.judging import Judged, judge
 from fleetmark.orchestrator.store import warning
@@ -46,12 +47,11 @@ def check(
     claims = [run for run in runs if archive.is_meant(run)]
     if len(claims) > 1:
         raise InputError("Check one evidence file at a time, as each has its own reference and criteria.")
-    if evidence:
-        archive.check_destination(evidence)
     contract = read_criteria(criteria, warning.issue) if criteria else []
 
     def conclude(judged: Judged) -> Checked:
         if evidence:
+            replacing.check_claim(evidence, judged)
             packing.pack(judged, evidence)
         notes = caveat_text.sentences(caveats.of_runs(judged.runs))
         return Checked(judged.assessment, notes, fail_on == Verdict.WARN)

@@ -52,6 +52,7 @@ def selftest(
     if show:
         show(rows)
     if folder:
+        location.require_free(folder)
         evidence.save(folder, collected, results)
         say(f"Saved in {folder}")
     return rows

@@ -1,17 +1,21 @@
 """The work of `report`."""
 
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 
 import pyarrow as pa
 
+from fleetmark.orchestrator.analysis.acceptance.assessment import check
+from fleetmark.orchestrator.analysis.evidence.counting import Evidence
 from fleetmark.orchestrator.analysis.procurement.costs import Demand
 from fleetmark.orchestrator.analysis.procurement.ranking import RankOptions
 from fleetmark.orchestrator.inputs.criteria import read_criteria
 from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.report.console import say
 from fleetmark.orchestrator.report.html import page
-from fleetmark.orchestrator.session.judging import read_reference
+from fleetmark.orchestrator.session import replacing
+from fleetmark.orchestrator.session.judging import read_reference, refuse_doubtful
 from fleetmark.orchestrator.store import warning
 from fleetmark.orchestrator.store.folder import open_folder
 from fleetmark.orchestrator.store.reader import StoredRun, Where, read_runs
@@ -31,15 +35,18 @@ def write_report(
 ) -> tuple[list[StoredRun], pa.Table]:
     """Write the page to a path or a URI. Returns the runs and the measurements that it shows."""
     location, name = _folder_and_name(output)
-    if not name.lower().endswith((".html", ".htm")):  # a slip must not overwrite a run or a price list
+    if not name.lower().endswith((".html", ".htm")):
         raise InputError(f"--output must be an .html file, not '{name}'.")
     if (demand.limits or demand.items_per_second) and options.prices is None:
         raise InputError("--limit and --demand need --prices.")
     stored_runs, measurements = read_runs(runs, pools)
     contract = read_criteria(criteria, warning.issue) if criteria else ()
-    _, good_run = read_reference(reference)
+    reference_runs, good_run = read_reference(reference)
+    assess = functools.cache(lambda: check(Evidence.of(measurements, stored_runs), contract, good_run))
+    refuse_doubtful([*stored_runs, *reference_runs], assess)
     content = page.render(stored_runs, measurements, options, contract, baseline, cases, good_run, demand)
     folder = open_folder(location)
+    replacing.check_report(folder, name)
     folder.write(name, content)
     say(f"Wrote {name}" if location == "." else f"Wrote {name} in {folder}")
     return stored_runs, measurements

@@ -50,4 +50,4 @@ def save(folder: Folder, evidence: Sequence[Evidence], results: Sequence[Selftes
     }
     for name, table in tables.items():
         folder.write(f"{name}.parquet", as_parquet([table]))
-    folder.write("selftest.json", as_json([vars(result) for result in results]))
+    folder.write(schema.SELFTEST, as_json([vars(result) for result in results]))

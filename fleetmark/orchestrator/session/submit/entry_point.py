@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterable
 from pathlib import Path, PurePath
 from typing import Any
 
-from fleetmark.orchestrator.analysis.compare.comparison import compare
 from fleetmark.orchestrator.inputs.sweeps.expand import Expansion
 from fleetmark.orchestrator.model.errors import StorageError
 from fleetmark.orchestrator.model.options import RunOptions
@@ -60,9 +59,7 @@ def run() -> int:
     """Run the sweep in the job file, and return the exit code that `fleetmark run` would."""
     finished = Session(*_read_job_file()).run()
     say(f"Saved in {finished.folder}")
-    if ending.has_verdicts(finished.manifest):
-        return int(ending.verdicts(finished).has_findings)
-    return int(compare(finished.measurements, runs=[finished]).has_findings or bool(finished.missing_gpus))
+    return ending.exit_code(finished, ending.verdicts(finished))
 
 
 def devices() -> int:

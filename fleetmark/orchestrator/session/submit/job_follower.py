@@ -19,11 +19,12 @@ from fleetmark.orchestrator.model.options import RunOptions
 from fleetmark.orchestrator.ray_backend import shipping
 from fleetmark.orchestrator.ray_backend.jobs import MAX_UPLOAD_BYTES, Jobs, RuntimeEnv
 from fleetmark.orchestrator.report.console import say, warn
+from fleetmark.orchestrator.session import replacing
 from fleetmark.orchestrator.session.device_listing import Listing
 from fleetmark.orchestrator.session.plan import read_sweep
 from fleetmark.orchestrator.session.signals import Signals
 from fleetmark.orchestrator.session.submit import entry_point, job_log, runtime_envs
-from fleetmark.orchestrator.store import location, reader, schema
+from fleetmark.orchestrator.store import schema
 from fleetmark.orchestrator.store.folder import Folder, without_secrets
 
 PREFIX = "fleetmark-"
@@ -147,12 +148,7 @@ def _ray_message(ended: Any) -> str:
 
 def _store(files: dict[str, bytes], folder: Folder) -> None:
     """Write the fetched files. They may replace only an earlier copy of the same run."""
-    if location.has_run(folder):
-        ours = reader.read_manifest(folder)
-        theirs = json.loads(files[schema.MANIFEST])
-        was_resumed_here = not set(ours.get("resumed_at", ())) <= set(theirs.get("resumed_at", ()))
-        if ours.get("run_id") != theirs["run_id"] or was_resumed_here:
-            raise location.already_exists(folder)
+    replacing.check_copy(folder, files)
     for name, content in files.items():
         folder.write(name, content)
     if not any(name.startswith(f"{schema.PARTS}/") for name in files):
