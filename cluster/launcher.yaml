@@ -1,7 +1,7 @@
 # Ray's cluster launcher on AWS. The GPU machines are billed from `ray up` until `ray down`.
 #   ray up cluster/launcher.yaml
 #   ray exec cluster/launcher.yaml 'fleetmark run standard --address auto --output s3://BUCKET/run-1 --resume --replace-absent --expect-gpus 10 --expect-timeout 1800'
-#   ray down cluster/launcher.yaml
+#   ray down cluster/launcher.yaml    # whatever the exit code, which is 1 for a bad GPU
 cluster_name: fleetmark
 auth_mode: token # `ray up` ships your token to the nodes, and makes one if you have none
 max_workers: 3

@@ -8,7 +8,7 @@ spec:
   # A retry gets a new cluster, whose GPUs --replace-absent lets in.
   entrypoint: >-
     fleetmark run standard --output /results/run-1 --resume --replace-absent --expect-gpus 3 --expect-timeout 1200
-  backoffLimit: 1
+  backoffLimit: 1 # also after exit code 1, where the retry keeps the results and their verdict
   activeDeadlineSeconds: 14400 # a pod that never schedules must not keep the other GPUs for ever
   shutdownAfterJobFinishes: true
   rayClusterSpec:
