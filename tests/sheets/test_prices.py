@@ -131,6 +131,9 @@ def test_unknown_columns_and_quotes_that_price_no_pool_are_named(priced):
         ("pool,price_per_hour,currency\nT4,2,jpy", "¥"),
         ("pool,price_per_hour,currency\nT4,$2,CAD", "CAD"),
         ("pool,price_per_hour\nT4,$2/hr", "$"),
+        ("pool,Price per hour (kr)\nT4,2", "kr"),
+        ("Quotes (all prices in EUR)\npool,price_per_hour\nT4,2", "€"),
+        ("Converted from EUR\npool,price_per_hour\nT4,$2", "$"),
     ],
 )
 def test_the_currency_comes_from_the_cell_a_column_or_the_heading(priced, text, currency):
@@ -146,11 +149,34 @@ def test_the_currency_comes_from_the_cell_a_column_or_the_heading(priced, text, 
         ("pool,purchase_price,years\nA100,12.000,2.5", "could be 12 or 12000"),
         ("pool,Purchase price (k$),years\nA100,12,3", "is not understood"),
         ("pool,price_per_hour,gpus\n8x A100,32,4", "8 by pool and 4 by gpus"),
+        ("Amounts in thousands\npool,purchase_price,years\nA100,12,3", "the title says"),
+        ("pool,purchase_price,years,Price per kWh (ct)\nA100,12000,3,30", "is not understood"),
+        ("pool,purchase_price,Years (months)\nA100,12000,36", "is not understood"),
+        ("pool,Purchase price ($ per year),years\nA100,4000,3", "is not understood"),
+        ("pool,price_per_hour,,gpus\nA100,32,8,", "line 2: '8' is in column 3"),
     ],
 )
 def test_a_price_that_could_be_misread_is_refused(priced, text, words):
     with pytest.raises(InputError, match=words):
         priced(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        QUOTES + "DGX H100,24",
+        "pool,price_per_hour,gpus\nA100,16,8\nH100,24,",
+        "pool,Price per hour (per node)\nH100,24",
+        "pool,price_per_hour,instance_type\nH100,98,p5.48xlarge",
+        "Prices of 8-GPU servers\n" + QUOTES + "H100,24",
+        "All prices per GPU\npool,price_per_hour,gpus\nH100,3,8",
+        "pool,price_per_hour,currency\nA100,400,JPY\nH100,2,",
+        QUOTES + "H100,400\nA100,$2",
+        QUOTES + "H100,2\nH100,3",
+    ],
+)
+def test_a_price_in_doubt_is_not_guessed(priced, text):
+    assert priced(text, H100) == [None] and "p.csv, line" in priced.notes and "no price" not in priced.notes
 
 
 def test_pools_are_chosen_by_the_same_table():
@@ -178,10 +204,9 @@ def test_a_number_of_gpus_in_a_name_divides_the_price(priced, name):
             [3, None],
             "No pool matches the price of '1/7",
         ),
-        (QUOTES + "DGX H100,24", [H100], [24], "line 2: no number of GPUs"),
-        ("pool,price_per_hour,gpus\nH100,24,8\nA100,16,", [A100_40], [16], "line 3: no number of GPUs"),
-        ("pool,price_per_hour,currency\nH100,400,JPY\nA100,2,", [A100_40], [2], "line 3: no currency"),
-        ("pool,Price per hour (kr)\nH100,2", [H100], [2], "'kr' in the heading"),
+        ("pool,price_per_hour,gpus\nH100,3,1\nA100,2,", [A100_40], [2], ""),
+        (QUOTES + "H100,€3\nA100,2", [A100_40], [2], ""),
+        ("pool,Price per hour (net)\nH100,2", [H100], [2], "'net' in the heading"),
         ("pool,price_per_hour,gpus,instance\nA100,32,8,p4d.24xlarge", [A100_80, A100_40], [None, 4], ""),
         ("pool,price_per_hour,gpus,vram\nA100,32,8,320", [A100_80, A100_40], [None, 4], ""),
         ("pool,price_per_hour,memory\nA100,4,40960", [A100_80, A100_40], [None, 4], ""),

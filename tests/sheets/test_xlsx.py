@@ -40,8 +40,8 @@ def test_quotes_keep_their_precision_and_the_currency_of_their_format(workbook):
     warnings = []
     prices = read_prices(path, warn=warnings.append)
     assert [(price.per_hour, price.currency) for price in prices] == [(1.006, "€"), (4, "€")]
-    assert prices[1].source.endswith("book.xlsx, sheet Data, row 5")
-    assert len(warnings) == 1 and "and not Sheet" in warnings[0]
+    assert prices[1].source.endswith("book.xlsx, row 5 of sheet Data")
+    assert len(warnings) == 1 and "sheet Sheet" in warnings[0]
 
 
 def test_a_percentage_is_read_as_it_is_shown(workbook):
@@ -51,7 +51,7 @@ def test_a_percentage_is_read_as_it_is_shown(workbook):
 
 
 def test_a_formula_without_a_result_is_not_an_empty_cell(workbook):
-    with pytest.raises(InputError, match="row 2: gpus '#NOT CALCULATED'"):
+    with pytest.raises(InputError, match="row 2 of sheet Data: gpus '#NOT CALCULATED'"):
         read_prices(workbook(["pool", "price_per_hour", "gpus"], ["A100", 32, "=2*4"]))
 
 

@@ -1,23 +1,36 @@
 """Reads a criteria file: the terms of a contract that `check` holds the devices to."""
 
+import itertools
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
-from fleetmark.orchestrator.inputs.sheets.layout import Layout
-from fleetmark.orchestrator.inputs.sheets.record import Record
-from fleetmark.orchestrator.inputs.sheets.sheet import NOTE_COLUMNS, Warn, ignore, read_sheet
+from fleetmark.orchestrator.inputs.sheets.layout import NOTE_COLUMNS, Layout
+from fleetmark.orchestrator.inputs.sheets.record import Record, heading_unit
+from fleetmark.orchestrator.inputs.sheets.sheet import Warn, ignore, read_sheet
 from fleetmark.orchestrator.model import units
 from fleetmark.orchestrator.model.errors import suggest
+from fleetmark.orchestrator.model.gpus.names import parse_name
 from fleetmark.orchestrator.model.status import TextEnum
 
 BOUNDS = ("min", "max")
-LAYOUT = Layout([("pool",), ("case",)], numeric=BOUNDS)
 VERSIONS = ("driver_version", "cuda_driver_version", "torch_version", "vbios")
 LINK_TERMS = ("pcie_width", "pcie_gen")
 TERMS = (*BOUNDS, "count", "power_limit", *LINK_TERMS, *VERSIONS)
 # Any other column is refused, so that a misspelt term can't go unchecked.
 KNOWN_COLUMNS = ("pool", "case", "unit", *NOTE_COLUMNS, *TERMS)
+LAYOUT = Layout(
+    headers=[("pool", "case"), *itertools.product(("pool", "case"), TERMS)],
+    numeric=BOUNDS,
+    subjects=(),  # every line is a term, whatever its pool is called
+    hallmarks=("pool", "case"),
+    header_text="pool or case, and a term such as min, max or count",
+)
+MAX_NAME_WORDS = 16  # Excel allows a sheet's name 31 characters
+EVERY_POOL = re.compile(r"(all|any|each|every)([ _](gpu|device|card|pool|model)s?)?", re.IGNORECASE)
+WHOLE_FLEET = re.compile(r"(grand )?total( gpus| devices| cards)?|overall", re.IGNORECASE)
 
 
 class ShareOf(TextEnum):
@@ -79,33 +92,81 @@ class Criterion:
 
 def read_criteria(path: Path, warn: Warn = ignore) -> list[Criterion]:
     """Read the criteria, in the file's order."""
-    return [_criterion(record) for record in read_sheet(path, LAYOUT, warn).records()]
+    table = read_sheet(path, LAYOUT, warn)
+    heading_units = {key: heading_unit(heading) for key, heading in table.headings.items()}
+    criteria = [_criterion(record, heading_units) for record in table.records()]
+    _refuse_rivals(criteria)
+    return criteria
 
 
-def _criterion(record: Record) -> Criterion:
+def _refuse_rivals(criteria: Sequence[Criterion]) -> None:
+    """Refuse two values of one term that only their sheets, or their places under a pool, tell apart.
+
+    Such lines are for different pools, or are two drafts, so it would be wrong to hold a device to both.
+    """
+    seen: dict[object, tuple[object, Record]] = {}
+    for criterion in criteria:
+        record = criterion.record
+        terms: dict[object, object] = dict([*criterion.link.items(), *criterion.versions.items()])
+        terms["count"] = criterion.count
+        terms |= {(criterion.case, one.is_min, one.unit): one.value for one in criterion.bounds}
+        if criterion.power_limit:
+            terms[criterion.power_limit.unit_text] = criterion.power_limit.number
+        for term, value in terms.items():
+            if value is None:
+                continue
+            first_value, first = seen.setdefault((criterion.pool.lower(), term), (value, record))
+            if value != first_value and (first.sheet != record.sheet or "pool" not in record.cells):
+                raise record.error(
+                    f"this line and {first.location} set one term differently for the same devices. "
+                    "Name the pool of each in the column `pool`, or delete the line that doesn't hold."
+                )
+
+
+def _criterion(record: Record, heading_units: Mapping[str, str]) -> Criterion:
     cells = record.cells
     for column in cells:
         if column not in KNOWN_COLUMNS:
             raise record.error(f"unknown column '{column}'. {suggest(column, KNOWN_COLUMNS)}")
     if not any(term in cells for term in TERMS):
         raise record.error(f"this line has no requirement to check. Give one of {', '.join(TERMS)}.")
-    bounds = [_bound(record, column) for column in BOUNDS if column in cells]
+    bounds = [_bound(record, column, heading_units[column]) for column in BOUNDS if column in cells]
     return Criterion(
-        pool=cells.get("pool", "*"),
-        count=_count(record),
+        pool=_pool(record),
+        count=_count(record, heading_units["count"]) if "count" in cells else None,
         case=record.text("case") if bounds else None,
         bounds=bounds,
-        power_limit=_power_limit(record) if "power_limit" in cells else None,
+        power_limit=_power_limit(record, heading_units["power_limit"]) if "power_limit" in cells else None,
         link={name: _link_term(record, name) for name in LINK_TERMS if name in cells},
         versions={name: cells[name] for name in VERSIONS if name in cells},
         record=record,
     )
 
 
-def _bound(record: Record, column: str) -> Bound:
-    """Read `min` or `max`, whose unit follows the number or stands in the column `unit`."""
+def _pool(record: Record) -> str:
+    """Return the pools that a line is for. If it names none, its sheet's name may."""
+    if "pool" not in record.cells:
+        return _model_in(record.sheet) or "*"
+    pool = record.cells["pool"]
+    # Of a total, only the count is clear: a total speed is no limit for each device.
+    is_total_count = WHOLE_FLEET.fullmatch(pool) and record.cells.keys().isdisjoint(BOUNDS)
+    return "*" if is_total_count or EVERY_POOL.fullmatch(pool) else pool
+
+
+@cache
+def _model_in(name: str) -> str | None:
+    """Return the one GPU model that a name has, such as `H100 SXM` in `Acme H100 SXM terms`."""
+    words = name.replace("_", " ").split()[:MAX_NAME_WORDS]
+    runs = [" ".join(words[start:end]) for start, end in itertools.combinations(range(len(words) + 1), 2)]
+    models = [run for run in runs if (parsed := parse_name(run)).variants and not parsed.owner]
+    longest = max(models, key=len, default="")
+    return longest if longest and all(model in longest for model in models) else None
+
+
+def _bound(record: Record, column: str, unit_in_heading: str) -> Bound:
+    """Read `min` or `max`, whose unit follows the number, or is in the column `unit` or in the heading."""
     number, unit = record.quantity(column)
-    unit = unit or record.cells.get("unit", "")
+    unit = unit or record.cells.get("unit") or unit_in_heading
     if not unit:
         raise record.error(f"{column} needs a unit, as in '250 TFLOP/s', '5 ms' or '90%'.")
     return Bound(is_min=column == "min", number=number, unit_text=unit, share_of=_share_of(record, unit))
@@ -121,8 +182,9 @@ def _share_of(record: Record, unit: str) -> ShareOf | None:
     return ShareOf(name)
 
 
-def _power_limit(record: Record) -> Bound:
+def _power_limit(record: Record, unit_in_heading: str) -> Bound:
     number, unit = record.quantity("power_limit")
+    unit = unit or re.sub(r"(?i)^watts?$", "W", unit_in_heading)
     if unit.upper() not in ("", "W", "%") or number <= 0:
         raise record.error(
             f"power_limit must be written like '700 W' or '100%', not {record.cells['power_limit']}."
@@ -138,9 +200,9 @@ def _link_term(record: Record, column: str) -> int:
     return int(match[1])
 
 
-def _count(record: Record) -> int | None:
-    if "count" not in record.cells:
-        return None
+def _count(record: Record, unit_in_heading: str) -> int:
+    if re.search(r"node|server|host|machine|system|rack", unit_in_heading.lower()):
+        raise record.error(f"count is the number of devices in all, so it can't be '{unit_in_heading}'.")
     count = record.number("count", positive=True)
     if not count.is_integer():
         raise record.error(f"count must be a whole number, not {record.cells['count']}.")

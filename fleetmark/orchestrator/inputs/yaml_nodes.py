@@ -7,11 +7,13 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Any
 
 import yaml
 
 from fleetmark.orchestrator.model.errors import InputError
 
+MAX_BYTES = 2 << 20  # of a file, and of its text once aliases are expanded; PyYAML is slow
 MAX_VALUES = 100_000  # aliases can make a small file expand without bound
 MAX_DEPTH = 20  # ends an alias that contains itself; a sweep's parameters are five levels down
 SPACE_LOOKALIKES = {"\t": "tabs", "\xa0": "non-breaking spaces"}
@@ -68,10 +70,10 @@ def match_name(word: str, names: Collection[str]) -> str | None:
 def parse(text: str, source: str) -> YamlNode:
     """Parse one YAML document. `source` names it in each node's location."""
     try:
-        root = yaml.compose(text, Loader=yaml.BaseLoader)
+        root = _LimitedLoader(text, source).get_single_node()
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text, source) from error
-    except (yaml.YAMLError, RecursionError) as error:
+    except yaml.YAMLError as error:
         raise InputError(f"{source}: not valid YAML: {str(error).splitlines()[0]}.") from error
     if root is None:
         return YamlNode("", source)
@@ -91,18 +93,44 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> InputE
     return InputError(f"{source}, line {position.line + 1}: {problem}")
 
 
+def _refuse_beyond_limits(location: str, values: int, depth: int, characters: int = 0) -> None:
+    if values > MAX_VALUES or depth > MAX_DEPTH or characters > MAX_BYTES:
+        raise InputError(
+            f"{location}: the limits are {MAX_VALUES:,} values, {MAX_DEPTH} levels and {MAX_BYTES >> 20} MiB."
+        )
+
+
+class _LimitedLoader(yaml.BaseLoader):
+    """Stops parsing at the first value beyond the limits."""
+
+    def __init__(self, text: str, source: str) -> None:
+        super().__init__(text)
+        self._source = source
+        self._value_count = 0
+        self._depth = 0
+
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
+        self._value_count += 1
+        _refuse_beyond_limits(f"{self._source}, line {self.line + 1}", self._value_count, self._depth)
+        self._depth += 1
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        return node
+
+
 class _Converter:
     """Converts PyYAML's nodes to ours, expanding aliases and merges within the limits."""
 
     def __init__(self, source: str) -> None:
         self._source = source
         self._value_count = 0
+        self._characters = 0
 
     def convert(self, node: yaml.Node, depth: int, key_location: str | None = None) -> YamlNode:
         self._value_count += 1
+        self._characters += len(node.value) if isinstance(node, yaml.ScalarNode) else 0
         location = self._locate(node)
-        if self._value_count > MAX_VALUES or depth > MAX_DEPTH:
-            raise InputError(f"{location}: the limits are {MAX_VALUES:,} values and {MAX_DEPTH} levels.")
+        _refuse_beyond_limits(location, self._value_count, depth, self._characters)
         if isinstance(node, yaml.ScalarNode):
             return YamlNode(node.value, location, is_quoted=bool(node.style), key_location=key_location)
         if isinstance(node, yaml.SequenceNode):

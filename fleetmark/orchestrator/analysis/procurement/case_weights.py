@@ -8,7 +8,6 @@ from typing import NamedTuple
 from fleetmark.orchestrator.analysis.compare.pool_result import PoolResult
 from fleetmark.orchestrator.analysis.evidence.comparability import CaseKey
 from fleetmark.orchestrator.inputs.weights import Weight
-from fleetmark.orchestrator.model import name_matching
 from fleetmark.orchestrator.model.errors import suggest
 
 TYPE_NAME = re.compile(r"(?<![a-z0-9])(tf|bf|bfloat|f|fp|float)(8|16|32)(?![a-z0-9])", re.IGNORECASE)
@@ -27,10 +26,11 @@ class CaseWeights:
     """The weight of each case. Without a weights file, the workloads weigh equally."""
 
     def __init__(self, results: Collection[PoolResult], weights: Sequence[Weight]) -> None:
-        for weight in weights:
-            if not any(_fits(weight, result) for result in results):
-                hint = suggest(weight.pattern, {result.workload for result in results})
-                raise weight.record.error(f"no case matches '{weight.pattern}'. {hint}")
+        unmatched = [weight for weight in weights if not any(_fits(weight, result) for result in results)]
+        for weight in unmatched:
+            if not weight.may_be_total or len(unmatched) == len(weights):
+                hint = suggest(weight.name, {result.workload for result in results})
+                raise weight.record.error(f"no case matches '{weight.name}'. {hint}")
         examples = {result.key: result for result in results}
         self._shares = {key: _share(result, weights) for key, result in examples.items()}
 
@@ -70,7 +70,7 @@ class CaseWeights:
 
 
 def _fits(weight: Weight, result: PoolResult) -> bool:
-    return name_matching.fits_case(weight.pattern, result.case, result.workload)
+    return weight.fits(result.case, result.workload)
 
 
 def _share(result: PoolResult, weights: Sequence[Weight]) -> _Share:
@@ -80,7 +80,7 @@ def _share(result: PoolResult, weights: Sequence[Weight]) -> _Share:
     if named := TYPE_NAME.search(result.case):
         kind, bits = named[1].lower(), named[2]
         number_type = (kind[:2] if kind.startswith(("tf", "bf")) else "f") + bits
-    family = (line.pattern if line else "", TYPE_NAME.sub("", result.case))
+    family = (line.name if line else "", TYPE_NAME.sub("", result.case))
     if line:
-        return _Share(line.pattern, line.weight, number_type, family)
+        return _Share(line.name, line.weight, number_type, family)
     return _Share(result.workload, 0.0 if weights else 1.0, number_type, family)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -152,6 +153,7 @@ def cost(
             pricing.describe_pools(evidence, watts), options.prices or (), options.per_kwh
         )
         priced = [_priced(row, prices.per_hour.get(row.pool), demand, rejected) for row in chosen]
+        prices.refuse_doubts(partial(_would_be_cheapest, priced, demand))
         rows += sorted(priced, key=lambda row: (row.cost_per_million or math.inf, -(row.rate or 0), row.pool))
         working = {row.pool for row in chosen if row.best}
         sources += [source for source in prices.sources if source.pool in working]
@@ -246,6 +248,20 @@ def _option(delivery: Delivery, limits: Sequence[Limit], metrics: Metrics) -> Op
         broken=broken,
         unchecked=int(is_unchecked.sum()),
     )
+
+
+def _would_be_cheapest(rows: list[PoolCost], demand: Demand, pool: str, price: float) -> bool:
+    """Say whether at this price a pool would be the cheapest for one workload, per item or per month."""
+    row = next((row for row in rows if row.pool == pool and row.best), None)
+    if row is None or not price:
+        return row is not None
+    tried = _priced(row, price, demand, frozenset())
+    others = [row for row in rows if row.cost_per_million]
+    per_million = min((row.cost_per_million or math.inf for row in others), default=math.inf)
+    per_month = min((row.monthly_cost or 0 for row in others), default=0)
+    return (tried.cost_per_million or math.inf) <= per_million or (
+        tried.monthly_cost or math.inf
+    ) <= per_month
 
 
 def _priced(row: PoolCost, price: float | None, demand: Demand, rejected: Collection[str]) -> PoolCost:

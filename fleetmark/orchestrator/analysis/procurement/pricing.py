@@ -1,14 +1,17 @@
 """Works out what one device of each pool costs an hour. A price that may be another pool's is not guessed."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from fleetmark.orchestrator.analysis.evidence.counting import Evidence
 from fleetmark.orchestrator.analysis.procurement import price_matching
 from fleetmark.orchestrator.analysis.procurement.price_matching import PricedPool
 from fleetmark.orchestrator.inputs.prices.price import Price
+from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.model.gpus.names import LABEL_SEPARATOR
+
+MAX_NAMED_PRICES = 4  # enough to show what is ambiguous
 
 
 @dataclass(frozen=True)
@@ -29,20 +32,12 @@ class NoPrice:
 
 
 @dataclass(frozen=True)
-class SeveralPrices:
-    """Lines with different prices fit the pool equally well."""
+class DoubtfulPrice:
+    """The lines that fit the pool leave its price open."""
 
     pool: str
-    prices: list[Price]
-
-
-@dataclass(frozen=True)
-class SharedPrice:
-    """The pool's closest line fits other pools too."""
-
-    pool: str
-    price: Price
-    pools: list[str]  # all that it fits
+    reason: str  # names the lines, and says what to change
+    least_per_hour: float  # of all the ways to read them; 0 if there is no telling
 
 
 @dataclass(frozen=True)
@@ -66,7 +61,7 @@ class UnusedPrices:
     prices: list[Price]
 
 
-PriceProblem = NoPrice | SeveralPrices | SharedPrice | NoElectricity | NoMachine | UnusedPrices
+PriceProblem = NoPrice | DoubtfulPrice | NoElectricity | NoMachine | UnusedPrices
 
 
 @dataclass
@@ -76,6 +71,12 @@ class PoolPrices:
     per_hour: dict[str, float] = field(default_factory=dict)
     sources: list[PriceSource] = field(default_factory=list)
     problems: list[PriceProblem] = field(default_factory=list)
+
+    def refuse_doubts(self, would_win: Callable[[str, float], bool]) -> None:
+        """Raise InputError if a pool whose price is in doubt would be the best buy at its least price."""
+        for problem in self.problems:
+            if isinstance(problem, DoubtfulPrice) and would_win(problem.pool, problem.least_per_hour):
+                raise InputError(problem.reason)
 
 
 def describe_pools(evidence: Evidence, watts: Mapping[str, float | None]) -> list[PricedPool]:
@@ -102,8 +103,12 @@ def price_pools(pools: Sequence[PricedPool], prices: Sequence[Price], per_kwh: f
     closest = {pool: price_matching.closest_prices(pool, prices, labels) for pool in pools}
     priced = PoolPrices()
     for pool, candidates in closest.items():
-        if problem := _problem(pool, closest):
-            priced.problems.append(problem)
+        if not any(price.per_hour < math.inf for price in candidates):
+            priced.problems.append(NoPrice(pool.name))
+            continue
+        if reason := _doubt(pool, closest):
+            least = min(0 if price.doubt else price.per_hour for price in candidates)
+            priced.problems.append(DoubtfulPrice(pool.name, reason, least))
             continue
         price = candidates[0]
         watts = (pool.watts or 0) if price.is_purchase else 0
@@ -120,13 +125,12 @@ def price_pools(pools: Sequence[PricedPool], prices: Sequence[Price], per_kwh: f
     return priced
 
 
-def _problem(pool: PricedPool, closest: Mapping[PricedPool, list[Price]]) -> PriceProblem | None:
-    """Say why the pool's closest lines give it no price, if so."""
+def _doubt(pool: PricedPool, closest: Mapping[PricedPool, list[Price]]) -> str:
+    """Say why the pool's closest lines leave its price open, and what to change. Empty if they don't."""
     candidates = closest[pool]
-    if not any(price.per_hour < math.inf for price in candidates):
-        return NoPrice(pool.name)
     if len({(price.per_hour, price.per_kwh) for price in candidates}) > 1:
-        return SeveralPrices(pool.name, candidates)
+        lines = "; ".join(f"'{price.name}' ({price.source})" for price in candidates[:MAX_NAMED_PRICES])
+        return f"The price of {pool.name} is ambiguous: {lines}. Keep one, or name the pool in full on one."
     price = candidates[0]
     sharing = [
         other
@@ -136,5 +140,6 @@ def _problem(pool: PricedPool, closest: Mapping[PricedPool, list[Price]]) -> Pri
     # One line may price several pools of the same card.
     cards = {other.variants or other.name.rpartition(LABEL_SEPARATOR)[2] for other in sharing}
     if pool in sharing and len(cards) > 1:
-        return SharedPrice(pool.name, price, [other.name for other in sharing])
-    return None
+        fitting = " and ".join(other.name for other in sharing)
+        return f"The price of {pool.name} is ambiguous: '{price.name}' fits {fitting}. Name each in full."
+    return next((f"{price.source}: {price.doubt}" for price in candidates if price.doubt), "")

@@ -13,6 +13,7 @@ from fleetmark.orchestrator.analysis.procurement.race import Race
 from fleetmark.orchestrator.analysis.procurement.scores import Exclusion, Lacking, Scores
 from fleetmark.orchestrator.inputs.prices.price import Price
 from fleetmark.orchestrator.inputs.weights import Weight
+from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.model.flags import Flag
 
 
@@ -96,8 +97,9 @@ class Ranking:
 
     @property
     def has_findings(self) -> bool:
-        """Say whether no pool has a rank, or a rank is conditional."""
-        return not any(row.rank for row in self.rows) or any(row.conditional for row in self.rows)
+        """Say whether no pool has a rank, only one of several has a price, or a rank is conditional."""
+        ranked, scored = (sum(bool(row.rank) for row in self.rows), sum(bool(row.score) for row in self.rows))
+        return not ranked or ranked == 1 < scored or any(row.conditional for row in self.rows)
 
 
 def rank(
@@ -146,7 +148,9 @@ def rank(
     if options.prices is not None:
         watts = {pool: row.power_w for pool, row in rows.items()}
         prices = pricing.price_pools(pricing.describe_pools(evidence, watts), options.prices, options.per_kwh)
-    # An unpriced pool can't win on price. With no price at all, speed alone decides.
+        if len(comparable) > 1:
+            _refuse_open_winner(prices, scores, comparable)
+    # An unpriced pool can't win on price. Without prices, speed alone decides.
     costs = {pool: prices.per_hour[pool] for pool in comparable if pool in prices.per_hour}
     race = Race(scores, costs or dict.fromkeys(comparable, 1.0))
     places, chances, best = race.places(), race.chances_of_best(), race.best()
@@ -173,6 +177,20 @@ def rank(
         winner_without=race.winners_without_each_workload(),
         prices=prices,
     )
+
+
+def _refuse_open_winner(prices: pricing.PoolPrices, scores: Scores, pools: list[str]) -> None:
+    """Refuse prices of which none applies, or in which a doubt could decide which pool is first."""
+    costs = {pool: prices.per_hour[pool] for pool in pools if pool in prices.per_hour}
+    prices.refuse_doubts(
+        lambda pool, price: (
+            pool in pools and (not price or Race(scores, {pool: price} | costs).best() == pool)
+        )
+    )
+    if not costs:
+        raise InputError(
+            f"The prices have none for {' or '.join(pools)}. Add them, or omit --prices to rank by speed."
+        )
 
 
 def _known(number: float) -> float | None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from fleetmark.orchestrator.inputs.prices.price import Price
 from fleetmark.orchestrator.inputs.sheets.numbers import CURRENCIES, currency_in
@@ -9,7 +10,11 @@ from fleetmark.orchestrator.inputs.sheets.record import Record
 from fleetmark.orchestrator.model.errors import InputError
 
 # The other currencies that a symbol may stand for.
-SHARED_SYMBOLS = {"$": ("AUD", "CAD", "HKD", "MXN", "NZD", "SGD", "TWD"), "¥": ("CNY",)}
+SHARED_SYMBOLS = {
+    "$": ("AUD", "CAD", "HKD", "MXN", "NZD", "SGD", "TWD"),
+    "¥": ("CNY",),
+    "kr": ("DKK", "NOK", "SEK"),
+}
 PER_HOUR = re.compile(r"(/|per )\s*(h|hr|hour)$", re.IGNORECASE)
 
 
@@ -27,7 +32,15 @@ def amount(record: Record, column: str, heading: str) -> tuple[float, str]:
     named -= {symbol for symbol, others in SHARED_SYMBOLS.items() if named.intersection(others)}
     if len(named) > 1:
         raise record.error(f"{column} is given both in {' and in '.join(sorted(named))}.")
-    return number, named.pop() if named else ""
+    return number, named.pop() if named else _currency_of_title(f"{record.sheet} {record.title}")
+
+
+@lru_cache(maxsize=1)
+def _currency_of_title(title: str) -> str:
+    """Return the currency that a sheet's name or title names, if that is only one."""
+    named = set(map(currency_in, title.split())) - {"", "kr"}
+    named -= {symbol for symbol, others in SHARED_SYMBOLS.items() if named.intersection(others)}
+    return named.pop() if len(named) == 1 else ""
 
 
 def refuse_mixed(prices: Sequence[Price]) -> None:

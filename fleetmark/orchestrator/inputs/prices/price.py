@@ -16,3 +16,4 @@ class Price:
     details: tuple[str, ...] = ()  # what else the line says of the card's form factor and memory
     is_from_catalogue: bool = False
     lacks_machine: bool = False  # the catalogue prices the accelerator apart, and its machine was not found
+    doubt: str = ""  # what the line leaves open that changes its price, and what to add

@@ -10,7 +10,7 @@ from fleetmark.orchestrator.inputs.sheets import record as records
 from fleetmark.orchestrator.inputs.sheets.numbers import CURRENCIES, currency_in
 from fleetmark.orchestrator.inputs.sheets.record import Record
 from fleetmark.orchestrator.inputs.sheets.sheet import Warn
-from fleetmark.orchestrator.inputs.sheets.table import Table, name_lines
+from fleetmark.orchestrator.inputs.sheets.table import Table
 from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.model.gpus import names
 
@@ -43,9 +43,17 @@ HOURS_PER_YEAR = 8766  # 365.25 days
 MIN_MEBIBYTES = 8000  # no machine has so many GB of GPU memory, and no card so few MiB
 NO_PRICE = ("n/a", "na", "#n/a", "-", "–", "tbd")
 PER_GPU = re.compile(r"(per|/|\()[\s_]*(gpu|card|device)(?!s)|\beach\b", re.IGNORECASE)
+PER_GPU_IN_TITLE = re.compile(r"\bper[ -](gpu|card|device)\b(?![ -](node|server|instance))", re.IGNORECASE)
 WHOLE_MACHINE = re.compile(r"\b(dgx|hgx|node|server|system)\b", re.IGNORECASE)
+PER_MACHINE = re.compile(r"(per|/)[\s_]*(node|server|system|machine|instance|host|vm)\b", re.IGNORECASE)
 # In the brackets of a price's heading, these would change the amount, as in `Purchase price (k$)`.
-SCALE = re.compile(r"(?<![a-z])(k|m|thousands?|millions?|cents?|days?|mo|months?|monthly)(?![a-z])|000|¢")
+SCALE = re.compile(
+    r"(?<![a-z])(k|m|[kmt]eur|[km]usd|thousands?|millions?|ct?|cents?|pence|mwh|annual|yearly"
+    r"|days?|weeks?|mo|months?|monthly|minutes?|sec|seconds?)(?![a-z])|(/|per )(min|s|yr|year)\b|000|¢"
+)
+SCALE_IN_TITLE = re.compile(
+    r"\bin (thousands|millions|cents|'?000s?|k[$€£]|[kt]eur|kusd)(?!\w)", re.IGNORECASE
+)
 
 
 def column_key(heading: str) -> str:
@@ -64,44 +72,70 @@ def has_count(table: Table) -> bool:
 
 def read(table: Table, warn: Warn) -> list[Price]:
     """Read a price from each line."""
-    for column in PRICE_COLUMNS:
-        heading = table.headings.get(column, "")
-        unit = records.heading_unit(heading)
-        if SCALE.search(unit.lower()):
-            path = table.source.rpartition(", ")[0]
-            raise InputError(f"{path}: the unit of '{heading}' is not understood. Give plain amounts.")
-        if unit and not (currency_in(unit) or PER_GPU.search(heading) or names.card_count(unit)):
-            warn(f"'{unit}' in the heading '{heading}' is not understood, and is not used.")
+    _check_units(table, warn)
     lines = table.records()
     prices = [_price(record, table) for record in lines]
     currencies.refuse_mixed(prices)
-    _warn_of_guesses(table, lines, prices, warn)
+    currency = next((price.currency for price in prices if price.currency), "")
+    has_machines = any(
+        record.cells[key] != "1" for record in lines for key in record.cells if key in COUNT_COLUMNS
+    )
+    with_currency = set()  # the sheets in which a line so far had one
+    for index, (record, price) in enumerate(zip(lines, prices, strict=True)):
+        if price.per_hour == math.inf:
+            continue
+        doubt = _doubt_of_count(record, table, has_machines)
+        if price.currency:
+            with_currency.add(record.sheet)
+        # Accountants write the sign only on a column's first amount.
+        elif currency and (record.sheet not in with_currency or "currency" in table.headings):
+            doubt = f"other prices are in {currency}, and this one has no currency. Add it."
+        prices[index] = replace(price, doubt=doubt)
     return prices
 
 
-def _warn_of_guesses(table: Table, lines: list[Record], prices: list[Price], warn: Warn) -> None:
-    """Name the lines that leave open their currency or their number of GPUs, where that may be a slip."""
-    priced = [
-        one for one in zip(table.lines.tolist(), lines, prices, strict=True) if one[2].per_hour < math.inf
-    ]
-    currency = next((price.currency for price in prices if price.currency), "")
-    if currency and (bare := [line for line, _, price in priced if not price.currency]):
-        warn(f"{name_lines(table.source, bare)}: no currency is given, so it is taken to be {currency}.")
-    uncounted = [
-        line
-        for line, record, price in priced
-        if not _stated_counts(record)
-        and not _heading_gives_count(record, table)
-        and (has_count(table) or WHOLE_MACHINE.search(price.name))
-    ]
-    if uncounted:
-        warn(f"{name_lines(table.source, uncounted)}: no number of GPUs is given, so it is taken to be 1.")
+def _check_units(table: Table, warn: Warn) -> None:
+    """Refuse a heading or a title by which the amounts are not plain ones, such as thousands."""
+    path = table.source.rpartition(", ")[0]
+    for column in NUMERIC_COLUMNS:
+        heading = table.headings.get(column, "")
+        unit = records.heading_unit(heading)
+        if SCALE.search(unit.lower()):
+            raise InputError(f"{path}: the unit of '{heading}' is not understood. Give plain amounts.")
+        is_understood = currency_in(unit) or names.card_count(unit) or PER_GPU.search(heading)
+        if unit and column in PRICE_COLUMNS and not is_understood:
+            warn(f"'{unit}' in the heading '{heading}' is not understood, and is not used.")
+    for title in table.titles.values():
+        if scale := SCALE_IN_TITLE.search(title):
+            raise InputError(f"{path}: the title says '{scale[0]}'. Give plain amounts, and remove that.")
 
 
-def _heading_gives_count(record: Record, table: Table) -> bool:
-    """Say whether the heading over a line's price says how many GPUs it is for."""
-    headings = [table.headings[column] for column in _priced_columns(record)]
-    return any(PER_GPU.search(text) or names.card_count(records.heading_unit(text)) for text in headings)
+def _doubt_of_count(record: Record, table: Table, has_machines: bool) -> str:
+    """Say why it is open how many GPUs a line's price is for, if it is.
+
+    `has_machines` says whether other lines are for several, so that a blank count may have been forgotten.
+    """
+    headings = " ".join(table.headings[column] for column in _priced_columns(record))
+    if PER_GPU.search(headings) or names.card_count(records.heading_unit(headings)):
+        return ""
+    if _stated_counts(record):
+        if PER_GPU_IN_TITLE.search(record.title) and _device_count(record) != 1:
+            return (
+                "the title speaks of prices per GPU, and this line is of several. "
+                "Head the prices `(per GPU)`, or remove that from the title."
+            )
+        return ""
+    name = record.cells["pool"]
+    is_card = any(WHOLE_MACHINE.search(model.name) for model in names.models_named(name))  # a Server Edition
+    is_machine = (
+        (WHOLE_MACHINE.search(name) and not is_card)
+        or PER_MACHINE.search(f"{headings} {record.title}")
+        or names.card_count(record.title)
+        or any(column in record.cells for column in INSTANCE_COLUMNS)
+    )
+    if has_machines or is_machine:
+        return "this price may be for one GPU or for a whole machine. Give the number in a column `gpus`."
+    return ""
 
 
 def _priced_columns(record: Record) -> list[str]:

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fleetmark.orchestrator.inputs.sheets.layout import MAX_TITLE_LINES, Layout
-from fleetmark.orchestrator.inputs.sheets.rows import Row, RowBatch
+from fleetmark.orchestrator.inputs.sheets.rows import Row, RowBatch, Sheet
 from fleetmark.orchestrator.inputs.text_file import read_text
 from fleetmark.orchestrator.model.errors import InputError
 
@@ -22,21 +22,22 @@ BATCH_CHARACTERS = 1 << 20
 ZIP_SIGNATURE = "PK\x03\x04"  # how an .xlsx or .ods file begins
 
 
-def read_csv(path: Path, layout: Layout, max_bytes: int) -> tuple[Iterator[RowBatch], str]:
-    """Return the header and the rows below it, and the delimiter."""
+def read_csv(path: Path, layout: Layout, max_bytes: int) -> Sheet:
+    """Find the header and the delimiter. The rows below are split as they are asked for."""
     text = read_text(path, max_bytes)
     if text.startswith(ZIP_SIGNATURE) or "\0" in text:
         raise InputError(f"{path} is not text. Save the sheet as .xlsx or as CSV, with that suffix.")
     # StringIO would hold four bytes for each character.
     lines = io.TextIOWrapper(io.BytesIO(text.encode(errors="replace")), encoding="utf-8", newline="")
-    candidates = []
+    candidates, title = [], ""
     for number, line in enumerate(itertools.islice(lines, MAX_TITLE_LINES), start=1):
         for delimiter in DELIMITERS:
             reader = csv.reader([line[:MAX_HEADER_LENGTH]], delimiter=delimiter, skipinitialspace=True)
             cells = next(reader, [])
             if layout.is_header(cells):
-                return _batches(lines, (number, cells), delimiter, path), delimiter
+                return Sheet(_batches(lines, (number, cells), delimiter, path), title, delimiter=delimiter)
             candidates.append((number, cells))
+        title += line[:MAX_HEADER_LENGTH]
     raise layout.no_header(path, candidates)
 
 

@@ -58,6 +58,11 @@ def has_doubtful_point(column: pa.ChunkedArray) -> bool:
     return bool((_matches(column, EITHER_MARK) & _has(column, ".")).any())
 
 
+def are_row_numbers(column: pa.ChunkedArray) -> bool:
+    """Say whether a column has only whole numbers or clauses such as `4.2.1`, as a table's margin does."""
+    return bool(_matches(column.drop_null(), r"^#?[0-9]+(\.[0-9]*)*$").all())
+
+
 def _matches(column: pa.ChunkedArray, pattern: str) -> NDArray[np.bool_]:
     return np.array(pc.match_substring_regex(column, pattern).fill_null(False))
 

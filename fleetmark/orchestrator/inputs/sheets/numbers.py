@@ -16,6 +16,9 @@ CURRENCIES = {
     "YEN": "¥",
     "￥": "¥",
     "RMB": "CNY",
+    "KR": "kr",
+    "KČ": "CZK",
+    "ZŁ": "PLN",
     "A$": "AUD",
     "C$": "CAD",
     "CA$": "CAD",
@@ -56,6 +59,12 @@ def split_unit(text: str) -> tuple[str, str]:
     digits = re.sub(_SPACER, "", match["digits"]).replace("−", "-")
     unit = " ".join(filter(None, [match["currency"], match["unit"]]))
     return digits, CURRENCIES.get(unit.upper(), unit)
+
+
+def is_quantity(text: str) -> bool:
+    """Say whether a text is a number, with at most a unit of one word: `$4.10`, but not `3 weeks to ship`."""
+    match = _QUANTITY.fullmatch(text.strip().translate(_FULL_WIDTH))
+    return match is not None and " " not in match["unit"].replace("% of ", "%")
 
 
 def proven_decimal_marks(texts: Iterable[str]) -> set[str]:

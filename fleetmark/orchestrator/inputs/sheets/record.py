@@ -31,6 +31,8 @@ class Record:
     cells: dict[str, str]  # by `column_key`, without the empty ones
     location: str  # such as "prices.csv, line 3"
     decimal_mark: str | None = "."  # None if the file leaves it open
+    sheet: str = ""  # its sheet's name, in a workbook
+    title: str = ""  # the text above its header
 
     def error(self, problem: str) -> InputError:
         """Make an error about this row."""

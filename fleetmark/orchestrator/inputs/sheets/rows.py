@@ -1,17 +1,32 @@
 """The rows of a file as every format hands them on: in batches, and not yet in columns."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+MAX_COLUMNS = 2000  # far above any real table; the work on a header grows with the square of its width
+
 Row = tuple[int, list[str]]  # a line's number, from 1, and its cells
+Lines = NDArray[Any]  # where each row is: a line's number, or in a workbook a `SheetRow`
+
+
+@dataclass(frozen=True, slots=True)
+class SheetRow:
+    """Where a row of a workbook is. In a message it stands in place of a line's number."""
+
+    number: int
+    sheet: str
+
+    def __str__(self) -> str:
+        return f"{self.number} of sheet {self.sheet}"
 
 
 class RowBatch(NamedTuple):
-    lines: NDArray[np.int64]
+    lines: Lines
     cells: pa.ListArray  # of text; the rows may differ in length
 
     @classmethod
@@ -19,3 +34,12 @@ class RowBatch(NamedTuple):
         rows = list(rows)
         lines = np.array([line for line, _ in rows], np.int64)
         return cls(lines, pa.array([cells for _, cells in rows], pa.list_(pa.string())))
+
+
+class Sheet(NamedTuple):
+    """A header and the rows below it: one sheet of a workbook, or the whole of any other file."""
+
+    batches: Iterable[RowBatch]  # the first row is the header
+    title: str = ""  # all the text above the header
+    name: str = ""  # only a workbook's sheets have one
+    delimiter: str | None = None  # only a CSV file has one

@@ -1,22 +1,26 @@
 """Reads a user's table from CSV, Excel or YAML."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
 
-from fleetmark.orchestrator.inputs.sheets import number_columns
+import pyarrow as pa
+
+from fleetmark.orchestrator.inputs.sheets import number_columns, numbers
 from fleetmark.orchestrator.inputs.sheets.csv_rows import read_csv
-from fleetmark.orchestrator.inputs.sheets.layout import Layout
-from fleetmark.orchestrator.inputs.sheets.rows import RowBatch
+from fleetmark.orchestrator.inputs.sheets.layout import NOTE_COLUMNS, Layout
+from fleetmark.orchestrator.inputs.sheets.rows import RowBatch, Sheet
 from fleetmark.orchestrator.inputs.sheets.table import Table
 from fleetmark.orchestrator.inputs.sheets.table_builder import UNNAMED, build_table
 from fleetmark.orchestrator.inputs.sheets.yaml_rows import read_yaml
 from fleetmark.orchestrator.model.errors import InputError
+from fleetmark.orchestrator.model.gpus.names import models_named
 
-MAX_BYTES = 16 << 20  # each row becomes a record, at many times its size in the file
+MAX_BYTES = 16 << 20
+MAX_ROWS = 100_000  # of a small table, in which each row becomes a record
 YAML_SUFFIXES = (".yaml", ".yml", ".json")
 EXCEL_SUFFIXES = (".xlsx", ".xlsm")
-NOTE_COLUMNS = ("note", "notes", "comment", "comments", "remarks")  # for people, in any table
+SHEET_COLUMN = "sheet"  # holds the name of each row's sheet, unless a workbook has such a column itself
 OVERLONG = "there are more cells than columns. Put quotes around a value with the delimiter in it."
 
 Warn = Callable[[str], None]
@@ -28,32 +32,61 @@ def ignore(_: str) -> None:
 
 def read_sheet(path: Path, layout: Layout, warn: Warn) -> Table:
     """Read a small table, in which every row must be right."""
-    table = read_table(path, layout, warn, MAX_BYTES)
+    table = _read(path, layout, warn, MAX_BYTES)
     if table.overlong_lines:
         raise InputError(f"{table.source} {table.overlong_lines[0]}: {OVERLONG}")
-    return table
+    if table.cells.num_rows > MAX_ROWS:
+        raise InputError(f"{path} has more than the limit of {MAX_ROWS:,} rows.")
+    for key, heading in _unnamed_columns(table).items():
+        for line, text in zip(table.lines, table.cells[key].to_pylist(), strict=True):
+            # A figure may be a price or a term, and a model's name may be the line's pool.
+            if text and (numbers.is_quantity(text) or models_named(text)):
+                raise InputError(
+                    f"{table.source} {line}: '{text}' is in {heading}, which has no heading. "
+                    "Name the column, or head it `note` if it doesn't count."
+                )
+        warn(f"{heading.capitalize()} of {path} has no heading, and is left out.")
+    return _named_part(table)
 
 
 def read_table(path: Path, layout: Layout, warn: Warn, max_bytes: int) -> Table:
+    """Read a table of any length.
+
+    What may tell its rows apart without a heading becomes a column too: `sheet`, and the likes of `column_3`.
+    """
+    is_excel = path.suffix.lower() in EXCEL_SUFFIXES
+    headers = [[key for key in keys if not (is_excel and key == SHEET_COLUMN)] for keys in layout.headers]
+    whole = _read(path, replace(layout, headers=headers), warn, max_bytes)
+    added = {heading: whole.cells[key] for key, heading in _unnamed_columns(whole).items()}
+    if is_excel and (len(whole.titles) > 1 or SHEET_COLUMN in layout.columns):
+        added[SHEET_COLUMN] = pa.array(whole.sheet_names())
+    table = _named_part(whole)
+    for heading, column in added.items():
+        if (key := layout.key(heading)) not in table.headings:
+            headings = {**table.headings, key: heading}
+            table = replace(table, cells=table.cells.append_column(key, column), headings=headings)
+    return table
+
+
+def _read(path: Path, layout: Layout, warn: Warn, max_bytes: int) -> Table:
     """Read a table, in the format that its suffix names."""
-    source, delimiter = f"{path}, line", ","
     is_excel = path.suffix.lower() in EXCEL_SUFFIXES
     if is_excel:
-        from fleetmark.orchestrator.inputs.sheets.xlsx_rows import read_xlsx  # openpyxl is slow to load
+        from fleetmark.orchestrator.inputs.sheets.workbook import read_workbook  # openpyxl is slow to load
 
-        rows, sheet = read_xlsx(path, layout, max_bytes, warn)
-        batches: Iterable[RowBatch] = [RowBatch.of(rows)]
-        source = f"{path}, sheet {sheet}, row"
+        sheets = read_workbook(path, layout, max_bytes, warn)
     elif path.suffix.lower() in YAML_SUFFIXES:
-        batches = [RowBatch.of(read_yaml(path, layout, max_bytes))]
+        sheets = [Sheet([RowBatch.of(read_yaml(path, layout))])]
     else:
-        batches, delimiter = read_csv(path, layout, max_bytes)
-    table = _without_unnamed_columns(build_table(batches, source, layout, warn), path, warn)
+        sheets = [read_csv(path, layout, max_bytes)]
+    source = f"{path}, row" if is_excel else f"{path}, line"
+    # Each cell of a full CSV file takes a byte. Only short rows under a wide header can come to more.
+    table = build_table(sheets, source, layout, warn, max_cells=max_bytes)
     if not table.cells.num_rows:
         if table.overlong_lines:
             raise InputError(f"{source} {table.overlong_lines[0]}: {OVERLONG}")
         raise InputError(f"{path} has no rows.")
-    decimal_mark = _decimal_mark(table, layout, delimiter)
+    decimal_mark = _decimal_mark(table, layout, sheets[0].delimiter or ",")
     if is_excel and decimal_mark == ",":  # only its texts have a comma; its numbers were written with a point
         decimal_mark = None
     return replace(table, decimal_mark=decimal_mark)
@@ -61,19 +94,24 @@ def read_table(path: Path, layout: Layout, warn: Warn, max_bytes: int) -> Table:
 
 def warn_of_unused(table: Table, path: Path, used: Collection[str], warn: Warn, advice: str = "") -> None:
     """Name the columns that have something in them, and are neither used nor notes."""
-    unused = [
-        f"'{table.headings[key]}'" for key in table.filled_columns() if key not in (*used, *NOTE_COLUMNS)
-    ]
+    spare = (*used, *NOTE_COLUMNS, SHEET_COLUMN)
+    unused = [f"'{table.headings[key]}'" for key in table.filled_columns() if key not in spare]
     if len(unused) == 1:
         warn(f"The column {unused[0]} of {path} is not used. {advice}".strip())
     elif unused:
         warn(f"The columns {', '.join(unused)} of {path} are not used. {advice}".strip())
 
 
-def _without_unnamed_columns(table: Table, path: Path, warn: Warn) -> Table:
-    for key in table.filled_columns():
-        if key.startswith(UNNAMED):
-            warn(f"Column {key.removeprefix(UNNAMED)} of {path} has no heading, and is left out.")
+def _unnamed_columns(table: Table) -> dict[str, str]:
+    """Name the filled columns without a heading, by key. One that only numbers the rows is left out."""
+    filled = table.filled_columns()
+    unnamed = {key: f"column {key.removeprefix(UNNAMED)}" for key in filled if key.startswith(UNNAMED)}
+    if filled[0] in unnamed and number_columns.are_row_numbers(table.cells[filled[0]]):
+        del unnamed[filled[0]]
+    return unnamed
+
+
+def _named_part(table: Table) -> Table:
     named = [key for key in table.cells.column_names if not key.startswith(UNNAMED)]
     return replace(table, cells=table.cells.select(named))
 

@@ -1,85 +1,132 @@
 """Gathers rows into columns, and sets aside what is not data: blank rows, comments, totals and headers."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fleetmark.orchestrator.inputs.sheets.layout import Layout
+from fleetmark.orchestrator.inputs.sheets.layout import NOTE_COLUMNS, Layout
 from fleetmark.orchestrator.inputs.sheets.record import heading_unit, whole_key
-from fleetmark.orchestrator.inputs.sheets.rows import RowBatch
+from fleetmark.orchestrator.inputs.sheets.rows import MAX_COLUMNS, Lines, Sheet
 from fleetmark.orchestrator.inputs.sheets.table import Table, name_lines
 from fleetmark.orchestrator.model.errors import InputError
 
 COMMENT = r"^#(\D|$)|^```"  # or Markdown's fence; `#3` is not a comment, as it may name a device
+# What a spreadsheet shows for a broken formula. It looks like a comment, but its row was meant to count.
+BROKEN_CELL = r"^#(N/A|NAME\?|[A-Z/0]+!|NOT CALCULATED)$"
 TOTAL = r"(?i)^((.*[ -])?(sub)?totals?|totals? .*|sum( of .*)?|summe|gesamt|overall)[.:]? ?(\(.*\))?$"
 # These mark a total only in place of the row's main name. A host may be called max, and a pool all.
-STATISTIC = (
-    r"(?i)^((.* )?(average|avg|mean|median)|min(imum)?|max(imum)?|std ?(dev)?|all( gpus| devices| cards)?)"
-    r"[.:]? ?(\(.*\))?$"
-)
+STATISTIC = r"(?i)^((.* )?(average|avg|mean|median)|min(imum)?|max(imum)?|std ?(dev)?)[.:]? ?(\(.*\))?$"
+ALL = r"(?i)^all( gpus| devices| cards)?[.:]? ?(\(.*\))?$"
 UNNAMED = "_"  # begins the key of a column without a heading, as no other key does
+FIRST = f"{UNNAMED}0"  # while a table is built, each row's first cell, as sheets differ in their first column
 
 
 def build_table(
-    batches: Iterable[RowBatch], source: str, layout: Layout, warn: Callable[[str], None]
+    sheets: Sequence[Sheet], source: str, layout: Layout, warn: Callable[[str], None], max_cells: int
 ) -> Table:
-    """Make a table of rows, of which the first is the header. Whatever is left out is named."""
-    table = _Builder(source, layout).read(batches)
-    first, *_ = table.cells.column_names
-    is_comment = _matches(table.cells[first], COMMENT)
-    is_total = _matches(table.column(layout.subjects[0]), STATISTIC)
-    for key in {*layout.subjects, *({first} - set(layout.cases))}:
-        is_total |= _matches(table.column(key), TOTAL)
-    is_blank = np.logical_and.reduce([np.asarray(column.is_null()) for column in table.cells.columns])
-    is_total &= (
-        ~is_comment & (~(is_total | is_comment | is_blank)).any()
-    )  # alone, they are the total of nothing
+    """Make one table of the sheets' rows. Whatever is left out is named."""
+    table = _Builder(source, layout, max_cells).read(sheets)
+    first = table.cells[FIRST]
+    table = replace(table, cells=table.cells.drop_columns(FIRST))
+    is_blank = np.logical_and.reduce(
+        [
+            np.asarray(table.cells[key].is_null())
+            for key in table.cells.column_names
+            if key not in NOTE_COLUMNS or key in layout.columns
+        ]
+    )
+    is_comment = _matches(first, COMMENT)
+    if is_comment.any():
+        is_comment &= ~_matches(first, BROKEN_CELL)
+    is_total = _totals(table, first, layout, ~(is_comment | is_blank))
     for is_left_out, kind in ((is_comment, "comment"), (is_total, "total")):
         if is_left_out.any():
             warn(f"{name_lines(source, table.lines[is_left_out])}: left out as a {kind}.")
     return table.without(is_comment | is_total | is_blank)
 
 
+def _totals(
+    table: Table, first: pa.ChunkedArray, layout: Layout, is_data: NDArray[np.bool_]
+) -> NDArray[np.bool_]:
+    """Find the rows that sum up others. They have a word such as `Total` in place of what a row is about."""
+    if not layout.subjects:
+        return np.zeros_like(is_data)
+    subject = table.column(layout.subjects[0])
+    cases = [table.cells[key] for key in layout.cases if key in table.cells.column_names]
+    is_total = np.asarray(subject.is_null())
+    if is_total.any():
+        is_total = is_total & _matches(first, TOTAL)
+        for case in cases:
+            is_total &= ~_matches(case, TOTAL)
+    is_total = is_total | _matches(subject, STATISTIC)
+    for key in layout.subjects:
+        is_total |= _matches(table.column(key), TOTAL)
+    # `all` in a case that no single device has is a result of its own, such as a whole node's.
+    if (is_all := _matches(subject, ALL)).any():
+        for case in cases:
+            of_others = case.filter(is_data & ~is_total & ~is_all).unique()
+            is_all &= np.asarray(pc.is_in(case, of_others)) | np.asarray(case.is_null())
+        is_total |= is_all
+    return is_total & is_data & (is_data & ~is_total).any()  # alone, they are the total of nothing
+
+
 def _matches(column: pa.ChunkedArray, pattern: str) -> NDArray[np.bool_]:
     distinct = column.unique()
-    return np.asarray(pc.is_in(column, distinct.filter(pc.match_substring_regex(distinct, pattern))))
+    return np.array(pc.is_in(column, distinct.filter(pc.match_substring_regex(distinct, pattern))))
 
 
 class _Builder:
-    """Puts the cells under their headings. Files that were joined have a header for each part."""
+    """Puts the cells under their headings. Each sheet has a header, as has each part of a joined file."""
 
-    def __init__(self, source: str, layout: Layout) -> None:
+    def __init__(self, source: str, layout: Layout, max_cells: int) -> None:
         self._source = source
         self._layout = layout
+        self._max_cells = max_cells
+        self._row_count = 0
         self._keys: list[str] = []  # of the latest header
         self._headings: dict[str, str] = {}
         self._header_words = pa.array([], pa.string())  # only a row with one of these may be a header
         self._tables: list[pa.Table] = []
-        self._lines: list[NDArray[np.int64]] = []
+        self._lines: list[Lines] = []
         self._overlong_lines: list[int] = []
 
-    def read(self, batches: Iterable[RowBatch]) -> Table:
-        for lines, rows in batches:
+    def read(self, sheets: Sequence[Sheet]) -> Table:
+        for sheet in sheets:
+            self._read_sheet(sheet)
+        joined = pa.concat_tables(self._tables, promote_options="default")
+        return Table(
+            cells=joined,
+            lines=np.concatenate(self._lines),
+            source=self._source,
+            headings=self._headings,
+            overlong_lines=self._overlong_lines,
+            titles={sheet.name: sheet.title for sheet in sheets},
+        )
+
+    def _read_sheet(self, sheet: Sheet) -> None:
+        self._keys = []
+        for lines, rows in sheet.batches:
             rows = pa.ListArray.from_arrays(rows.offsets, pc.utf8_trim_whitespace(rows.values))
+            # Only a stray delimiter makes a row too long. Elsewhere, more cells are unnamed columns.
+            width = 0 if sheet.delimiter else pc.max(rows.value_lengths()).as_py()
             if not self._keys:
-                self._keys = self._read_header(lines[0], rows[0].as_py())
+                self._keys = self._read_header(lines[0], rows[0].as_py(), width)
                 lines, rows = lines[1:], rows[1:]
             is_data = np.ones(len(rows), bool)
             start = 0
-            for index, keys in self._headers(lines, rows):
+            for index, keys in self._headers(lines, rows, width):
                 is_data[index] = False
                 if keys != self._keys:
                     self._add(lines[start:index], rows[start:index], is_data[start:index])
                     self._keys, start = keys, index
             self._add(lines[start:], rows[start:], is_data[start:])
-        joined = pa.concat_tables(self._tables, promote_options="default")
-        return Table(joined, np.concatenate(self._lines), self._source, self._headings, self._overlong_lines)
 
-    def _headers(self, lines: NDArray[np.int64], rows: pa.ListArray) -> Iterator[tuple[int, list[str]]]:
+    def _headers(self, lines: Lines, rows: pa.ListArray, width: int) -> Iterator[tuple[int, list[str]]]:
         """Yield the index and the keys of each row that is a header."""
         has_word = pc.is_in(rows.flatten(), self._header_words)
         if not has_word.true_count:
@@ -88,15 +135,20 @@ class _Builder:
         candidates = np.unique(np.searchsorted(offsets - offsets[0], np.flatnonzero(has_word), "right") - 1)
         for index, cells in zip(candidates.tolist(), rows.take(candidates).to_pylist(), strict=True):
             if self._layout.is_header(cells):
-                yield index, self._read_header(lines[index], cells)
+                yield index, self._read_header(lines[index], cells, width)
 
-    def _read_header(self, line: int, header: list[str]) -> list[str]:
+    def _read_header(self, line: int, header: list[str], width: int) -> list[str]:
+        """Make the keys of a header's columns, of which there are at least `width`."""
         keys = [self._layout.key(heading) for heading in header]
         while not keys[-1]:  # a delimiter at the end of the line starts no column
             keys.pop()
+        if max(len(keys), width, len(self._headings)) > MAX_COLUMNS:
+            raise InputError(f"{self._source} {line}: the limit is {MAX_COLUMNS:,} columns.")
+        header = header[: len(keys)] + [""] * (width - len(keys))
+        keys += [""] * (width - len(keys))
         keys = [key or f"{UNNAMED}{number}" for number, key in enumerate(keys, start=1)]
         # `TTFT (p50)` and `TTFT (p99)` are two columns, unless the reader is looking for `ttft`.
-        wanted = {*self._layout.numeric, *(key for required in self._layout.headers for key in required)}
+        wanted = self._layout.columns
         keys = [
             whole_key(heading) if keys.count(key) > 1 and key not in wanted else key
             for key, heading in zip(keys, header, strict=False)
@@ -115,8 +167,11 @@ class _Builder:
             self._header_words = pa.array(list(words), pa.string())
         return keys
 
-    def _add(self, lines: NDArray[np.int64], rows: pa.ListArray, is_data: NDArray[np.bool_]) -> None:
+    def _add(self, lines: Lines, rows: pa.ListArray, is_data: NDArray[np.bool_]) -> None:
         """Add rows under the latest header. A short row is filled up, and one that is too long is noted."""
+        self._row_count += len(rows)
+        if len(rows) and self._row_count * len(self._headings) > self._max_cells:
+            raise InputError(f"{self._source} {lines[-1]}: the limit is {self._max_cells:,} cells.")
         cells, offsets, width = rows.values, np.asarray(rows.offsets), len(self._keys)
         starts, ends = offsets[:-1], offsets[1:]
         is_filled = np.append(np.asarray(pc.binary_length(cells)) > 0, False)
@@ -132,5 +187,8 @@ class _Builder:
         for column in range(width):
             positions = np.minimum(starts + column, ends)
             columns.append(cells.take(pa.array(positions, mask=(positions == ends) | ~is_filled[positions])))
-        self._tables.append(pa.table(columns, names=self._keys))
+        # A table may begin at any column of its sheet. A note may begin with anything, also with a `#`.
+        start = next((at for at, column in enumerate(columns) if column.null_count < len(column)), 0)
+        first = pa.nulls(len(starts), pa.string()) if self._keys[start] in NOTE_COLUMNS else columns[start]
+        self._tables.append(pa.table([*columns, first], names=[*self._keys, FIRST]))
         self._lines.append(lines[is_data])

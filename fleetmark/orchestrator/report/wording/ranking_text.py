@@ -19,8 +19,6 @@ MIN_CHANCE_WELL_BEYOND = 0.99
 MIN_LEAD_OF_ONE_DEVICE = 1.05
 # A smaller lead would be written as 1.00×.
 MIN_VISIBLE_LEAD = 1.005
-# Enough to show what is ambiguous.
-MAX_NAMED_PRICES = 4
 MAX_UNUSED_PRICES = 20  # each may be a misspelt name
 # Healthy devices differ by a few percent, so a pool that delivers less of its better ones' speed is named.
 MIN_QUIET_SHARE = 0.92
@@ -76,12 +74,8 @@ def price_problem(problem: pricing.PriceProblem) -> str:
     match problem:
         case pricing.NoPrice(pool):
             return f"There is no price for {pool}."
-        case pricing.SeveralPrices(pool, prices):
-            lines = "; ".join(f"'{price.name}' ({price.source})" for price in prices[:MAX_NAMED_PRICES])
-            return f"The price of {pool} is ambiguous: {lines}."
-        case pricing.SharedPrice(pool, price, pools):
-            fitting = " and ".join(pools)
-            return f"The price of {pool} is ambiguous: '{price.name}' fits {fitting}. Name each in full."
+        case pricing.DoubtfulPrice(_, reason):
+            return reason
         case pricing.NoElectricity(pool):
             return f"The price of {pool} leaves out electricity, as its power was not measured."
         case pricing.NoMachine(pool):

@@ -32,6 +32,7 @@ def findings(fleet: FleetResults) -> Iterator[Finding]:
     pools = {device.pool for device in fleet.devices.values()}
     replaced = {device.device_id for device in presence.replaced(fleet.evidence.rosters)}
     for criterion in fleet.criteria:
+        _refuse_pool_named_by_sheet(criterion, pools)
         devices = _named_devices(criterion, fleet)
         present = sum(not device.fault and device.device_id not in replaced for device in devices)
         if criterion.count and present < criterion.count:
@@ -51,6 +52,15 @@ def findings(fleet: FleetResults) -> Iterator[Finding]:
             yield from _power_limits(criterion.power_limit, devices, fleet)
         if criterion.case and devices:
             yield from _bounds(criterion, criterion.case, fleet, [device.device_id for device in devices])
+
+
+def _refuse_pool_named_by_sheet(criterion: Criterion, pools: set[str]) -> None:
+    """Refuse a line without a pool on a sheet that is named after only some pools, as it may be for those."""
+    record = criterion.record
+    if record.sheet and criterion.pool == "*" and "pool" not in record.cells:
+        named = {pool for pool in pools if fits_pool(record.sheet, pool)}
+        if named and named != pools:
+            raise record.error(f"say in a column `pool` whether this is for {record.sheet} or for all.")
 
 
 def bounded_devices(fleet: FleetResults) -> set[str]:
