@@ -140,12 +140,6 @@ def test_nothing_private_goes_to_the_vendor(tmp_path):
     ("text", "expected"),
     [
         ("see postgres://u:p/w@db/x?k=1 now", "see <uri-1> now"),
-        ("serve --api-key abc --port 1", "serve --api-key <secret-1> --port 1"),
-        ("['vllm', '--api-key', 'abc']", "['vllm', '--api-key', <secret-1>]"),
-        ("Authorization: Bearer abc", "Authorization: <secret-1>"),
-        ('{"password": "a b"}', '{"password": <secret-1>}'),
-        ("AWS_SECRET_ACCESS_KEY=a/b+c", "AWS_SECRET_ACCESS_KEY=<secret-1>"),
-        ("bad hf_abcdefghijklmnopqrstuvwx", "bad <secret-1>"),
         ("m=/a/x,n=/b/x,o=/a/y", "m=<folder-1>/x,n=<folder-2>/x,o=<folder-1>/y"),
         ("in /home/alice and ~/w/x", "in <folder-1> and <folder-2>/x"),
     ],

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from fleetmark.orchestrator.model import identity
 from fleetmark.orchestrator.model.device import DeviceInfo
+from fleetmark.orchestrator.model.masking import Secrets
 from fleetmark.orchestrator.model.serving import Server
 
 Address = tuple[str, int]  # host and port
@@ -92,11 +93,17 @@ class RankInfo:
 
 @dataclass(frozen=True, kw_only=True)
 class Case:
+    """Its id, label and `params` are masked. Never store `command`, `server` or `real_params`."""
+
     case_id: str
     label: str  # such as gemm[dtype=f16,n=8192]
     workload: str
     version: int
     params: dict[str, Any]
+    defaults: frozenset[str] = frozenset()  # the parameters that are at their defaults, and so not in its id
+    real_params: dict[str, Any] = field(default_factory=dict, repr=False)  # of those that are masked
+    secrets: Secrets = field(default_factory=Secrets, compare=False, repr=False)
+    overridden: frozenset[str] = frozenset()  # the parameters that `--set` gave, in lower case
     limits: Limits = Limits()
     inputs: dict[str, ShippedFile | None] = field(default_factory=dict)  # the parameters that are paths
     source: ShippedFile | None = None  # a user's workload file

@@ -46,6 +46,8 @@ class Manifest(TypedDict, total=False):
     replaced: list[str]  # the temporary ids of GPUs that told their UUIDs only when the run was resumed
     replaced_by: dict[str, str]  # by the id of an absent device, that of the one that took its place
     imported_from: str
+    is_masked: bool  # whether its secrets were masked before they were stored
+    former_case_ids: dict[str, str]  # by each stored id that was made with a secret, the id without it
     request: dict[str, Any]  # the run's options
     sweep: PlannedSweep
     tables: dict[str, WrittenTable]  # as the run ended, so that a later edit shows

@@ -6,7 +6,7 @@ Each field declares its own flag and help, from which the command line is built.
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Literal, TypeVar, get_args
 
-from fleetmark.orchestrator.model import name_matching, pool_matching
+from fleetmark.orchestrator.model import masking, name_matching, pool_matching
 from fleetmark.orchestrator.model.errors import InputError, suggest
 from fleetmark.orchestrator.model.manifest import Manifest
 
@@ -135,6 +135,10 @@ class RunOptions:
             for name, value in vars(original).items()
             if name not in not_inherited and getattr(self, name) == getattr(defaults, name)
         }
+        # A secret is no part of a case's id, so nothing else would show that its `--set` is missing.
+        if masked := tuple(option for option in original.overrides if masking.masked_keys([option])):
+            kept = masked if "overrides" in not_inherited else original.overrides
+            inherited["overrides"] = (*kept, *self.overrides)
         inherited["device"] = manifest.get("sweep", {}).get("device", self.device)  # it can't be changed
         return replace(self, **inherited)
 

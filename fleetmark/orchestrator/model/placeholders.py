@@ -1,9 +1,10 @@
-"""The `{name}` placeholders in the arguments of a command or a server."""
+"""The `{name}` placeholders in the arguments of a command or a server, and `{env:NAME}`."""
 
 import re
 from collections.abc import Iterable, Mapping
 
 PLACEHOLDER = re.compile(r"(?<!\$)\{([\w-]+)\}")  # ${name} is a shell's
+VARIABLE = re.compile(r"(?<!\$)\{env:(\w+)\}")  # filled in on the node
 
 
 def names_in(words: Iterable[str]) -> set[str]:

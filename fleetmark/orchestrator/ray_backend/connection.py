@@ -17,10 +17,10 @@ from urllib.parse import urlsplit
 
 import tenacity
 
+from fleetmark.orchestrator.model import masking
 from fleetmark.orchestrator.model.errors import ClusterError, InputError
 from fleetmark.orchestrator.node.hardware.registry import uncounted_slots
 from fleetmark.orchestrator.node.process.workspace import OriginalVariables
-from fleetmark.orchestrator.node.redaction import redact
 from fleetmark.orchestrator.ray_backend import local_ray_cleanup, shipping
 from fleetmark.orchestrator.store.folder import without_secrets
 
@@ -93,7 +93,7 @@ def _joined(address: str, warn: Callable[[str], None]) -> Iterator[None]:
         except ClusterError as error:
             if type(error.__cause__).__name__ != "RuntimeEnvSetupError":
                 raise
-            why = redact(str(error.__cause__)).splitlines()[-1]
+            why = masking.output(str(error.__cause__)).splitlines()[-1]
             warn(f"The nodes must have Fleetmark installed, as it can't be sent to them. {why}")
             stack.enter_context(_ray(purpose, address=address))
         yield
@@ -167,7 +167,7 @@ def _ray(purpose: str, **options: Any) -> Iterator[None]:
 def first_line(error: BaseException) -> str:
     """Return the first line of an error, or of the worker's error that it wraps, without secrets."""
     cause = getattr(error, "cause", None) or error
-    return next(iter(redact(str(cause)).strip().splitlines()), type(cause).__name__)
+    return next(iter(masking.output(str(cause)).strip().splitlines()), type(cause).__name__)
 
 
 def _check_reachable(address: str) -> None:

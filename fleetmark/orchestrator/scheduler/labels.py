@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from fleetmark.orchestrator.model import masking
 from fleetmark.orchestrator.model.case import Case
 from fleetmark.orchestrator.model.device import DeviceInfo
 from fleetmark.orchestrator.model.manifest import case_columns
@@ -56,4 +57,6 @@ def _label_measurement(measurement: Measurement, device: DeviceInfo, case: Case,
     columns.update(case_columns(case), host=device.host, pool=device.pool)
     if measurement.parent_case_id:  # a server's load or a command's benchmark, which has a name of its own
         del columns["case"], columns["case_id"], columns["params"]
+    if measurement.message:  # the node has masked its own secrets, but does not know the driver's
+        columns["message"] = masking.message(measurement.message, by_name=False)
     return replace(measurement, **columns)

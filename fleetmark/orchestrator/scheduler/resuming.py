@@ -7,7 +7,8 @@ from operator import attrgetter
 
 import pyarrow as pa
 
-from fleetmark.orchestrator.model.case import Limits
+from fleetmark.orchestrator.model import masking
+from fleetmark.orchestrator.model.case import Case, Limits
 from fleetmark.orchestrator.model.device import DeviceInfo
 from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.model.manifest import PlannedCase
@@ -42,6 +43,17 @@ def refuse_changed_sweep(run: Run, cases: Sequence[PlannedCase]) -> None:
         f"The sweep has changed since {run.location} was started: {named}. "
         "Resume with the same sweep, or choose another --output."
     )
+
+
+def refuse_missing_secrets(run: Run, cases: Sequence[Case]) -> None:
+    """Raise InputError if `--set` gave the run a secret, and the cases have the sweep's own value instead."""
+    keys = masking.masked_keys(RunOptions.from_manifest(run.manifest).overrides)
+    for key in sorted(keys):
+        if any(key not in case.overridden for case in cases):
+            raise InputError(
+                f"{run.location} was started with a secret in {key}, which is never stored. "
+                f"Add --set {key}=VALUE."
+            )
 
 
 def _changes_of_case(old: PlannedCase, new: PlannedCase) -> list[str]:

@@ -10,6 +10,7 @@ from dataclasses import asdict, dataclass, replace
 from fleetmark.orchestrator import VERSION
 from fleetmark.orchestrator.inputs.sweeps import loader
 from fleetmark.orchestrator.inputs.sweeps.expand import Expansion
+from fleetmark.orchestrator.model import masking
 from fleetmark.orchestrator.model.case import Case
 from fleetmark.orchestrator.model.device import DeviceInfo, Fleet
 from fleetmark.orchestrator.model.errors import ClusterError
@@ -54,8 +55,10 @@ def for_new_run(
     if options.sweep and options.sweep not in loader.SUITES:  # so that a resume finds it from any folder
         options = replace(options, sweep=os.path.abspath(options.sweep))
     on_busy = _on_busy(options, fleet)
+    secrets = masking.joined((case.secrets for case in cases), sweep.variables.values())
     manifest: Manifest = {
         "run_id": run_id,
+        "is_masked": True,
         "versions": {
             "fleetmark": VERSION,
             "ray": importlib.metadata.version("ray"),
@@ -63,7 +66,7 @@ def for_new_run(
         },
         "warnings": fleet.warnings,
         "missing_gpus": fleet.missing_gpus,
-        "request": options.for_manifest(),
+        "request": masking.request(options.for_manifest(), secrets, sweep.variables),
         "sweep": {
             "name": sweep.name,
             "device": fleet.kind,
@@ -80,6 +83,7 @@ def for_resume(run: Run, options: RunOptions, fleet: Fleet, cases: list[Case]) -
     if options.sweep in loader.SUITES:  # a run of the first release goes on without what its suite has gained
         cases = [case for case in cases if not _is_new_to_suites(case) or case.case_id in run.case_ids]
     resuming.refuse_changed_sweep(run, [_as_planned(case) for case in cases])
+    resuming.refuse_missing_secrets(run, cases)
     original_selection = RunOptions.from_manifest(run.manifest).selection
     eligible = selection.matching(original_selection, fleet.devices)
     matched = resuming.match_devices(run, fleet.devices, eligible, options)

@@ -10,6 +10,7 @@ from fleetmark.orchestrator.model.run import Run
 from fleetmark.orchestrator.store import checksum, columns, migrations, schema
 from fleetmark.orchestrator.store.folder import Folder
 from fleetmark.orchestrator.store.reader import read_manifest, read_run
+from fleetmark.orchestrator.store.stored_secrets import CASE_COLUMNS, StoredSecrets
 
 SCHEMAS = {"devices": schema.DEVICES, "measurements": schema.MEASUREMENTS, "health": schema.HEALTH}
 
@@ -20,14 +21,19 @@ def read_columns(folder: Folder, wanted: Mapping[str, Sequence[str]]) -> Run:
     A run that is unfinished, edited, damaged or of the first release is read whole, with the usual warnings.
     """
     manifest = read_manifest(folder)
+    to_mask = {} if manifest.get("is_masked") else {"measurements": CASE_COLUMNS}
     wanted = {
-        table: list(dict.fromkeys([*names, *migrations.NEEDED_COLUMNS.get(table, ())]))
+        table: list(
+            dict.fromkeys([*names, *migrations.NEEDED_COLUMNS.get(table, ()), *to_mask.get(table, ())])
+        )
         for table, names in wanted.items()
     }
     try:
         if manifest.get("state") != "running" and not folder.names(schema.PARTS):
             tables = {name: _as_written(folder, manifest, name, wanted[name]) for name in SCHEMAS}
-            return migrations.up_to_date(Run(str(folder), manifest, **tables))
+            secrets = StoredSecrets(manifest, tables["measurements"])
+            tables = {name: secrets.table(table) for name, table in tables.items()}
+            return migrations.up_to_date(Run(str(folder), secrets.manifest, **tables))
     except (OSError, ValueError, pa.ArrowException, columns.ColumnError):
         pass  # `read_run` says what is wrong, if anything is
     return read_run(folder)

@@ -19,6 +19,7 @@ from fleetmark.orchestrator.model.status import NOT_ATTEMPTED, Status
 from fleetmark.orchestrator.store import edits, labels, migrations, parts, schema, warning
 from fleetmark.orchestrator.store.folder import Folder, open_folder
 from fleetmark.orchestrator.store.run_locations import RunLocation, Where, expand, no_run
+from fleetmark.orchestrator.store.stored_secrets import StoredSecrets
 from fleetmark.orchestrator.store.table_file import TableFile, open_table, unreadable
 
 RUNS_AHEAD = 2  # how many runs are read while another is thinned
@@ -33,6 +34,14 @@ class StoredRun(Run):
 
     folder: Folder
     losses: tuple[str, ...] = ()  # the warnings about damaged or edited files that reading it gave
+    secrets: StoredSecrets | None = None  # masks the tables that are read later
+
+    def read_table(
+        self, name: str, only: pc.Expression | None = None, warn: Callable[[str], None] = warning.issue
+    ) -> pa.Table:
+        """Read one of the larger tables, such as the telemetry. `only` filters the rows."""
+        table = parts.read_growing(self.folder, name, only, warn)
+        return self.secrets.table(table) if self.secrets else table
 
     def progress_to_resume(self) -> Progress:
         """Return the progress, counting the attempts of burn-ins that were cut short and left no row.
@@ -42,7 +51,7 @@ class StoredRun(Run):
         progress = self.progress
         if self.burn_ins:
             is_early = pc.field("throughput").is_valid() & (pc.field("seconds") < FIRST_WINDOW_SECONDS)
-            early_windows = parts.read_growing(self.folder, "telemetry", is_early)
+            early_windows = self.read_table("telemetry", is_early)
             progress.add_attempts_of(early_windows, self.case_ids, self.devices)
         return progress
 
@@ -57,12 +66,22 @@ def read_run(where: Where, skipped: Collection[str] = ()) -> StoredRun:
     losses: list[str] = []
     if manifest.get("state") == "running":
         devices = _required(folder, "devices.parquet", schema.DEVICES).read()
-        measurements = _measurements_so_far(folder, manifest, devices, losses.append)
+        measurements = parts.read_growing(folder, "measurements", warn=losses.append)
+        is_verified = True
     else:
-        devices, measurements = _final_tables(folder, manifest, skipped, losses)
-    health = parts.read_growing(folder, "health", warn=losses.append)
+        devices, measurements, is_verified = _final_tables(folder, manifest, skipped, losses)
+    # Before any row is matched with the plan, since masking may change the ids of both.
+    secrets = StoredSecrets(manifest, measurements)
+    manifest, devices, measurements = secrets.manifest, secrets.table(devices), secrets.table(measurements)
+    if manifest.get("state") == "running":
+        measurements = _with_rows_to_come(Run(str(folder), manifest, devices, measurements))
+    elif not is_verified:
+        measurements = _with_removed_rows(Run(str(folder), manifest, devices, measurements), losses)
+    health = secrets.table(parts.read_growing(folder, "health", warn=losses.append))
     losses += edits.of_rows(folder, manifest, "health", health.num_rows)
-    run = StoredRun(str(folder), manifest, devices, measurements, health=health, folder=folder)
+    run = StoredRun(
+        str(folder), manifest, devices, measurements, health=health, folder=folder, secrets=secrets
+    )
     windows = _flagged_windows(run, losses.append)
     for loss in losses:
         warning.issue(loss)
@@ -71,8 +90,11 @@ def read_run(where: Where, skipped: Collection[str] = ()) -> StoredRun:
 
 def _final_tables(
     folder: Folder, manifest: Manifest, skipped: Collection[str], losses: list[str]
-) -> tuple[pa.Table, pa.Table]:
-    """Read the devices and measurements of a run that has ended, and add what they have lost to `losses`."""
+) -> tuple[pa.Table, pa.Table, bool]:
+    """Read the devices and measurements of a run that has ended, and say whether they are as written.
+
+    What they have lost is added to `losses`.
+    """
     files = {
         "devices": _required(folder, "devices.parquet", schema.DEVICES),
         "measurements": _required(folder, "measurements.parquet", schema.MEASUREMENTS),
@@ -80,37 +102,36 @@ def _final_tables(
     tables = {name: file.read(skipped) for name, file in files.items()}
     devices, measurements = tables.values()
     if all(file.is_verified for file in files.values()):
-        return devices, measurements
+        return devices, measurements, True
     edits.refuse_unlisted_devices(folder, devices, measurements)
     for name, file in files.items():
         losses += edits.of_columns(folder, manifest, name, file.column_names)
         losses += edits.of_rows(folder, manifest, name, tables[name].num_rows)
-    removed = _removed_rows(Run(str(folder), manifest, devices, measurements))
-    if not removed.num_rows:
-        return devices, measurements
-    losses.append(
-        f"measurements.parquet in {folder} has no row for {removed.num_rows:,} of the planned measurements, "
-        "which count as not measured."
-    )
-    return devices, parts.concatenate([measurements, removed])
+    return devices, measurements, False
 
 
-def _removed_rows(run: Run) -> pa.Table:
-    """Make a `not_run` row for each planned measurement that has no row at all, not even such a one."""
+def _with_removed_rows(run: Run, losses: list[str]) -> pa.Table:
+    """Add a `not_run` row for each planned measurement that has no row at all, not even such a one."""
     rows = run.measurements.select(["device_id", "case_id", "parent_case_id"])
     rows = rows.append_column("status", pa.repeat(Status.OK.value, rows.num_rows))
     rows = rows.append_column("attempt", pa.repeat(1, rows.num_rows))
-    return _not_run_rows(replace(run, measurements=rows), REMOVED_MESSAGE)
+    removed = _not_run_rows(replace(run, measurements=rows), REMOVED_MESSAGE)
+    if not removed.num_rows:
+        return run.measurements
+    losses.append(
+        f"measurements.parquet in {run.location} has no row for {removed.num_rows:,} of the planned "
+        "measurements, which count as not measured."
+    )
+    return parts.concatenate([run.measurements, removed])
 
 
-def _measurements_so_far(
-    folder: Folder, manifest: Manifest, devices: pa.Table, warn: Callable[[str], None]
-) -> pa.Table:
-    measurements = parts.read_growing(folder, "measurements", warn=warn)
-    if replaced := manifest.get("replaced"):
-        gone = set(replaced) - set(devices["device_id"].to_pylist())
+def _with_rows_to_come(run: Run) -> pa.Table:
+    """Add a `not_run` row for each measurement that an unfinished run still lacks."""
+    measurements = run.measurements
+    if replaced := run.manifest.get("replaced"):
+        gone = set(replaced) - set(run.devices["device_id"].to_pylist())
         measurements = measurements.filter(~pc.field("device_id").isin(pa.array(gone, pa.string())))
-    missing = _not_run_rows(Run(str(folder), manifest, devices, measurements), NOT_RUN_MESSAGE)
+    missing = _not_run_rows(replace(run, measurements=measurements), NOT_RUN_MESSAGE)
     return parts.concatenate([measurements, missing])
 
 
@@ -135,7 +156,7 @@ def _flagged_windows(run: StoredRun, warn: Callable[[str], None]) -> pa.Table | 
     is_partial = (pc.field("attempt") > 1) | pc.field("status").isin(pa.array(NOT_ATTEMPTED, pa.string()))
     if not run.measurements.filter(is_burn_in & is_partial).num_rows:
         return None
-    return parts.read_growing(run.folder, "telemetry", pc.field("message").is_valid(), warn)
+    return run.read_table("telemetry", pc.field("message").is_valid(), warn)
 
 
 def read_runs(
@@ -202,6 +223,7 @@ def _required(folder: Folder, file: str, declared: pa.Schema) -> TableFile:
 
 
 def read_manifest(folder: Folder) -> Manifest:
+    """Read run.json as it is stored. Show only the manifest of a run that was read, which is masked."""
     try:
         manifest = json.loads(folder.read(schema.MANIFEST))
         version = manifest["format_version"]

@@ -48,6 +48,7 @@ def workload_case(
         workload=workload.name,
         version=workload.version,
         params=params,
+        defaults=frozenset(params.keys() - in_id.keys()),
         limits=limits,
         group=params["group"] if workload.is_group else None,
         inputs=inputs,

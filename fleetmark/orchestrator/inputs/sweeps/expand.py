@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,12 @@ from fleetmark.orchestrator.inputs.sweeps.case_builder import workload_case
 from fleetmark.orchestrator.inputs.sweeps.command_cases import command_axes, command_cases
 from fleetmark.orchestrator.inputs.sweeps.entry import Entry
 from fleetmark.orchestrator.inputs.sweeps.file_collector import FileCollector
-from fleetmark.orchestrator.inputs.sweeps.loader import SETTINGS_WITH_OPTIONS, Sweep
+from fleetmark.orchestrator.inputs.sweeps.loader import SETTINGS_WITH_OPTIONS, Sweep, masking_errors
+from fleetmark.orchestrator.inputs.sweeps.masked_cases import masked_cases
 from fleetmark.orchestrator.inputs.sweeps.parameter_values import parameter_value
 from fleetmark.orchestrator.inputs.sweeps.serve_cases import serve_axes, serve_cases
 from fleetmark.orchestrator.inputs.yaml_nodes import YamlNode, match_name
+from fleetmark.orchestrator.model import masking
 from fleetmark.orchestrator.model.case import Case, ShippedFile
 from fleetmark.orchestrator.model.errors import InputError, suggest
 from fleetmark.workloads import catalogue
@@ -59,7 +61,7 @@ class Expansion:
     def cases(self, kind: str, described: Described) -> list[Case]:
         """List the cases for a kind of device, in the sweep's order."""
         if cases := self._expand(kind, described):
-            return cases
+            return self._masked(cases)
         raise InputError(f"The sweep '{self.sweep.name}' has no case for a {kind.upper()} device.")
 
     def collect_files_for_submit(self) -> None:
@@ -85,6 +87,11 @@ class Expansion:
                 for text in path_parameters[name]:
                     self.inputs.add_if_folder(text, source_folder)
 
+    def _masked(self, cases: list[Case]) -> list[Case]:
+        known = [*self.sweep.variables.values(), *masking.in_environment().values()]
+        overridden = frozenset(map(str.lower, self.sweep.overrides))
+        return masked_cases([replace(case, overridden=overridden) for case in cases], known)
+
     def _read_source(self, entry: Entry) -> ShippedFile | None:
         """Collect the entry's workload file, if it names one."""
         if entry.file is None:
@@ -97,6 +104,7 @@ class Expansion:
         except InputError as error:
             raise entry.file.error(str(error)) from error
 
+    @masking_errors()
     def _expand(self, kind: str, described: Described | None) -> list[Case]:
         """Check every entry, and build the cases for `kind`. Without `described`, skip the user's files."""
         by_id: dict[str, Case] = {}
@@ -121,7 +129,8 @@ class Expansion:
             for case in cases:
                 first = by_label.setdefault(case.label, case)
                 if _settings(first) != _settings(case):
-                    raise entry.node.error(f"{case.label} is already in the sweep, with other settings.")
+                    (masked,) = self._masked([case])
+                    raise entry.node.error(f"{masked.label} is already in the sweep, with other settings.")
                 by_id.setdefault(case.case_id, case)
         if described is not None or not self.sources:
             _refuse_unknown(self.sweep.overrides, parameter_names, "this sweep's workloads")

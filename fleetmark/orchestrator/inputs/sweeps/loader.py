@@ -1,8 +1,9 @@
 """Loads a sweep from a file, a suite or `--workload` options, and applies the command line's settings."""
 
+import contextlib
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 
 from fleetmark.orchestrator.inputs import yaml_nodes
@@ -11,7 +12,8 @@ from fleetmark.orchestrator.inputs.sweeps.entry import Entry, Setting
 from fleetmark.orchestrator.inputs.sweeps.serve_cases import request_fields
 from fleetmark.orchestrator.inputs.sweeps.spec import EntrySpec, LimitSettings, SweepSettings, SweepSpec
 from fleetmark.orchestrator.inputs.text_file import read_text
-from fleetmark.orchestrator.inputs.yaml_nodes import YamlNode
+from fleetmark.orchestrator.inputs.yaml_nodes import YamlNode, match_name
+from fleetmark.orchestrator.model import masking
 from fleetmark.orchestrator.model.case import Command, Waits
 from fleetmark.orchestrator.model.errors import InputError, suggest
 from fleetmark.orchestrator.model.serving import Server
@@ -31,8 +33,20 @@ class Sweep:
     entries: list[Entry]
     overrides: dict[str, YamlNode]  # the parameters that `--set` gives to every workload that has them
     waits: Waits
+    # Those of the environment's secrets that it has, by name. No other may travel with a submitted job.
+    variables: dict[str, str] = field(default_factory=dict, repr=False)
 
 
+@contextlib.contextmanager
+def masking_errors() -> Iterator[None]:
+    """Mask the secrets in an error about a sweep, which may quote any of its values."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(masking.message(str(error), by_name=False)) from None
+
+
+@masking_errors()
 def load(
     sweep: str | None,
     workloads: Sequence[str] = (),
@@ -43,13 +57,15 @@ def load(
     """Load a file or suite, or else the `--workload` options. `overrides` are the `--set` options."""
     if sweep is not None and workloads:
         raise InputError("Give either a sweep or --workload, not both.")
+    text = ""
     if workloads:
         root = command_line.parse_workloads(workloads)
         folder = Path.cwd()
         default_name = "command line"
     else:
         path = _locate(DEFAULT_SUITE if sweep is None else sweep)
-        root = yaml_nodes.parse(read_text(path, MAX_BYTES), str(path))
+        text = read_text(path, MAX_BYTES)
+        root = yaml_nodes.parse(text, str(path))
         folder = path.parent.absolute()
         default_name = path.stem
     spec = SweepSpec.model_validate(root)
@@ -63,9 +79,28 @@ def load(
     entries = [_entry(item, folder, shared | _given_settings(item) | forced) for item in spec.workloads]
     if duration is not None:
         entries = _with_duration(entries, _validate_settings({"duration": YamlNode(duration, "--duration")}))
-    wait_keys = [field.name for field in fields(Waits)]
+    if workloads:
+        entries = [_with_secrets(entry, params) for entry in entries]
+    wait_keys = [declared.name for declared in fields(Waits)]
     waits = {key: setting.value for key, setting in (shared | forced).items() if key in wait_keys}
-    return Sweep(name=spec.name or default_name, entries=entries, overrides=params, waits=Waits(**waits))
+    written = "\n".join([text, *workloads, *overrides])
+    return Sweep(
+        name=spec.name or default_name,
+        entries=entries,
+        overrides=command_line.unmasked(params),
+        waits=Waits(**waits),
+        variables={
+            name: value
+            for name, value in masking.in_environment().items()
+            if value in written or f"<secret:{name}>" in written
+        },
+    )
+
+
+def _with_secrets(entry: Entry, overrides: dict[str, YamlNode]) -> Entry:
+    """Put back the secrets of a `--workload` option, except those that `--set` replaces."""
+    own = {key: node for key, node in entry.params.items() if match_name(key, overrides) is None}
+    return replace(entry, params=entry.params | command_line.unmasked(own))
 
 
 def _locate(sweep: str) -> Path:
@@ -84,10 +119,11 @@ def _split_overrides(options: Sequence[str]) -> tuple[dict[str, YamlNode], dict[
     settings: dict[str, YamlNode] = {}
     params: dict[str, YamlNode] = {}
     for option in options:
-        for key, node in command_line.parse_assignments(option, f"--set {option}").items():
+        for key, node in command_line.parse_override(option).items():
             if key in SweepSettings.model_fields and key not in SETTINGS_WITH_OPTIONS:
                 settings[key] = node
             else:
+                params.pop(match_name(key, params) or key, None)
                 params[key] = node
     return settings, params
 

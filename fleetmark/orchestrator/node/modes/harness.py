@@ -159,7 +159,7 @@ def _build(job: CaseJob, device: Device) -> Benchmark:
     files = {
         name: file and input_path(file, Path(job.paths[file.digest])) for name, file in case.inputs.items()
     }
-    benchmark = workload(device, **parameters.arguments(workload, case.params) | files)
+    benchmark = workload(device, **parameters.arguments(workload, case.params | case.real_params) | files)
     if not isinstance(benchmark, Benchmark):
         raise TypeError(f"{case.workload} must return a Benchmark, not {type(benchmark).__name__}")
     if benchmark.verify and not isinstance(benchmark, BuiltIn):

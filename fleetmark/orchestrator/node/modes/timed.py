@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from fleetmark.orchestrator.model import masking
 from fleetmark.orchestrator.model.flags import Flag
 from fleetmark.orchestrator.model.measurement import Measurement
 from fleetmark.orchestrator.node.modes.interface import Mode, open_harness
 from fleetmark.orchestrator.node.process.protocol import CaseJob, Layers, Ready, Reporter, Results
-from fleetmark.orchestrator.node.redaction import redact
 from fleetmark.orchestrator.node.timing import doubts
 from fleetmark.orchestrator.node.timing.clock import Clock
 from fleetmark.orchestrator.node.timing.sampler import Sampler
@@ -52,7 +52,7 @@ def _profile_layers(
     try:
         reporter.send(Layers(harness.profile_layers(clock)))
     except Exception as error:
-        why = redact(str(error))[:MAX_ERROR_CHARACTERS].rstrip(".")
+        why = masking.output(str(error))[:MAX_ERROR_CHARACTERS].rstrip(".")
         measurement = measurement.with_flags({Flag.NO_LAYERS: f"The layers can't be profiled: {why}."})
     reporter.send(Results([measurement]))
     return measurement

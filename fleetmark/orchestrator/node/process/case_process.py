@@ -6,14 +6,17 @@ import os
 import re
 import sys
 import traceback
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NoReturn
 
+from fleetmark.orchestrator.model import masking
 from fleetmark.orchestrator.model.measurement import Measurement, failure
 from fleetmark.orchestrator.model.status import Status
 from fleetmark.orchestrator.node.hardware import affinity, host
 from fleetmark.orchestrator.node.modes.registry import mode_of
+from fleetmark.orchestrator.node.process import variables
 from fleetmark.orchestrator.node.process.protocol import (
     Aborted,
     CaseJob,
@@ -24,7 +27,6 @@ from fleetmark.orchestrator.node.process.protocol import (
     Workloads,
 )
 from fleetmark.orchestrator.node.process.workspace import IMPORTS_SUFFIX, thread_variables
-from fleetmark.orchestrator.node.redaction import redact
 from fleetmark.workloads import catalogue, parameters
 from fleetmark.workloads.api import CannotRun, Unsupported, WrongResult
 
@@ -74,6 +76,8 @@ def _do(job: Job, reporter: Reporter) -> None:
         sys.path.append(job.source_folder)
     sys.path += filter(os.path.exists, (path + IMPORTS_SUFFIX for path in job.paths.values()))
     if isinstance(job, CaseJob):
+        variables.mask_secrets_of(job.case)
+        job = replace(job, case=variables.filled_in(job.case))
         _attach_to_device(job, reporter)
         mode_of(job.case).measure(job, reporter)
     else:
@@ -95,7 +99,7 @@ def _attach_to_device(job: CaseJob, reporter: Reporter) -> None:
 
 def _explain(error: BaseException, advice: str | None) -> Measurement:
     """Turn an exception into a failed measurement, with any advice that the hardware has for it."""
-    text = redact(TORCH_HINTS.sub("", str(error))).strip()[:MAX_MESSAGE_CHARACTERS]
+    text = masking.output(TORCH_HINTS.sub("", str(error))).strip()[:MAX_MESSAGE_CHARACTERS]
     suffix = f" {advice}" if advice else ""
     for exception, status in STATUS_OF_EXCEPTION.items():
         if isinstance(error, exception):

@@ -3,7 +3,7 @@
 import re
 import signal
 
-from fleetmark.orchestrator.node.redaction import redact
+from fleetmark.orchestrator.model import masking
 
 TAIL_BYTES = 8192  # of a process's output, which hold a crash's stack
 MAX_QUOTED_CHARACTERS = 400
@@ -20,7 +20,7 @@ def describe_exit(code: int) -> str:
 
 def last_output(output: bytes) -> str:
     """Quote the end of a process's output on one line, after a space. Empty if it printed nothing."""
-    text = redact(output[-TAIL_BYTES:].decode(errors="replace")).partition("\nExtension modules:")[0]
+    text = masking.output(output[-TAIL_BYTES:].decode(errors="replace")).partition("\nExtension modules:")[0]
     text = re.sub(r".*\[c10d\] The hostname of the client socket.*", "", text)  # torch's, and harmless
     if "Current thread" in text:  # the one that crashed
         text = re.sub(r"(?m)^Thread 0x.*\n(  .*\n)*", "", text)

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 import psutil
 
+from fleetmark.orchestrator.model import masking
 from fleetmark.orchestrator.model.case import Address
 from fleetmark.orchestrator.model.deadline import Deadline
 from fleetmark.orchestrator.model.measurement import (
@@ -25,7 +26,7 @@ from fleetmark.orchestrator.model.measurement import (
 from fleetmark.orchestrator.model.status import Status
 from fleetmark.orchestrator.node.checks.monitoring import Activity, DeviceLost, Watch
 from fleetmark.orchestrator.node.hardware import host
-from fleetmark.orchestrator.node.process import lifetime, protocol
+from fleetmark.orchestrator.node.process import lifetime, protocol, variables
 from fleetmark.orchestrator.node.process.endings import (
     MAX_OUTPUT_BYTES,
     TAIL_BYTES,
@@ -94,6 +95,8 @@ class Supervisor:
 
     def run(self, job: protocol.Job) -> Outcome:
         """Run the job. Return once its processes are gone, or have outlived SIGKILL by KILL_SECONDS."""
+        if isinstance(job, protocol.CaseJob):
+            variables.mask_secrets_of(job.case)
         oom_kills_before = host.oom_kills()
         try:
             exit_code = self._run_process(job)
@@ -161,11 +164,11 @@ class Supervisor:
         outcome = self._outcome
         match message:
             case protocol.Results(measurements):
-                outcome.measurements = measurements
+                outcome.measurements = list(map(_masked, measurements))
             case protocol.Columns(columns):
                 outcome.columns = columns.filled_from(outcome.columns)
             case protocol.PartEnds():
-                outcome.parts.append(message)
+                outcome.parts.append(replace(message, measurement=_masked(message.measurement)))
                 self._watch.end_part()
             case protocol.WatchProcess(pid):
                 with contextlib.suppress(psutil.Error):
@@ -270,6 +273,11 @@ class Supervisor:
             return failure(Status.OOM, "The kernel killed the case for lack of memory.")
         how = "lost its server" if exit_code is None else describe_exit(exit_code)
         return failure(Status.CRASHED, f"The case process {how}.{last_output(self._output_tail)}")
+
+
+def _masked(measurement: Measurement) -> Measurement:
+    """Mask a message, which may quote what a program reported."""
+    return replace(measurement, message=measurement.message and masking.message(measurement.message))
 
 
 def _resident_bytes(processes: list[psutil.Process]) -> int:

@@ -34,7 +34,7 @@ class LargeTables:
 
     @staticmethod
     def _read(runs: Sequence[StoredRun], table: str, wanted: pc.Expression) -> pa.Table:
-        return parts.concatenate([parts.read_growing(run.folder, table, wanted) for run in runs])
+        return parts.concatenate([run.read_table(table, wanted) for run in runs])
 
 
 def _is_of(device_ids: Iterable[str]) -> pc.Expression:

@@ -4,6 +4,7 @@ import numpy as np
 
 from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetResults
 from fleetmark.orchestrator.inputs.criteria import Bound
+from fleetmark.orchestrator.model import masking
 from fleetmark.orchestrator.model.name_matching import fits_case
 from fleetmark.orchestrator.model.pool_matching import fits_pool
 from fleetmark.orchestrator.session.claim.redaction import Redactor
@@ -33,7 +34,7 @@ def criteria_lines(fleet: FleetResults, redactor: Redactor) -> list[dict[str, st
 
 def _patterns(pattern: str, cases: set[tuple[str, str]], redactor: Redactor) -> list[str]:
     """Redact a glob. One that went by a part of a hidden folder's name becomes the cases that it fitted."""
-    redacted = redactor.text(pattern)
+    redacted = redactor.text(masking.message(pattern))
     fitted = sorted(
         (redactor.text(case), redactor.text(workload))
         for case, workload in cases

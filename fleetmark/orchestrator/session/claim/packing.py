@@ -25,7 +25,7 @@ from fleetmark.orchestrator.session.claim.criteria_lines import criteria_lines
 from fleetmark.orchestrator.session.claim.redaction import Redactor
 from fleetmark.orchestrator.session.claim.unpacking import Claim
 from fleetmark.orchestrator.session.judging import Judged
-from fleetmark.orchestrator.store import parts, schema, warning
+from fleetmark.orchestrator.store import schema, warning
 from fleetmark.orchestrator.store.folder import LocalFolder, as_json, as_parquet
 from fleetmark.orchestrator.store.reader import StoredRun, read_run, read_runs
 
@@ -144,9 +144,7 @@ def _copy_run(
             measurements.column_names.index("samples"), "samples", samples
         ),
         "health": health.select(schema.HEALTH.names).filter(is_kept),
-        "telemetry": parts.read_growing(run.folder, "telemetry", is_needed_window).select(
-            schema.TELEMETRY.names
-        ),
+        "telemetry": run.read_table("telemetry", is_needed_window).select(schema.TELEMETRY.names),
     }
     for name, table in tables.items():
         folder.write(f"{name}.parquet", as_parquet([redactor.table(table)]))
@@ -154,7 +152,8 @@ def _copy_run(
     manifest: dict[str, Any] = _without_folders(dict(run.manifest), redactor)
     losses = [loss.replace(str(run.folder), f"the run {run.run_id}") for loss in run.losses]
     manifest["warnings"] = [*manifest.get("warnings", ()), *losses]
-    manifest = redactor.value(manifest)
+    manifest.pop("former_case_ids", None)  # a weak secret could be guessed from them
+    manifest = redactor.value(manifest) | {"is_masked": True}
     manifest["tables"] = {
         name: {"rows": table.num_rows, "columns": table.column_names} for name, table in tables.items()
     }

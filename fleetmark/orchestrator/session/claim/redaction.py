@@ -1,4 +1,4 @@
-"""Takes credentials, URIs and local folders out of what goes to a vendor."""
+"""Takes URIs and local folders out of what goes to a vendor. A run's secrets are masked when it is read."""
 
 import json
 import re
@@ -16,22 +16,9 @@ KEPT_COLUMNS = (
     *("case_id", "parent_case_id", "group_id", "unit", "digest", "signal", "part"),
 )
 
-# `token` ends many names of work too, such as `ms_per_token`, whose values are numbers and stay.
-SECRET_NAME = (
-    r"[\w.-]{0,64}(?:token|secret|passw(?:or)?d|pwd|credentials?|authorization"
-    r"|(?:api|access|secret|private|account)[_-]?key)"
-)
-VALUE = r"""(?:(?:Bearer|Basic) +)?(?:"[^"\n]*"|'[^'\n]*'|[^\s,;'"\]}]+)"""
-IS_SECRET_NAME = re.compile(SECRET_NAME, re.IGNORECASE)
 PRIVATE_TEXT = re.compile(
-    rf"""
-      (?P<uri>\b[a-z][a-z0-9+.-]{{0,31}}://(?:[^\s/]*@|[^\s/:]*:\S*@)?(?:\[[0-9a-f:]+\])?[^\s'"\],)]*)
-    | (?P<name>
-          (?<![\w.-]){SECRET_NAME}['"]?[ ]*[=:][ ]*
-        | (?<![\w.-])--{SECRET_NAME}(?:[ ]+|['"],[ ]*)
-        | \bBearer[ ]+
-      )(?P<value>{VALUE.replace(" ", "[ ]")})
-    | (?P<key>\b(?-i:hf_|sk-|gh[pousr]_|AKIA|ASIA|eyJ)[\w.-]{{16,}})
+    r"""
+      (?P<uri>\b[a-z][a-z0-9+.-]{0,31}://(?:[^\s/]*@|[^\s/:]*:\S*@)?(?:\[[0-9a-f:]+\])?[^\s'"\],)]*)
     | (?<=['"])(?P<quoted_path>(?:~|\.\.?)?/[^'"\n]+)(?=['"])
     | (?<![\w.%/)\]>~])(?P<path>(?:~\w*|\.\.?)?(?:/+[^\s/'",:;=()\[\]]+)+)
     """,
@@ -60,21 +47,17 @@ class Redactor:
         folder, slash, name = path.rpartition("/")
         return f"{self._placeholder('folder', folder)}/{name}" if slash else name
 
-    def value(self, value: Any, name: str = "") -> Any:
-        """Redact all the texts in a value that was read from JSON, under the key or the option `name`."""
+    def value(self, value: Any) -> Any:
+        """Redact all the texts in a value that was read from JSON."""
         if isinstance(value, dict):
             return {
-                self.text(key): self._params(item) if key == "params" else self.value(item, key)
+                self.text(key): self._params(item) if key == "params" else self.value(item)
                 for key, item in value.items()
             }
         if isinstance(value, list):
-            # In a command, a secret follows its option.
-            options = [item if isinstance(item, str) and item.startswith("--") else name for item in value]
-            return [self.value(item, option) for item, option in zip(value, [name, *options], strict=False)]
+            return [self.value(item) for item in value]
         if not isinstance(value, str):
             return value
-        if IS_SECRET_NAME.fullmatch(name):
-            return self._placeholder("secret", value)
         if value.startswith(("/", "~/")) and not value.startswith(SYSTEM_PATHS):  # it may have spaces
             return self.text(self.path(value)) if ":" not in value else self.text(value)
         return self.text(value)
@@ -102,12 +85,6 @@ class Redactor:
     def _replacement(self, match: re.Match[str]) -> str:
         if match["uri"]:
             return self._placeholder("uri", match["uri"])
-        if match["key"]:
-            return self._placeholder("secret", match["key"])
-        if match["name"]:
-            is_count = "token" in match["name"].lower() and re.fullmatch(r"[\d.]{1,7}", match["value"])
-            secret = match["value"].strip("'\"")
-            return match[0] if is_count else match["name"] + self._placeholder("secret", secret)
         path = match["quoted_path"] or match["path"]
         return path if path.startswith(SYSTEM_PATHS) else self.text(self.path(path))
 

@@ -59,7 +59,7 @@ def layers(
 ) -> tuple[list[LayerResult], list[str]]:
     """Return the time of each layer in each pool, and the caveats."""
     stored_runs, measurements = read_runs(runs)
-    timings = parts.concatenate([parts.read_growing(run.folder, "layers") for run in stored_runs])
+    timings = parts.concatenate([run.read_table("layers") for run in stored_runs])
     results = per_layer(Evidence.of(measurements, stored_runs, cases), timings, baseline)
     if not results:
         raise InputError(

@@ -5,7 +5,7 @@ import signal
 import statistics
 from dataclasses import replace
 
-from fleetmark.orchestrator.model import identity, median, units
+from fleetmark.orchestrator.model import identity, masking, median, units
 from fleetmark.orchestrator.model.case import Case, Command
 from fleetmark.orchestrator.model.deadline import Deadline
 from fleetmark.orchestrator.model.flags import Flag
@@ -110,6 +110,7 @@ class CommandMode(Mode):
 
     def _of_benchmark(self, measurement: Measurement, case: Case, name: str) -> Measurement:
         """Label one of several benchmarks by its name and by the command's parameters."""
+        name = masking.message(name, by_name=False)
         shown = {key: case.params[key] for key in self._command.parameter_names} | {"benchmark": name}
         return replace(measurement.of_benchmark(case, name), case=identity.label(case.workload, shown))
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from fleetmark.orchestrator.inputs import nccl_tests_report
 from fleetmark.orchestrator.inputs.google_benchmark_report import NotAReport, ReportError, parse_report
+from fleetmark.orchestrator.model import masking
 from fleetmark.orchestrator.model.case import Command, value_group
 from fleetmark.orchestrator.model.measurement import Measurement, failure
 from fleetmark.orchestrator.model.status import Status
@@ -12,7 +13,6 @@ from fleetmark.orchestrator.node.modes.command import json_output
 from fleetmark.orchestrator.node.modes.command.execution import Execution
 from fleetmark.orchestrator.node.modes.command.numbers import read_group
 from fleetmark.orchestrator.node.process.endings import MAX_QUOTED_CHARACTERS, last_output
-from fleetmark.orchestrator.node.redaction import redact
 from fleetmark.workloads.api import CannotRun
 
 BENCHMARK_GROUP = "benchmark"  # of a regex: each text that it takes gets a row of its own
@@ -46,7 +46,7 @@ def _line_of(match: re.Match[str]) -> str:
     """Quote the line in which a match begins. A progress bar ends its lines with a carriage return."""
     before = re.split("[\r\n]", match.string[: match.start()])[-1]
     after = re.split("[\r\n]", match.string[match.start() :].lstrip("\r\n"), maxsplit=1)[0]
-    line = "".join(char if char.isprintable() else " " for char in redact(before + after))
+    line = "".join(char if char.isprintable() else " " for char in masking.output(before + after))
     return " ".join(line.split())[:MAX_QUOTED_CHARACTERS]
 
 

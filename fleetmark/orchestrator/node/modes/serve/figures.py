@@ -6,12 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from fleetmark.orchestrator.model import serving
+from fleetmark.orchestrator.model import masking, serving
 from fleetmark.orchestrator.model.flags import Flag, Flags
 from fleetmark.orchestrator.model.measurement import Measurement
 from fleetmark.orchestrator.model.samples import summarize
 from fleetmark.orchestrator.node.modes.serve.load import LoadRecord
-from fleetmark.orchestrator.node.redaction import redact
 
 PERCENTILES = (50, 99)
 # Tokens come in bursts, so they begin to wait for the client well before it is busy all the time.
@@ -32,7 +31,7 @@ def describe_failures(record: LoadRecord) -> str:
     """Say how many requests failed, and the commonest reason."""
     problem, _ = Counter(reply.problem for reply in record.failed).most_common(1)[0]
     counts = f"{len(record.failed)} of {len(record.replies)}"
-    return f"{counts} requests failed. A typical reply {redact(str(problem))}."
+    return f"{counts} requests failed. A typical reply {masking.output(str(problem))}."
 
 
 def measurement_of(record: LoadRecord) -> Measurement:

@@ -3,7 +3,7 @@
 import resource
 from dataclasses import replace
 
-from fleetmark.orchestrator.model import serving
+from fleetmark.orchestrator.model import masking, serving
 from fleetmark.orchestrator.model.case import Case
 from fleetmark.orchestrator.model.flags import Flag, Flags
 from fleetmark.orchestrator.model.measurement import Measurement
@@ -27,7 +27,6 @@ from fleetmark.orchestrator.node.process.protocol import (
     SamplingStarts,
     SamplingStops,
 )
-from fleetmark.orchestrator.node.redaction import redact
 
 MIN_ROUNDS = 3  # however long they take, so that their spread is known
 DYING_SECONDS = 1.0  # a server's connections fail a moment before its process ends
@@ -105,7 +104,7 @@ class _Session:
         endpoint = Endpoint(self._client, fields)
         if problem := endpoint.negotiate().problem:
             self._process.check(DYING_SECONDS)
-            why = f"The server's first reply {redact(problem)}."
+            why = f"The server's first reply {masking.output(problem)}."
             raise ServerFailed(self._process.failure(Status.ERROR, why))
         return endpoint
 

@@ -15,12 +15,12 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import psutil
 
+from fleetmark.orchestrator.model import masking
 from fleetmark.orchestrator.model.measurement import Measurement, failure
 from fleetmark.orchestrator.model.status import Status
 from fleetmark.orchestrator.node.hardware import host
 from fleetmark.orchestrator.node.process import lifetime
 from fleetmark.orchestrator.node.process.endings import describe_exit, last_output
-from fleetmark.orchestrator.node.redaction import redact
 from fleetmark.workloads.api import CannotRun
 
 LOOPBACK = "127.0.0.1"
@@ -115,7 +115,7 @@ class ServerProcess:
     def failure(self, status: Status, why: str) -> Measurement:
         """Make a failure that quotes the server's last output. It is `oom` if the server has said so."""
         tail = last_output(self._output)
-        lines = redact(self._output.decode(errors="replace")).splitlines()
+        lines = masking.output(self._output.decode(errors="replace")).splitlines()
         causes = [line for line in lines if OUT_OF_MEMORY.search(line) and not HARMLESS_LINE.search(line)]
         if causes and not OUT_OF_MEMORY.search(tail):
             printable = "".join(filter(str.isprintable, causes[0]))
