@@ -85,14 +85,11 @@ def test_units_are_converted_and_not_available_joins_its_case(imported):
 def test_a_time_column_of_durations_is_still_no_date(imported):
     header = "device_id,time,unit"
     assert library.load(imported("value", ["a,12,ms"], "--column=value=time", header=header))["value"][0] > 0
-    assert "left out" not in imported.stderr
-    lines = ["a,10,h,ms,1772323200"]
-    assert library.load(imported("other", lines))["started_at"].isna().all() and "left out" in imported.stderr
-    dated = library.load(imported("unix", lines, "--column=time=time"))
+    assert library.load(imported("other", ["a,10,h,ms,12.5"]))["started_at"].isna().all()
+    dated = library.load(imported("unix", ["a,10,h,ms,1772323200"]))
     assert dated["started_at"][0] == datetime(2026, 3, 1, tzinfo=timezone.utc)
-    bad = imported("bad", ["a,10,h,ms,2026-03-01", "b,10,h,ms,2026-13-01"])
-    assert library.load(bad)["started_at"].isna().tolist() == [False, True]
-    assert "line 3: time '2026-13-01' is not a date" in imported.stderr
+    bad = imported("bad", ["a,10,h,ms,2026-03-01", "b,10,h,ms,2026-13-01"], expect=2)
+    assert "line 3: time '2026-13-01' is not a date" in imported.stderr and not bad.exists()
 
 
 @pytest.mark.parametrize(

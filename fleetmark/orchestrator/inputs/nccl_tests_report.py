@@ -14,21 +14,34 @@ RANK_LINE = re.compile(
     r"#\s*Rank\s+(?P<rank>\d+)\s+(?:Group\s+(?P<group>\d+)\s+)?Pid\s+\d+\s+on\s+(?P<host>\S+)\s+"
     r"device\s+\d+\s+\[(?P<bus>[^\]]*)\]\s*(?P<model>.*)"
 )
-ROW_START = re.compile(r"\d{1,20}\s+\d{1,20}\s+[a-z]\w*\s")
+SETTING = re.compile(r"\b(minBytes|maxBytes|step|agg iters|graph|unalign):? (\d{1,20})(\(factor\))?")
+# Any logger's prefix may come before a row, so long as the row's type is a known one.
+ROW_START = re.compile(
+    r"^\s*\d{1,20}\s+\d{1,20}\s+[a-z]\w*\s"
+    r"|(?<![\w.])\d{1,20}\s+\d{1,20}\s+(?:u?int\d+|half|b?float\d*|double|fp?8\w+)\s"
+)
+ROW_REST = re.compile(r"(?:\s+(?:\d[\d.e+:-]*|N/A|-?nan|inf))+\s*")
+TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:[\d.]+(?:Z|[+-]\d\d:\d\d)?")
 FOOTER_LINE = re.compile(r"Out of bounds values\s*:\s*(\d{1,20})")
 FAILURE_LINE = re.compile(r"Test (NCCL |CUDA )?failure|Test timeout")
-# What mpirun --tag-output, srun --label and kubectl logs --timestamps put before each line.
-LINE_PREFIX = re.compile(r"\[\d+,\d+\]<std(?:out|err)>:|\s*\d+: |\d{4}-\d\d-\d\dT[\d:.]+Z ")
+# mpirun --tag-output puts this before each piece of output, and a row is printed in three pieces.
+MPIRUN_TAG = re.compile(r"\[[^\s\[\]]{1,200}\]<std(?:out|err)>:")
+# What srun --label, MPICH's -prepend-rank and kubectl logs --timestamps put before each line.
+LINE_PREFIX = re.compile(rf"\s*\d+: |\[\d+\] |{TIMESTAMP.pattern} ")
 TERMINAL_CODES = re.compile(r"\x1b\[[\d;]*m|\0")
 # With NCCL_DEBUG, this follows a host's name, and may interrupt a row.
-DEBUG_MESSAGE = re.compile(r":\d+:\d+ \[\d+\] |NCCL version \d")
+DEBUG_MESSAGE = re.compile(rf":\d+:\d+ \[\d+\] |NCCL version \d|\[{TIMESTAMP.pattern}\] \S+:\d+:\d+ ")
+MISSING_RANKS = (
+    "Some '# Rank' lines are missing, which say how many GPUs took part. Ask for the whole output."
+)
+INTERLEAVED = "The lines of several runs are mixed. Give each run's output a file of its own."
 BANDWIDTH_ROUNDING = 0.01  # GB/s; two decimals are printed
 MAX_DISAGREEMENT = 0.05  # between a row's time and its bandwidth, of which long times have two digits
 MAX_QUOTED_CHARACTERS = 200
 
 
 class NotNcclTests(ValueError):
-    """Text that holds no run of nccl-tests. The text is a sentence for the user."""
+    """Text that holds no run of nccl-tests that can be read. The text is a sentence for the user."""
 
 
 @dataclass(frozen=True)
@@ -79,20 +92,25 @@ class Table:
     rows: tuple[Row, ...]
     is_finished: bool
     failure: str | None  # the line in which the program gave up
+    variant: dict[str, str]  # the options that change what a time means, where they are not the defaults
+    last_size: int | None  # the largest message that it was to send, if it says
+    timestamp: str | None  # of its first row
 
 
 def parse_output(text: str, hint: str = "") -> list[Table]:
     """Find each run in the output. `hint` may name the program, as a command line or a file's name does."""
     readers = [_TableReader(1)]
     for number, line in enumerate(TERMINAL_CODES.sub("", text).splitlines(), start=1):
-        prefix = LINE_PREFIX.match(line)
-        line = line[prefix.end() :] if prefix else line
-        if readers[-1].is_ended_by(line):
-            readers.append(_TableReader(number))
-        readers[-1].read(line, number)
+        for piece in MPIRUN_TAG.split(line):
+            if readers[-1].is_ended_by(piece):
+                readers.append(_TableReader(number))
+            readers[-1].read(piece, number)
     tables = [reader.table(hint) for reader in readers if reader.has_started]
-    if not any(table.rows or table.failure for table in tables):
+    if not tables:
         raise NotNcclTests("There is no table of nccl-tests, with the columns size, count, type and busbw.")
+    has_stray_footer = any(reader.is_finished and not reader.has_started for reader in readers)
+    if has_stray_footer and not all(table.is_finished for table in tables):
+        raise NotNcclTests(INTERLEAVED)
     return tables
 
 
@@ -106,7 +124,8 @@ class _TableReader:
         self._ranks: dict[str, Rank] = {}
         self._columns: list[str] = []
         self._rows: list[tuple[int, str]] = []
-        self._is_row_interrupted = False
+        self._settings: dict[str, int] = {}
+        self._timestamp: str | None = None
         self._out_of_bounds: int | None = None
         self._failure: str | None = None
 
@@ -114,9 +133,13 @@ class _TableReader:
     def has_started(self) -> bool:
         return bool(self._ranks or self._columns)
 
+    @property
+    def is_finished(self) -> bool:
+        return self._out_of_bounds is not None
+
     def is_ended_by(self, line: str) -> bool:
         """Say whether this line belongs to the next run."""
-        if self._out_of_bounds is not None:
+        if self.is_finished:
             return True
         if self._columns and (COLUMNS_LINE.search(line) or RANK_LINE.search(line)):
             return True
@@ -125,11 +148,14 @@ class _TableReader:
     def read(self, line: str, number: int) -> None:
         if start := START_LINE.search(line):
             self._program = start["program"] or self._program
+            self._settings = {
+                "factor" if factor else name: int(n) for name, n, factor in SETTING.findall(line)
+            }
         elif rank := RANK_LINE.search(line):
             self._line = self._line if self._ranks else number
-            self._ranks[rank["rank"]] = Rank(
-                rank["host"], rank["bus"], rank["model"].strip(), int(rank["group"] or 0)
-            )
+            gpu = Rank(rank["host"], rank["bus"], rank["model"].strip(), int(rank["group"] or 0))
+            if self._ranks.setdefault(rank["rank"], gpu) != gpu:
+                raise NotNcclTests(INTERLEAVED)
         elif COLUMNS_LINE.search(line):
             self._columns = line[line.index("size") :].replace("timestamp", "day hour").split()
         elif footer := FOOTER_LINE.search(line):
@@ -142,20 +168,25 @@ class _TableReader:
             self._mentioned = line
 
     def _read_row(self, line: str, number: int) -> None:
-        """Keep a line that is a row, or the rest of a row that a debug message interrupted."""
-        message = DEBUG_MESSAGE.search(line)
-        if message:
+        """Keep a line that is a row, or the rest of a row that a message or a tag interrupted."""
+        if message := DEBUG_MESSAGE.search(line):
             line = line[: message.start()]
             if message[0].startswith(":"):
                 line = self._without_host(line)
-        if ROW_START.match(line.lstrip() + " "):
-            self._rows.append((number, line))
-        elif self._is_row_interrupted and line.lstrip()[:1].isdigit():
+        timestamp = TIMESTAMP.search(line)
+        if prefix := LINE_PREFIX.match(line):
+            line = line[prefix.end() :]
+        if start := ROW_START.search(line + " "):
+            self._rows.append((number, line[start.start() :]))
+        elif self._rows and ROW_REST.fullmatch(" " + line) and self._is_short(self._rows[-1][1]):
             first_number, first_part = self._rows[-1]
             self._rows[-1] = (first_number, f"{first_part} {line}")
         else:
             return
-        self._is_row_interrupted = bool(message)
+        self._timestamp = self._timestamp or (timestamp[0] if timestamp else None)
+
+    def _is_short(self, row: str) -> bool:
+        return len(_cells(row, self._columns)) < len(self._columns)
 
     def _without_host(self, text: str) -> str:
         """Remove the host's name that begins a debug message, and that no space parts from the last cell."""
@@ -166,14 +197,20 @@ class _TableReader:
 
     def table(self, hint: str) -> Table:
         ranks = tuple(self._ranks.values())
+        if ranks and max(map(int, self._ranks)) >= len(ranks):
+            raise NotNcclTests(MISSING_RANKS)
         group_size = sum(rank.group == ranks[0].group for rank in ranks)
-        rows = [_row(number, text.split(), self._columns) for number, text in self._rows]
+        rows = [_row(number, _cells(text, self._columns), self._columns) for number, text in self._rows]
         if self._program:
             names: tuple[str, ...] = (collectives.of_program(self._program),)
         else:
             names = _identify(rows, group_size, (self._mentioned, hint))
         if names == ("all_reduce",) and group_size > 1:
+            good = sum(row.status == Status.OK for row in rows)
+            fast = sum(row.metrics.get("algbw", 0) >= collectives.MIN_ALGBW for row in rows)
             rows = list(_cross_checked(rows, collectives.bus_factor("all_reduce", group_size)))
+            if good - sum(row.status == Status.OK for row in rows) >= max(fast, 2):  # no mere misprint
+                raise NotNcclTests(MISSING_RANKS)
         if self._out_of_bounds and not any(row.status == Status.WRONG_RESULT for row in rows):
             message = f"nccl-tests counted {self._out_of_bounds:,} out-of-bounds values in this run."
             rows = [_failed(row, Status.WRONG_RESULT, message) for row in rows]
@@ -182,15 +219,38 @@ class _TableReader:
             collectives=names,
             ranks=ranks,
             rows=tuple(rows),
-            is_finished=self._out_of_bounds is not None,
+            is_finished=self.is_finished,
             failure=self._failure,
+            variant={
+                name.replace(" ", "_"): str(self._settings[name])
+                for name, default in (("agg iters", 1), ("graph", 0), ("unalign", 0))
+                if self._settings.get(name, default) != default
+            },
+            last_size=_last_size(self._settings),
+            timestamp=self._timestamp,
         )
+
+
+def _last_size(settings: dict[str, int]) -> int | None:
+    """Work out the last of the sizes that a run steps through."""
+    size, limit = settings.get("minBytes", 0), settings.get("maxBytes", 0)
+    if step := settings.get("step"):
+        size += (limit - size) // step * step
+    elif (factor := settings.get("factor", 0)) > 1:
+        while 0 < size * factor <= limit:
+            size *= factor
+    return size if size > 0 else None
+
+
+def _cells(row: str, columns: list[str]) -> list[str]:
+    cells = row.split()
+    if "redop" in columns and not "".join(cells[3:4]).isalpha():  # some releases leave it blank
+        cells.insert(3, "none")
+    return cells
 
 
 def _row(line: int, cells: list[str], columns: list[str]) -> Row:
     """Read a row by the names of its columns, which differ between releases."""
-    if "redop" in columns and not "".join(cells[3:4]).isalpha():  # some releases leave it blank
-        cells = [*cells[:3], "none", *cells[3:]]
     by_name: dict[str, list[str]] = {}  # the out-of-place cell, and then the in-place one
     for name, cell in zip(columns, cells, strict=False):
         by_name.setdefault(name, []).append(cell)

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fleetmark.orchestrator.model import times
@@ -58,8 +59,7 @@ class Run:
         """Return when the run saw which devices there are. An import's rows may say when that was."""
         if self.started_at and not self.is_imported:
             return self.started_at
-        row_times = self.measurements["started_at"].drop_null().unique().to_pylist()
-        return max(row_times, default=self.started_at)
+        return pc.max(self.measurements["started_at"]).as_py() or self.started_at
 
     @property
     def planned_cases(self) -> list[PlannedCase]:

@@ -44,6 +44,8 @@ BINARY_PREFIXES = (Unit("Ti", 2.0**40), Unit("Gi", 2.0**30), Unit("Mi", 2.0**20)
 _SECONDS = {name: unit.size for unit in (*LONG_TIMES, *SHORT_TIMES) for name in unit.spellings}
 _DURATION_SECONDS = {name: unit.size for unit in LONG_TIMES for name in unit.duration_spellings}
 _FACTORS = {prefix.symbol.lower(): prefix.size for prefix in (*DECIMAL_PREFIXES, *BINARY_PREFIXES)}
+# Of these, more in an hour is not better.
+_COSTS = re.compile(r"[$€£¥]|usd|eur|gbp|dollar|cent|cost|err|fail|fault|\b[km]?(wh?|j)\b|^$")
 # Figures are shown with three digits, so from this share of a unit on they round up to a whole one.
 _ROUNDS_TO_ONE = 0.9995
 
@@ -70,13 +72,16 @@ def base(unit: str) -> Base:
 
 
 def is_higher_better(unit: str) -> bool | None:
-    """Return True for a rate, False for a time, and None for a unit that does not say which is better."""
+    """Return True for a rate, False for a time such as `ms` or `ms/step`, and None for any other unit."""
     base_unit = base(unit).unit
     if base_unit == "s":
         return False
-    if base_unit.endswith("/s"):
+    if base_unit.endswith("/s") or base_unit in ("fps", "qps", "rps"):
         return True
-    return None
+    amount, _, per = (part.strip() for part in base_unit.replace(" per ", "/").rpartition("/"))
+    if per in _DURATION_SECONDS and per != "m":  # `ns/day` is simulated time, and so a rate too
+        return None if _COSTS.search(amount) else True
+    return False if amount in _SECONDS or amount in ("hour", "hours") else None
 
 
 def duration_seconds(spelling: str) -> float | None:

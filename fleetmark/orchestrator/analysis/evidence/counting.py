@@ -1,7 +1,7 @@
 """Decides which rows count, across attempts, groups and runs. Every analysis starts from its `Evidence`.
 
 1. Attempts: of a device's attempts at a case, a wrong result counts; else the last clean one; else the last
-   that ran.
+   that ran. The attempts of an import are its nights.
 2. Groups: of a device's groups of one size in one case, those with a slower member are dropped, and the
    middle one of the rest counts.
 3. Runs: the device's newest figure counts, and clears an older failure. A wrong result and a flag count from
@@ -92,7 +92,10 @@ class Evidence:
     @cached_property
     def absences(self) -> list[presence.Absence]:
         """Return the devices that have gone since they were last measured. Their figures still count."""
-        return presence.absences(self.rosters) if len(self.runs) > 1 else []
+        runs = presence.by_night(self.runs)
+        if len(runs) < 2:
+            return []
+        return presence.absences(self.rosters if len(runs) == len(self.runs) else presence.rosters_of(runs))
 
     @cached_property
     def recency(self) -> pd.Series:
@@ -230,6 +233,8 @@ def counted_attempts(measurements: pa.Table, columns: Sequence[str] = ()) -> pd.
     attempt = frame["attempt"].fillna(1)
     priority = tier * attempt.max() + attempt
     runner = [frame["run_id"], frame["device_id"], frame["group_id"]]
+    if "implementation" in frame and (is_imported := frame["implementation"] == IMPORTED).any():
+        runner.append(frame["host"].where(is_imported))  # one id on two hosts is two devices
     counts = priority == priority.groupby([*runner, frame["case_id"]], dropna=False).transform("max")
     is_part = frame["parent_case_id"].notna()
     if is_part.any():

@@ -13,8 +13,9 @@ import pyarrow.compute as pc
 
 from fleetmark.orchestrator.analysis.evidence.device_ids import with_distinct_ids
 from fleetmark.orchestrator.analysis.evidence.numbering import distinct_rows
+from fleetmark.orchestrator.model import nights
 from fleetmark.orchestrator.model.options import RunOptions, Selection
-from fleetmark.orchestrator.model.run import Run
+from fleetmark.orchestrator.model.run import UNDATED, Run
 from fleetmark.orchestrator.model.status import NOT_ATTEMPTED
 
 # An import does not say which devices it was meant to have. One that repeats this share of a pool is taken
@@ -95,6 +96,18 @@ class Absence:
     device: ListedDevice
     location: str  # of the newer run
     temporary_id: str | None  # of a GPU of its host that would not tell its UUID in that run
+
+
+def by_night(runs: Sequence[Run]) -> list[Run]:
+    """Put a run for each of its nights in the place of each dated import. The oldest comes first."""
+    parts = []
+    for run in runs:
+        if nights.is_dated_import(run):
+            narrow = replace(run, measurements=run.measurements.select(["device_id", "host", "started_at"]))
+            parts += [night for _, night in nights.split(narrow)]
+        else:
+            parts.append(run)
+    return parts if len(parts) == len(runs) else sorted(parts, key=lambda run: run.measured_at or UNDATED)
 
 
 def rosters_of(runs: Sequence[Run]) -> list[Roster]:

@@ -1,8 +1,7 @@
 """Reduces each run to the few arrays that a history needs, so that a year of runs fits in memory."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta, timezone
+from datetime import datetime
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +11,7 @@ from fleetmark.orchestrator.analysis.evidence import comparability, counting
 from fleetmark.orchestrator.analysis.history import categories, counters, environment
 from fleetmark.orchestrator.analysis.history.categories import Numbering
 from fleetmark.orchestrator.analysis.history.series import Indexes, Mask, Values
+from fleetmark.orchestrator.model import nights
 from fleetmark.orchestrator.model.flags import Effect, with_effect
 from fleetmark.orchestrator.model.run import UNDATED, Run
 from fleetmark.orchestrator.model.status import Status
@@ -28,8 +28,6 @@ COLUMNS = {
     "health": ["device_id", "signal", "part", "after", "text"],
 }
 FIRMWARE_SIGNALS = ("gsp_firmware", "port_firmware")
-# The rows of an import are of another night after a pause of this length.
-NIGHT_LENGTH = timedelta(hours=12)
 # How a row can end without a figure, when that is the device's doing or its software's.
 FAILURES = (
     *(Status.WRONG_RESULT, Status.LOST, Status.CRASHED),
@@ -84,9 +82,9 @@ class Extractor:
             health=run.health,
             label=run.label,
         )
-        if not run.is_imported or measurements["started_at"].null_count == measurements.num_rows:
+        if not nights.is_dated_import(run):
             return [self._extract(run, run.measured_at or UNDATED, not run.is_imported)]
-        return [self._extract(part, time, is_dated=True) for time, part in _by_date(run)]
+        return [self._extract(part, time, is_dated=True) for time, part in nights.split(run)]
 
     def _extract(self, run: Run, time: datetime, is_dated: bool) -> Extract:
         listed, devices = self._listed(run)
@@ -141,24 +139,6 @@ class Extractor:
         values = health["after"].to_numpy()
         is_read = (owners >= 0) & ~np.isnan(values)
         return Rows(devices[owners[is_read]], self.counters.of(distinct)[numbers[is_read]], values[is_read])
-
-
-def _by_date(run: Run) -> Iterator[tuple[datetime, Run]]:
-    """Split an import at the pauses between its rows. A row with no time goes with the newest."""
-    table = run.measurements
-    times = table["started_at"].cast(pa.int64())
-    times = times.fill_null(pc.max(times)).to_numpy()
-    distinct = np.unique(times)
-    starts = distinct[np.append(True, np.diff(distinct) > NIGHT_LENGTH / timedelta(microseconds=1))]
-    nights = np.searchsorted(starts, times, side="right") - 1
-    owners = _owners(run)
-    for night, start in enumerate(starts):
-        time = datetime.fromtimestamp(0, timezone.utc) + timedelta(microseconds=int(start))
-        if len(starts) == 1:
-            yield time, run
-        else:
-            devices = run.devices.take(np.unique(owners[(nights == night) & (owners >= 0)]))
-            yield time, replace(run, devices=devices, measurements=table.filter(nights == night))
 
 
 def _owners(run: Run) -> Indexes:

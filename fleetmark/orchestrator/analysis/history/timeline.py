@@ -10,8 +10,9 @@ import pandas as pd
 
 from fleetmark.orchestrator.analysis.evidence import case_filter, comparability, imported_cases
 from fleetmark.orchestrator.analysis.evidence.device_ids import with_distinct_ids
-from fleetmark.orchestrator.analysis.history.extracts import CASE_COLUMNS, NIGHT_LENGTH, Extract, Extractor
+from fleetmark.orchestrator.analysis.history.extracts import CASE_COLUMNS, Extract, Extractor
 from fleetmark.orchestrator.analysis.history.series import Indexes, Values
+from fleetmark.orchestrator.model.nights import NIGHT_LENGTH
 
 SECONDS_PER_DAY = 86400
 

@@ -17,11 +17,11 @@ from fleetmark.orchestrator.inputs.importers.result_columns import (
     first_rows,
     texts_at,
 )
-from fleetmark.orchestrator.model import median
+from fleetmark.orchestrator.model import median, nights
+from fleetmark.orchestrator.model.flags import Flag
 from fleetmark.orchestrator.model.measurement import IMPORTED
 from fleetmark.orchestrator.model.status import AttemptReason, Status
 
-SOME_ERRORS = "Some of its rows were errors, and the value is the median of the others."
 Rows = NDArray[np.intp]
 
 
@@ -34,12 +34,16 @@ class ImportedTables:
 
 
 def to_tables(results: ResultColumns, run_id: str, warn: Callable[[str], None]) -> ImportedTables:
-    """Make one measurement of each device and case, whose samples are its results, in order of appearance."""
+    """Make one measurement of each device, case and night, whose samples are its results."""
     devices, device_rows = combine(results.device_id, results.host)  # one id on two hosts is two devices
     _refuse_unclear_devices(results, devices, device_rows)
-    results, scales = case_scales.in_one_unit_per_case(results, warn)
+    results, scales = case_scales.in_one_unit_per_case(results)
     cases = results.case.codes
     groups = pd.factorize(devices * len(results.case.categories) + cases)[0]
+    times = _times(results, warn)
+    night = np.zeros(len(groups), np.int8) if times is None else nights.numbers(times)
+    if night.any():
+        groups = pd.factorize(night * len(groups) + groups)[0]
     rows = first_rows(groups)
 
     columns = {
@@ -48,16 +52,27 @@ def to_tables(results: ResultColumns, run_id: str, warn: Callable[[str], None]) 
         **_outcome_columns(results, scales, groups, rows),
         "implementation": pa.repeat(IMPORTED, len(rows)),
         "workload_version": pa.repeat(0, len(rows)),
-        "attempt": pa.repeat(1, len(rows)),
+        "attempt": pa.array(night[rows] + 1),  # the last attempt counts, and so the newest night does
         "attempt_reason": pa.repeat(str(AttemptReason.FIRST), len(rows)),
-        # `noisy` and `drift` are about back-to-back calls. These results may be days apart, and in any order.
-        "warnings": pa.ListArray.from_arrays(np.zeros(len(rows) + 1, np.int32), pa.array([], pa.string())),
     }
-    if results.time is not None:
-        latest = pd.Series(results.time).groupby(groups).max()
+    if times is not None:
+        latest = pd.Series(times).groupby(groups).max()
         columns["started_at"] = pa.array(latest).cast(pa.timestamp("us", tz="UTC"))
     device_columns = _device_columns(results, device_rows, run_id)
     return ImportedTables(pa.table(device_columns | {"name": device_columns["pool"]}), pa.table(columns))
+
+
+def _times(results: ResultColumns, warn: Callable[[str], None]) -> NDArray[np.datetime64] | None:
+    """Return each result's time, or None if none has one. Where some have, the rest must not be guessed."""
+    if results.time is None or (is_undated := np.isnat(results.time)).all():
+        return None
+    if not is_undated.any():
+        return results.time
+    dated, row = results.time[~is_undated], int(is_undated.argmax())
+    if nights.numbers(dated).any():
+        raise results.error(row, "there is no date here, and the file has several nights. Add the date.")
+    warn(f"{results.locate(row)}: there is no date here. Such rows are taken to be of the file's one night.")
+    return np.where(is_undated, dated.max(), results.time)
 
 
 def _refuse_unclear_devices(results: ResultColumns, devices: Rows, device_rows: Rows) -> None:
@@ -69,7 +84,9 @@ def _refuse_unclear_devices(results: ResultColumns, devices: Rows, device_rows: 
     has_host = pd.Series(results.host.codes[device_rows] >= 0)
     is_unlike = has_host != has_host.groupby(results.device_id.codes[device_rows]).transform("first")
     for row in device_rows[is_unlike][:1]:
-        raise results.error(row, f"{results.device_id[row]} has a host in only some of its rows.")
+        raise results.error(
+            row, f"{results.device_id[row]} has a host in only some of its rows. Fill in the rest."
+        )
 
 
 def _device_columns(results: ResultColumns, rows: Rows, run_id: str) -> dict[str, pa.Array]:
@@ -104,7 +121,7 @@ def _case_columns(
 def _outcome_columns(
     results: ResultColumns, scales: list[case_scales.Scale | None], groups: Rows, rows: Rows
 ) -> dict[str, pa.Array]:
-    """Sum up each device's figures for a case, unless it has a wrong result, or more errors than figures."""
+    """Sum up each device's figures for a case, unless it has a wrong result, or half its tries failed."""
     count = len(rows)
     figures, errors, wrong = (
         np.flatnonzero(results.status == status) for status in (Status.OK, Status.ERROR, Status.WRONG_RESULT)
@@ -112,7 +129,7 @@ def _outcome_columns(
     figure_counts, error_counts, wrong_counts = (
         np.bincount(groups[chosen], minlength=count) for chosen in (figures, errors, wrong)
     )
-    has_failed = (wrong_counts > 0) | (error_counts > figure_counts)
+    has_failed = (wrong_counts > 0) | (error_counts >= figure_counts)
     counted = figures[~has_failed[groups[figures]]]
     sizes = np.bincount(groups[counted], minlength=count)
     has_figure = sizes > 0
@@ -126,9 +143,26 @@ def _outcome_columns(
     offsets = np.concatenate([[0], sizes.cumsum()]).astype(np.int32)
     values = _medians(samples, owners, count)
     cases = pa.array(results.case.codes[rows], mask=~has_figure)
+    is_flaky = has_figure & (error_counts > 0)
+    is_mixed = (error_counts > 0) & (figure_counts > 0) & (wrong_counts == 0)
+    tallies = [
+        f"{failed} of its {failed + good} tries failed."
+        for failed, good in zip(
+            error_counts[is_mixed].tolist(), figure_counts[is_mixed].tolist(), strict=True
+        )
+    ]
+    messages = _texts(results.message, speaker)
+    tallied = pc.binary_join_element_wise(
+        pa.array(tallies, pa.string()), messages.filter(is_mixed), " ", null_handling="skip"
+    )
     columns = {
         "status": _texts(results.status, speaker),
-        "message": pc.if_else(has_figure & (error_counts > 0), SOME_ERRORS, _texts(results.message, speaker)),
+        "message": pc.replace_with_mask(messages, pa.array(is_mixed), tallied),
+        # `noisy` and `drift` are about back-to-back calls. These results may be hours apart, in any order.
+        "warnings": pa.ListArray.from_arrays(
+            np.append(0, is_flaky.cumsum()).astype(np.int32),
+            pa.repeat(str(Flag.FAILED_TRIES), is_flaky.sum()),
+        ),
         "value": _nullable(values),
         "unit": pa.array([scale and scale.unit for scale in scales], pa.string()).take(cases),
         "higher_is_better": pa.array([scale and scale.higher_is_better for scale in scales], pa.bool_()).take(

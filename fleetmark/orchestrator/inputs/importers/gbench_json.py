@@ -14,14 +14,19 @@ from fleetmark.orchestrator.inputs.text_file import read_text
 from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.model.status import Status
 
+DATE = re.compile(r'"context"\s*:\s*\{[^{}]*?"date"\s*:\s*"([^"]+)"')
+
 
 def read(request: ImportRequest) -> list[OutsideResult]:
     """Read a result from each repetition of each benchmark."""
+    text = read_text(request.path, MAX_BYTES)
     try:
-        benchmarks = parse_report(read_text(request.path, MAX_BYTES))
+        benchmarks = parse_report(text)
     except ReportError as error:
         raise InputError(f"{request.path}: {error}") from None
-    device = request.single_device()
+    device, time = request.single_device(), request.stated_time
+    if not time and (date := DATE.search(text)):
+        time = request.read_time(date[1], str(request.path))
     return [
         OutsideResult(
             location=f"{request.path}, {benchmark.name}",
@@ -29,7 +34,7 @@ def read(request: ImportRequest) -> list[OutsideResult]:
             case=benchmark.name,
             workload=re.split("[/<#]", benchmark.name)[0],  # without arguments, template types or number
             outcome=outcome,
-            time=request.stated_time(),
+            time=time,
         )
         for benchmark in benchmarks
         for outcome in _outcomes(benchmark)

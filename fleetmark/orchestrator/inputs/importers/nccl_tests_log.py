@@ -2,7 +2,8 @@
 
 import hashlib
 import os
-from collections import Counter
+import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -29,11 +30,12 @@ from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.model.status import Status
 
 ANY_HOST = "localhost"  # a name that doesn't tell one machine from another
+MAX_REPEAT_RATIO = 1.15  # between the times of runs there, beyond which they may be of different machines
 
 
 def recognises(text: str) -> bool:
     """Say whether a text has nccl-tests' list of ranks, or its table."""
-    return bool(RANK_LINE.search(text) or COLUMNS_LINE.search(text))
+    return bool(RANK_LINE.search(text) or re.search(rf"(?m)(#|^)[ \t]*{COLUMNS_LINE.pattern}", text))
 
 
 def read(request: ImportRequest) -> list[OutsideResult]:
@@ -46,12 +48,8 @@ def read(request: ImportRequest) -> list[OutsideResult]:
     if not results:
         raise InputError(f"{request.path} has only messages of 0 bytes.")
     _warn_of_gaps(request, tables)
-    repeats = Counter((result.device, result.case) for result in results)
-    if len(tables) > 1 and max(repeats.values()) > 1:
-        request.warn(
-            "Several runs name the same host and GPUs, so they count as samples of one device. "
-            "If they are of different machines, import them from separate files."
-        )
+    if "host" not in request.constants and "device_id" not in request.constants:
+        _refuse_unlike_repeats(request, [table for table in tables if table.ranks[0].host == ANY_HOST])
     return _spread_failures(results)
 
 
@@ -63,7 +61,8 @@ def _results(request: ImportRequest, table: Table) -> Iterator[OutsideResult]:
             "part. Ask for the whole output."
         )
     workload = _collective(request, table, location)
-    device, group = _device(request, table), _group_params(table)
+    device, group = _device(request, table), _group_params(table) | table.variant
+    time = request.stated_time or (request.read_time(table.timestamp, location) if table.timestamp else None)
 
     def result(line: int, params: dict[str, str], outcome: Figure | NoFigure) -> OutsideResult:
         return OutsideResult(
@@ -72,16 +71,25 @@ def _results(request: ImportRequest, table: Table) -> Iterator[OutsideResult]:
             case=identity.label(workload, params),
             params=params,
             outcome=outcome,
-            time=request.stated_time(),
+            time=time,
         )
 
     for row in table.rows:
         if row.size or row.status == Status.WRONG_RESULT:
             yield result(row.line, group | row.params(), _outcome(row))
-    if table.failure:
-        yield result(table.line, group, NoFigure(Status.ERROR, f"nccl-tests stopped: {table.failure}"))
-    elif not table.rows:
-        yield result(table.line, group, NoFigure(Status.ERROR, "nccl-tests started, and printed no result."))
+    # A size is rounded down to a whole number of elements for each rank.
+    has_all_sizes = table.last_size and any(row.size >= 0.9 * table.last_size for row in table.rows[-1:])
+    if table.failure or not table.rows or not (table.is_finished or has_all_sizes):
+        message = (
+            f"nccl-tests stopped: {table.failure}"
+            if table.failure
+            else "nccl-tests hung, or its log is cut short."
+        )
+        if table.last_size and not has_all_sizes:
+            # As an error at a size that it never reached, it is held against peers, and a re-test clears it.
+            last = table.rows[-1] if table.rows else Row(line=table.line, size=0, dtype="float")
+            group |= replace(last, size=table.last_size).params()
+        yield result(table.line, group, NoFigure(Status.ERROR, message))
 
 
 def _collective(request: ImportRequest, table: Table, location: str) -> str:
@@ -146,19 +154,35 @@ def _warn_of_gaps(request: ImportRequest, tables: list[Table]) -> None:
     for table in tables:
         if table.rows and not table.is_finished and not table.failure:
             request.warn(
-                f"The run that ends on line {table.rows[-1].line} has no 'Out of bounds values' line. "
-                "It may have hung or been cut short."
+                f"The run that ends on line {table.rows[-1].line} has no 'Out of bounds values' line, so it "
+                "hung or is cut short."
             )
 
 
+def _refuse_unlike_repeats(request: ImportRequest, tables: list[Table]) -> None:
+    """Refuse to merge runs that name no host if their largest messages took different times."""
+    times: dict[tuple[OutsideDevice, str], list[float]] = defaultdict(list)
+    for table in tables:
+        for result in list(_results(request, table))[-1:]:
+            if isinstance(result.outcome, Figure):
+                seen = times[result.device, result.case]
+                seen.append(result.outcome.value)
+                if max(seen) > MAX_REPEAT_RATIO * min(seen):
+                    raise InputError(
+                        f"{result.location}: several runs are on '{ANY_HOST}', and their times differ. "
+                        "If they are of one machine, add --set host=NAME. If not, give each its own file."
+                    )
+
+
 def _spread_failures(results: list[OutsideResult]) -> list[OutsideResult]:
-    """Give every repeat of a case its wrong result or error, as no good run makes up for one."""
-    failures: dict[tuple[OutsideDevice, str], NoFigure] = {}
-    for status in (Status.WRONG_RESULT, Status.ERROR):
-        for result in results:
+    """Give every repeat of a case its wrong result or error, as no good run of that date makes up for one."""
+    keys = [(result.device, result.case, result.time and result.time.date()) for result in results]
+    failures = {}
+    for status in (Status.ERROR, Status.WRONG_RESULT):
+        for key, result in zip(keys, results, strict=True):
             if isinstance(result.outcome, NoFigure) and result.outcome.status == status:
-                failures.setdefault((result.device, result.case), result.outcome)
+                failures[key] = result.outcome
     return [
-        replace(result, outcome=failures.get((result.device, result.case), result.outcome))
-        for result in results
+        replace(result, outcome=failures.get(key, result.outcome))
+        for key, result in zip(keys, results, strict=True)
     ]

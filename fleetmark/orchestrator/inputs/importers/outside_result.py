@@ -2,18 +2,16 @@
 
 import hashlib
 import os
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
+from functools import cached_property
 from pathlib import Path
 
-from fleetmark.orchestrator.model import times
 from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.model.status import Status
 
 MAX_BYTES = 128 << 20  # of an imported file, whose rows are all held in memory
-UNIX_SECONDS = re.compile(r"\d{10}(\.\d*)?")  # from 2001 to 2286
 
 
 @dataclass(frozen=True)
@@ -35,9 +33,29 @@ class ImportRequest:
     warn: Callable[[str], None] = lambda _: None
     metrics: Sequence[str] = ()  # `--metric`: the columns to keep beside each value
 
+    @cached_property
     def stated_time(self) -> datetime | None:
         """Return the time that `--set` gives to every result."""
-        return read_time(self.constants["time"], "--set") if "time" in self.constants else None
+        return self.read_time(self.constants["time"], "--set") if "time" in self.constants else None
+
+    @property
+    def date_order(self) -> str | None:
+        """Return the order of day, month and year that `--set` gives."""
+        from fleetmark.orchestrator.inputs.importers.dates import ORDERS
+
+        order = self.constants.get("date_order", "").lower() or None
+        if order and order not in ORDERS:
+            raise InputError(f"--set date_order takes {', '.join(ORDERS)}, not '{order}'.")
+        return order
+
+    def read_time(self, text: str, location: str) -> datetime:
+        """Read one date, or refuse it."""
+        from fleetmark.orchestrator.inputs.importers import dates  # `--help` must not load pandas
+
+        try:
+            return dates.read([text], self.date_order)[0].item().replace(tzinfo=timezone.utc)
+        except dates.DateError as error:
+            raise InputError(f"{location}: time '{text}' {error}") from None
 
     def single_device(self) -> OutsideDevice:
         """Describe the device of a file that names none, from `--set` or else from the file's name."""
@@ -90,10 +108,19 @@ def is_not_available(text: str) -> bool:
     return text.lower().strip("#[]") in ("n/a", "na", "n.a.", "not available", "not supported", "unsupported")
 
 
-def read_time(text: str, location: str) -> datetime:
-    """Read a date in ISO 8601, or in Unix seconds."""
-    if UNIX_SECONDS.fullmatch(text):
-        return datetime.fromtimestamp(float(text), timezone.utc)
-    if time := times.parse(text):
-        return time
-    raise InputError(f"{location}: time '{text}' is not a date such as 2026-03-01 or 2026-03-01T14:30:00Z.")
+def is_blank(text: str) -> bool:
+    """Say whether a text stands for an empty cell, or for a test that was not made."""
+    words = (
+        "",
+        "null",
+        "none",
+        "nat",
+        "skip",
+        "skipped",
+        "pending",
+        "tbd",
+        "not run",
+        "not tested",
+        "not measured",
+    )
+    return text.lower().replace("_", " ").strip("-–—") in words

@@ -21,6 +21,11 @@ RESULT_LINE = re.compile(r"\s*(basic(?:-L)?)\[(\w+)\|(?:ConvAlgo\.)?(\w+)\|(forw
 SCENES = {"basic": "basic", "basic-L": "large"}  # our name for each of spconv's
 
 
+def recognises(text: str) -> bool:
+    """Say whether a text has a line of spconv's results."""
+    return any(map(RESULT_LINE.match, text.splitlines()))
+
+
 def read(request: ImportRequest) -> list[OutsideResult]:
     """Read a result from each line that has one."""
     device = request.single_device()
@@ -41,7 +46,7 @@ def read(request: ImportRequest) -> list[OutsideResult]:
                 case=identity.label("spconv_net", params),
                 params=params,
                 outcome=_outcome(milliseconds, location, request),
-                time=request.stated_time(),
+                time=request.stated_time,
             )
         )
     if not results:

@@ -8,12 +8,14 @@ from fleetmark.orchestrator.analysis.acceptance.assessment import Assessment, ch
 from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetResults
 from fleetmark.orchestrator.analysis.compare import caveats, comparison
 from fleetmark.orchestrator.analysis.evidence.counting import Evidence
+from fleetmark.orchestrator.analysis.evidence.presence import by_night
 from fleetmark.orchestrator.analysis.history import trends
 from fleetmark.orchestrator.analysis.history.records import History
 from fleetmark.orchestrator.analysis.procurement.costs import Costs, Demand, cost
 from fleetmark.orchestrator.analysis.procurement.delivery import deliveries
 from fleetmark.orchestrator.analysis.procurement.ranking import Ranking, RankOptions, rank
 from fleetmark.orchestrator.inputs.criteria import Criterion
+from fleetmark.orchestrator.model.nights import is_dated_import
 from fleetmark.orchestrator.model.run import Run
 from fleetmark.orchestrator.report.finding_groups import FindingGroup, groups_of
 
@@ -73,7 +75,7 @@ def analyse(
 
 
 def _history(runs: Sequence[Run], cases: Sequence[str]) -> History | None:
-    dated = [run for run in runs if not run.is_imported or run.measurements["started_at"].drop_null()]
+    dated = by_night([run for run in runs if not run.is_imported or is_dated_import(run)])
     # Runs under different labels are there to be compared, and are no series of nights.
     if max(Counter(run.label for run in dated).values(), default=0) < 2:
         return None

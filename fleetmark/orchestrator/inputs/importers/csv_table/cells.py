@@ -2,25 +2,29 @@
 
 import re
 from collections.abc import Collection
-from datetime import datetime
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from fleetmark.orchestrator.inputs.importers import dates
 from fleetmark.orchestrator.inputs.importers.csv_table.faults import Faults
 from fleetmark.orchestrator.inputs.importers.csv_table.fields import Fields
-from fleetmark.orchestrator.inputs.importers.outside_result import NOT_AVAILABLE, is_not_available, read_time
+from fleetmark.orchestrator.inputs.importers.outside_result import NOT_AVAILABLE, is_blank, is_not_available
 from fleetmark.orchestrator.inputs.importers.result_columns import Floats, constant, derive
 from fleetmark.orchestrator.inputs.sheets import number_columns, numbers
+from fleetmark.orchestrator.inputs.sheets.record import heading_unit
 from fleetmark.orchestrator.model import units
 from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.model.status import Status
 
 BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
-BLANKS = ("-", "--", "–", "—", "nan", "null", "none")  # say that there is no number, but not why
-FAILURE_WORD = re.compile(r"fail|(?<!#)error|crash|fault|oom|out of memory|time ?d? ?out|lost", re.IGNORECASE)
+FAILURE_WORD = re.compile(
+    r"(?<!no )(?<![a-z])(fail|err|crash|(seg)?fault|oom|out.of.memory|time.?d?.?out|lost|killed|abort"
+    r"|hang|hung|mismatch|wrong|incorrect|invalid)",
+    re.IGNORECASE,
+)
 READING_UNITS = {"clock": ("mhz",), "temperature": ("c", "°c", "℃"), "power": ("w", "watts")}
 
 
@@ -31,7 +35,8 @@ def read_values(
     key = fields.key("value", index)
     cells = fields.cells("value", index)
     faults.add(np.flatnonzero(cells.is_null()), Status.NOT_RUN, f"{key} is empty.")
-    values, in_cell = _numbers(cells, key, fields, faults)
+    values, in_cell, doubts = _numbers(cells, key, fields, faults)
+    faults.refuse(doubts)
 
     # A unit may stand in the cell, in its own column or `--set`, or in the heading.
     stated, in_heading = fields.texts("unit", index), fields.unit_in_heading(key)
@@ -43,13 +48,13 @@ def read_values(
         # One unit for all can't be meant for a column whose heading has another.
         if len(fields.columns["value"]) > len(fields.columns["unit"]):
             stated = constant(in_heading, fields.length)
-        elif other := [unit for unit in stated.categories if units.base(unit) != units.base(in_heading)]:
-            fields.request.warn(f"'{fields.table.headings[key]}' is read in {other[0]}, as its unit says.")
+        else:
+            faults.refuse(derive(lambda unit: _heading_conflict(fields.table.headings[key], unit), stated))
     unit = derive(lambda cell, column: cell or column or in_heading or None, in_cell, stated)
-    faults.add_problems(derive(_unit_fault, in_cell, stated, constant(in_heading or None, fields.length)))
+    faults.refuse(derive(_unit_fault, in_cell, stated, constant(in_heading or None, fields.length)))
 
     direction = derive(_direction, unit, fields.texts("higher_is_better", index))
-    _refuse_open_direction(fields, faults, unit, direction)
+    faults.refuse(derive(_open_direction, unit, direction))
     higher_is_better = np.asarray(direction == "higher")
     # Where less is better, a count such as of errors may be 0.
     is_time = np.asarray(unit.isin([name for name in unit.categories if units.base(name).unit == "s"]))
@@ -61,7 +66,11 @@ def read_values(
 def read_readings(fields: Fields, cells: pa.ChunkedArray, name: str, allowed: Collection[str]) -> Floats:
     """Read a sensor or a metric, which may be written with one of the `allowed` units. A bad cell is NaN."""
     faults = Faults(fields.table)
-    values, in_cell = _numbers(cells, name, fields, faults, blank_status=Status.UNSUPPORTED)
+    values, in_cell, doubts = _numbers(cells, name, fields, faults, is_optional=True)
+    if name not in READING_UNITS:  # a limit may be set on a metric
+        faults.refuse(doubts)
+    for doubt in doubts.categories:
+        faults.add(np.flatnonzero(doubts == doubt), Status.ERROR, doubt)
     for unit in in_cell.categories:
         if unit.lower() not in allowed:
             faults.add(np.flatnonzero(in_cell == unit), Status.ERROR, f"{name} can't be in '{unit}'.")
@@ -69,62 +78,82 @@ def read_readings(fields: Fields, cells: pa.ChunkedArray, name: str, allowed: Co
     return np.where(faults.is_clean, values, np.nan)
 
 
-def read_times(fields: Fields) -> NDArray[np.datetime64]:
-    """Return each row's time in UTC. One that can't be read is missing, unless no row has a good one."""
-    texts = fields.texts("time")
-    parsed: list[datetime | None] = []
-    problems: list[str | None] = []
-    for text in texts.categories:
-        try:
-            is_missing = is_not_available(text) or text.lower() in BLANKS
-            parsed.append(None if is_missing else read_time(text, "").replace(tzinfo=None))
-            problems.append(None)
-        except InputError as error:
-            parsed.append(None)
-            problems.append(str(error).removeprefix(": "))
-    times = pd.to_datetime([*parsed, None]).to_numpy("datetime64[us]")
-    faults = Faults(fields.table)
-    faults.add_problems(pd.Categorical([*problems, None]).take(texts.codes))
-    if not any(parsed) and (first := faults.first_error()):
-        raise first
-    faults.report(fields.request.warn, "The row counts as measured at the time of the import.")
-    return times[texts.codes]
+def read_times(fields: Fields) -> NDArray[np.datetime64] | None:
+    """Return each row's time in UTC, which is missing where the cell is blank. Refuse any other text."""
+    if stated := fields.request.stated_time:
+        return np.full(fields.length, np.datetime64(stated.replace(tzinfo=None), "us"))
+    if not fields.has("time"):
+        return None
+    column = fields.texts("time")
+    texts = column.categories
+    is_filled = np.array(texts.str.contains(r"\d"), bool)
+    is_filled[~is_filled] = [not (is_blank(text) or is_not_available(text)) for text in texts[~is_filled]]
+    times = np.full(len(texts) + 1, "NaT", "datetime64[us]")
+    try:
+        times[:-1][is_filled] = dates.read(texts[is_filled], fields.request.date_order)
+    except dates.DateError as error:
+        text = texts[is_filled][error.index]
+        line = fields.table.lines[np.argmax(column == text)]
+        raise InputError(f"{fields.table.source} {line}: {fields.key('time')} '{text}' {error}") from None
+    return times[column.codes]
 
 
 def _numbers(
-    cells: pa.ChunkedArray, name: str, fields: Fields, faults: Faults, blank_status: Status = Status.NOT_RUN
-) -> tuple[Floats, pd.Categorical]:
-    """Return a column's numbers, and the units that are written in its cells."""
+    cells: pa.ChunkedArray, name: str, fields: Fields, faults: Faults, is_optional: bool = False
+) -> tuple[Floats, pd.Categorical, pd.Categorical]:
+    """Return a column's numbers, the units in its cells, and the doubt about each ambiguous number."""
     decimal_mark = fields.table.decimal_mark
     column = number_columns.parse_plain(cells, decimal_mark)
     values = np.full(len(column.others), np.nan)
     in_cell: list[str | None] = [None] * (len(column.others) + 1)
+    doubts = in_cell.copy()
     reasons: list[tuple[Status, str] | None] = [None] * len(column.others)
     for index, text in enumerate(column.others):
-        if is_not_available(text):
+        if is_not_available(text) or (is_optional and (is_blank(text) or text.lower() == "nan")):
             reasons[index] = NOT_AVAILABLE.status, str(NOT_AVAILABLE.message)
-        elif text.lower() in BLANKS:
-            reasons[index] = blank_status, f"{name} is '{text}'."
+        elif is_blank(text):
+            reasons[index] = Status.NOT_RUN, f"{name} is '{text}'."
+        elif not _is_quantity(text):
+            reasons[index] = Status.ERROR, f"{name} '{text}' is not a number."
         else:
+            digits, unit = numbers.split_unit(text)
             try:
-                digits, unit = numbers.split_unit(text)
                 values[index], in_cell[index] = numbers.parse_digits(digits, decimal_mark), unit or None
             except ValueError as error:
-                # A slip of the pen is no evidence against a device, but the source's own word is.
-                status = Status.ERROR if FAILURE_WORD.search(text) else Status.NOT_RUN
-                reasons[index] = status, f"{name} {error}."
+                doubts[index] = f"{name} {error}."
     faults.add_each(column.other_rows, column.other_indexes, reasons)
     column.values[column.other_rows] = values[column.other_indexes]
     codes = np.full(len(cells), -1, np.int32)
     codes[column.other_rows] = column.other_indexes
-    return column.values, pd.Categorical(in_cell).take(codes)
+    return column.values, pd.Categorical(in_cell).take(codes), pd.Categorical(doubts).take(codes)
+
+
+def _is_quantity(text: str) -> bool:
+    """Say whether a text is a number, with or without a unit. `139 Killed` is not."""
+    try:
+        digits, unit = numbers.split_unit(text)
+        numbers.parse_digits(digits, ".")
+    except ValueError:
+        return False
+    return not FAILURE_WORD.search(unit) or unit.lower() in ("errors", "failures", "faults")
+
+
+def _heading_conflict(heading: str, stated: str | None) -> str | None:
+    """Object to a unit that contradicts its column's heading. `img/s` and `images/s` don't."""
+    in_heading = heading_unit(heading)
+    if not stated or (
+        units.base(stated).size == units.base(in_heading).size
+        and units.is_higher_better(stated) in (None, units.is_higher_better(in_heading))
+    ):
+        return None
+    return f"the unit is {stated}, but the heading is '{heading}'. Correct or remove one of them."
 
 
 def _unit_fault(in_cell: str | None, stated: str | None, in_heading: str | None) -> str | None:
     expected = stated or in_heading
     if in_cell and expected and units.base(in_cell).unit != units.base(expected).unit:
-        return f"the value ends in '{in_cell}', and its unit is {expected}."
-    return None if in_cell or expected else "unit is empty."
+        return f"the value ends in '{in_cell}', and its unit is {expected}. Correct one of them."
+    return None if in_cell or expected else "unit is empty. Fill it in."
 
 
 def _direction(unit: str | None, stated: str | None) -> str | None:
@@ -133,23 +162,7 @@ def _direction(unit: str | None, stated: str | None) -> str | None:
     return None if is_higher_better is None else "higher" if is_higher_better else "lower"
 
 
-def _refuse_open_direction(
-    fields: Fields, faults: Faults, unit: pd.Categorical, direction: pd.Categorical
-) -> None:
-    """Fault the rows that don't say which way is better. If a whole case doesn't, it is no slip."""
-    problems = derive(
-        lambda unit, direction: (
-            None
-            if direction or not unit
-            else f"say whether more {unit} is better, with higher_is_better as true or false."
-        ),
-        unit,
-        direction,
+def _open_direction(unit: str | None, direction: str | None) -> str | None:
+    return (
+        None if direction else f"say whether more {unit} is better, with higher_is_better as true or false."
     )
-    is_open = faults.is_clean & (problems.codes >= 0)
-    if is_open.any():
-        cases = fields.texts("case").codes
-        is_of_open_case = is_open & ~np.isin(cases, cases[faults.is_clean & ~is_open])
-        for row in np.flatnonzero(is_of_open_case)[:1]:
-            raise InputError(f"{fields.table.source} {fields.table.lines[row]}: {problems[row]}")
-    faults.add_problems(problems)

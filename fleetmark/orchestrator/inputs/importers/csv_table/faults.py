@@ -1,4 +1,4 @@
-"""Keeps track of the cells that can't be used, so that each costs only its own row and is named."""
+"""Keeps track of the cells that can't be used, and names their lines."""
 
 from collections.abc import Callable
 
@@ -33,14 +33,18 @@ class Faults:
         is_first = self._codes[rows] < 0
         self._codes[rows[is_first]] = np.array(codes, np.int32)[indexes[is_first]]
 
-    def add_problems(self, problems: pd.Categorical) -> None:
-        """Take each row for which the column has a text as not measured, for that reason."""
-        rows = np.flatnonzero(problems.codes >= 0)
-        self.add_each(rows, problems.codes[rows], [(Status.NOT_RUN, text) for text in problems.categories])
+    def refuse(self, problems: pd.Categorical) -> None:
+        """Raise the problem of the first row that has one, unless that row has no figure anyway."""
+        for row in np.flatnonzero((problems.codes >= 0) & self.is_clean)[:1]:
+            raise InputError(f"{self._table.source} {self._table.lines[row]}: {problems[row]}")
 
     @property
     def is_clean(self) -> NDArray[np.bool_]:
         return self._codes < 0
+
+    @property
+    def reasons(self) -> list[tuple[Status, str]]:
+        return list(self._reasons)
 
     def statuses(self) -> pd.Categorical:
         return self._column([*(str(status) for status, _ in self._reasons), str(Status.OK)])

@@ -1,24 +1,52 @@
 """Finds each field of a result in a user's table, or in `--set`."""
 
+import re
+import unicodedata
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from fleetmark.orchestrator.inputs.importers import dates
 from fleetmark.orchestrator.inputs.importers.outside_result import MAX_BYTES, ImportRequest
 from fleetmark.orchestrator.inputs.importers.registry import READING_FIELDS, TABLE_FIELDS
 from fleetmark.orchestrator.inputs.importers.result_columns import constant, derive
 from fleetmark.orchestrator.inputs.sheets.layout import Layout
 from fleetmark.orchestrator.inputs.sheets.record import column_key, heading_unit, whole_key
-from fleetmark.orchestrator.inputs.sheets.sheet import read_table, warn_of_unused
-from fleetmark.orchestrator.model import times
+from fleetmark.orchestrator.inputs.sheets.sheet import NOTE_COLUMNS, read_table
 from fleetmark.orchestrator.model.errors import InputError
 
 # A file exported from a run has its readings under these names.
 STORED_NAMES = {"clock": "sm_clock_mhz", "temperature": "temperature_c", "power": "power_w"}
 # What stands between the cells of a field that several columns make up.
-JOINERS = {"device_id": "/", "host": "/", "pool": " "}
+JOINERS = {"device_id": "/", "host": "/", "pool": " ", "time": " "}
 ONE_FOR_EACH_VALUE = ("unit", "higher_is_better")
+# The usual headings for a host, the likeliest first.
+HOST_HEADINGS = [
+    f"{word}{ending}"
+    for word in ("host", "node", "machine", "server")
+    for ending in ("", "name", "_name", "_id")
+]
+# The usual headings for when a row was measured. Many files also call a duration `time`.
+TIME_HEADING = re.compile(
+    r"((run|test|job|bench|benchmark|start|started|end|ended|finished|completed|created|recorded|logged"
+    r"|measured|measurement|utc|unix)_?)?"
+    r"(date_?time|date|time_?stamp|time|datum|day|night|when|ts|at|on)(_utc|_ms|_s)?"
+)
+# Under any other heading, dates are taken for the same, unless it has one of these.
+OTHER_DATES = re.compile(
+    "purchas|bought|order|deliver|receiv|install|warrant|expir|manufact|mfg|releas|build|commit|boot"
+    "|driver|bios|firmware|version|image"
+)
+TIME_OF_DAY = r"(?i)^\d\d?:\d\d(:[\d.,]+)? ?([ap]m|z|utc|[+-][\d:]+)?$"
+# What a misspelt or partial date has, and no duration does.
+DATE_LIKE = (
+    r"(?i)\d/\d|\d-\d+-\d|^\d\d?\.\d\d?\.\d|20\d\d-|^\pL+\.? \d|[a-z]day$|\d[ -](j|f|ma|a|sep|o|no|de)"
+)
+YEAR = re.compile(r"\b20\d\d\b")
+SAMPLED_DATES = 20  # the cells that show whether a column has dates
 
 
 class Fields:
@@ -30,6 +58,9 @@ class Fields:
             field: [column_key(name) for name in request.columns.get(field, field).split(",")]
             for field in TABLE_FIELDS
         }
+        self.columns["repeat"] = list(
+            filter(None, map(column_key, request.columns.get("repeat", "").split(",")))
+        )
         # Columns of figures often differ only in their brackets, as `Tokens/s (batch 8)` does.
         self.columns["value"] = list(map(whole_key, request.columns.get("value", "value").split(",")))
         self.metric_columns = list(dict.fromkeys(map(whole_key, request.metrics)))
@@ -38,15 +69,25 @@ class Fields:
         for field, stored in STORED_NAMES.items():
             if field not in request.columns and field not in self.table.headings:
                 self.columns[field] = [stored]
-        if not self._has_dates():
+        if not {"host"} & {*request.columns, *request.constants}:
+            usual = [key for key in HOST_HEADINGS if key in ("host", *self.spare_columns())]
+            self.columns["host"] = [key for key in usual if key in self.table.filled_columns()][:1]
+        if "time" not in request.columns:
             self.columns["time"] = []
-        used = [key for field, keys in self.columns.items() if field not in request.constants for key in keys]
-        advice = "Use --column or --metric to import more columns."
-        warn_of_unused(self.table, request.path, [*used, *self.metric_columns, "time"], request.warn, advice)
+            if "time" not in request.constants:
+                self.columns["time"] = self._date_columns()
 
     @property
     def length(self) -> int:
         return self.table.cells.num_rows
+
+    def spare_columns(self) -> list[str]:
+        """List the columns that have something in them, and are neither used nor notes."""
+        used = [
+            key for field, keys in self.columns.items() if field not in self.request.constants for key in keys
+        ]
+        taken = {*used, *self.metric_columns, *NOTE_COLUMNS}
+        return [key for key in self.table.filled_columns() if key not in taken]
 
     def has(self, field: str) -> bool:
         return field in self.request.constants or any(
@@ -69,7 +110,8 @@ class Fields:
             return constant(self.request.constants.get(field), self.length)
         keys = self.columns[field]
         if field not in JOINERS or len(keys) == 1:
-            return self.column_texts(self.key(field, index))
+            column = self.column_texts(self.key(field, index))
+            return _without_slips(column) if field in ("pool", "host", "case") else column
         parts = map(self.column_texts, keys)
         return derive(lambda *cells: JOINERS[field].join(cells) if all(cells) else None, *parts)
 
@@ -90,7 +132,7 @@ class Fields:
                 self.request.warn(f"--column {field}=... has no effect beside --set {field}=...")
             if field in ONE_FOR_EACH_VALUE and count not in (1, len(self.columns["value"])):
                 raise InputError(f"--column {field} takes one column, or one for each column of value.")
-            if count > 1 and field not in (*JOINERS, *ONE_FOR_EACH_VALUE, "case", "value"):
+            if count > 1 and field not in (*JOINERS, *ONE_FOR_EACH_VALUE, "case", "value", "repeat"):
                 raise InputError(f"--column {field} takes one column, not {count}.")
 
     def _layout(self) -> Layout:
@@ -104,7 +146,7 @@ class Fields:
         return Layout(
             headers=[list(dict.fromkeys(header))],
             numeric=[*self._keys(["value", *READING_FIELDS]), *STORED_NAMES.values(), *self.metric_columns],
-            subjects=self._keys(list(JOINERS)),
+            subjects=self._keys(["device_id", "host", "pool"]),
             cases=self._keys(["case", "workload"]),
             key=lambda heading: whole_key(heading) if whole_key(heading) in figures else column_key(heading),
         )
@@ -112,20 +154,50 @@ class Fields:
     def _keys(self, fields: Sequence[str]) -> list[str]:
         return [key for field in fields for key in self.columns[field]]
 
-    def _has_dates(self) -> bool:
-        """Say whether the `time` column tells when a row was measured. Many files so name a duration."""
-        if "time" in self.request.columns or "time" in self.request.constants:
-            return True
-        if "time" in (
-            *self._keys([field for field in TABLE_FIELDS if field != "time"]),
-            *self.metric_columns,
-        ):
-            return False
-        texts = self.table.column("time").drop_null().unique().to_pylist()
-        if texts and not any(map(times.parse, texts)):
-            self.request.warn(
-                f"The column 'time' of {self.request.path} is left out, as it has no date such as "
-                "2026-03-01. If it has Unix seconds, add --column time=time."
-            )
-            return False
-        return True
+    def _date_columns(self) -> list[str]:
+        """Find the column of the rows' dates, and that of their times of day if those stand apart."""
+        keys = sorted(filter(TIME_HEADING.fullmatch, self.spare_columns()), key=lambda key: key != "time")
+        texts = {key: self.table.column(key).drop_null().unique() for key in keys}
+        clocks = [key for key in keys if pc.all(pc.match_substring_regex(texts[key], TIME_OF_DAY)).as_py()]
+        candidates = [key for key in keys if key not in clocks]
+        dated = [key for key in candidates if any(map(dates.is_date, texts[key][:SAMPLED_DATES].to_pylist()))]
+        # A column of unreadable dates is chosen too, so that it is refused and not ignored.
+        dated += [
+            key
+            for key in candidates
+            if re.search("dat|stamp", key) or pc.any(pc.match_substring_regex(texts[key], DATE_LIKE)).as_py()
+        ]
+        dated = dated or self._unusual_date_column()
+        if not dated:
+            return []
+        has_clock = pc.any(pc.match_substring(self.table.column(dated[0]), ":")).as_py()
+        full_clocks = [key for key in clocks if key == "time" and not self.table.column(key).null_count]
+        return dated[:1] if has_clock else dated[:1] + full_clocks
+
+    def _unusual_date_column(self) -> list[str]:
+        for key in self.spare_columns():
+            texts = self.table.column(key).drop_null()[:SAMPLED_DATES].to_pylist()
+            if not OTHER_DATES.search(key) and all(
+                YEAR.search(text) and dates.is_date(text) for text in texts
+            ):
+                self.request.warn(
+                    f"The rows are dated by '{self.table.headings[key]}'. If that is not when they were "
+                    "measured, add --set time=DATE."
+                )
+                return [key]
+        return []
+
+
+def _without_slips(names: pd.Categorical) -> pd.Categorical:
+    """Respell a name as a far commoner one from which it differs only in form, as `a100` does from `A100`."""
+    texts = names.categories.tolist()
+    forms = [unicodedata.normalize("NFKC", text).casefold().rstrip(".") for text in texts]
+    if len(set(forms)) == len(forms):
+        return names
+    counts = np.bincount(names.codes[names.codes >= 0])
+    commonest = {forms[code]: code for code in counts.argsort()}
+    usual = [
+        commonest[form] if 2 * counts[code] <= counts[commonest[form]] else code
+        for code, form in enumerate(forms)
+    ]
+    return pd.Categorical([*(texts[code] for code in usual), None]).take(names.codes)

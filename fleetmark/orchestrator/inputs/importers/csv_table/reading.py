@@ -1,28 +1,29 @@
 """Reads a result from each row of a table, for each of its columns of values."""
 
 import json
+import re
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 from pandas.api.types import union_categoricals
 
-from fleetmark.orchestrator.inputs.importers.csv_table import cells
+from fleetmark.orchestrator.inputs.importers.csv_table import cells, spare_columns
 from fleetmark.orchestrator.inputs.importers.csv_table.faults import Faults
 from fleetmark.orchestrator.inputs.importers.csv_table.fields import STORED_NAMES, Fields
 from fleetmark.orchestrator.inputs.importers.outside_result import ImportRequest
 from fleetmark.orchestrator.inputs.importers.result_columns import Floats, ResultColumns, constant, derive
-from fleetmark.orchestrator.inputs.sheets.sheet import OVERLONG
-from fleetmark.orchestrator.inputs.sheets.table import name_lines
+from fleetmark.orchestrator.inputs.sheets.sheet import OVERLONG, warn_of_unused
 from fleetmark.orchestrator.model import identity
 from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.model.status import Status
 
-LEFT_OUT = "The row is left out."
-
 
 def read(request: ImportRequest) -> ResultColumns:
-    """Read the table. A bad cell costs its row and is named; a table without one good row is refused."""
+    """Read the table. Refuse it if a figure can't be given to one device, case, unit and night."""
     fields = Fields(request)
     _drop_rows_without_a_subject(fields)
     table, value_keys = fields.table, fields.columns["value"]
@@ -30,18 +31,19 @@ def read(request: ImportRequest) -> ResultColumns:
 
     all_faults, figures, names = [Faults(table) for _ in value_keys], [], []
     for index, faults in enumerate(all_faults):
+        spare_columns.add_stated_failures(fields, faults)
         figures.append(cells.read_values(fields, index, faults))
         names.append(_case_names(fields, value_keys[index] if len(value_keys) > 1 else None))
-    if not any(faults.is_clean.any() for faults in all_faults):
+    # Without one figure or word of failure, the column is more likely the wrong one than every test an error.
+    says_failed = any(cells.FAILURE_WORD.search(text) for faults in all_faults for _, text in faults.reasons)
+    if not says_failed and not any(faults.is_clean.any() for faults in all_faults):
         for error in filter(None, (faults.first_error() for faults in all_faults)):
             raise error
-    for faults in all_faults:
-        faults.report(request.warn, "The row is imported without a value.")
 
     values, unit_names, directions = zip(*figures, strict=True)
     workloads, labels, params = zip(*names, strict=True)
     copies, source, lines = len(value_keys), table.source, table.lines
-    return ResultColumns(
+    results = ResultColumns(
         locate=lambda row: f"{source} {lines[row % len(lines)]}",
         device_id=_joined([fields.texts("device_id")] * copies),
         pool=_joined([fields.texts("pool")] * copies),
@@ -54,32 +56,49 @@ def read(request: ImportRequest) -> ResultColumns:
         value=np.concatenate(values),
         unit=_joined(unit_names),
         higher_is_better=np.concatenate(directions),
-        time=np.tile(times, copies) if fields.has("time") else None,
+        time=None if times is None else np.tile(times, copies),
         readings={name: np.tile(column, copies) for name, column in _readings(fields).items()},
         metrics={name: np.tile(column, copies) for name, column in _metrics(fields).items()},
     )
+    spare_columns.refuse_unlike_repeats(fields, results)
+    unused = set(fields.spare_columns()) - set(spare_columns.outcome_columns(fields))
+    advice = "Use --column or --metric to import more columns."
+    warn_of_unused(table, request.path, set(table.headings) - unused, request.warn, advice)
+    for faults in all_faults:
+        faults.report(request.warn, "The row is imported without a value.")
+    return results
 
 
 def _drop_rows_without_a_subject(fields: Fields) -> None:
-    """Leave out the rows that don't say which device or case they are of."""
-    table, warn = fields.table, fields.request.warn
+    """Leave out a row, such as a footnote, that lacks its device or case. Refuse one that has a value."""
+    table = fields.table
+    if table.overlong_lines:
+        raise InputError(f"{table.source} {table.overlong_lines[0]}: {OVERLONG}")
     faults = Faults(table)
     for field in ("device_id", "pool", "case"):
         if field not in fields.request.constants and fields.has(field):
             for key in fields.columns[field]:
                 faults.add(np.flatnonzero(table.column(key).is_null()), Status.ERROR, f"{key} is empty.")
-    if fields.has("host") and (is_hostless := fields.texts("host").isna()).any():
-        ids = fields.texts("device_id").codes
-        has_one_elsewhere = is_hostless & np.isin(ids, ids[~is_hostless])
-        faults.add(
-            np.flatnonzero(has_one_elsewhere), Status.ERROR, "the device has a host only in other rows."
+    if faults.is_clean.all():
+        return
+    values = [fields.cells("value", index) for index in range(len(fields.columns["value"]))]
+    has_value = np.logical_or.reduce([_says_something(column) for column in values])
+    for row in np.flatnonzero(~faults.is_clean & (has_value | ~faults.is_clean.any()))[:1]:
+        raise InputError(
+            f"{table.source} {table.lines[row]}: {faults.messages()[row]} Fill it in, or delete the row."
         )
-    if not faults.is_clean.any():
-        raise faults.first_error() or InputError(f"{fields.request.path} has no rows.")
-    if table.overlong_lines:
-        warn(f"{name_lines(table.source, table.overlong_lines)}: {OVERLONG} {LEFT_OUT}")
-    faults.report(warn, LEFT_OUT)
+    faults.report(fields.request.warn, "The row has no result either, and is left out.")
     fields.table = table.without(~faults.is_clean)
+
+
+def _says_something(values: pa.ChunkedArray) -> NDArray[np.bool_]:
+    """Mark the cells with a digit or a word of failure. A row of units under the header has neither."""
+    said = [
+        text
+        for text in values.drop_null().unique().to_pylist()
+        if re.search(r"\d", text) or cells.FAILURE_WORD.search(text)
+    ]
+    return np.asarray(pc.is_in(values, pa.array(said, pa.string())))
 
 
 def _case_names(fields: Fields, value_key: str | None) -> tuple[pd.Categorical, ...]:
