@@ -223,3 +223,12 @@ def test_a_unit_may_respell_its_heading_but_not_contradict_it(imported):
 )
 def test_a_unit_tells_which_way_is_better(names, direction):
     assert {units.is_higher_better(name) for name in names} == {direction}
+
+
+def test_a_column_without_a_heading_can_name_the_devices(imported):
+    text = ",value\na,1\nb,2"
+    with pytest.raises(InputError, match="--column device_id=column_1"):
+        imported(text, **JOB, device_id="one")
+    assert [row.device_id for row in imported(text, columns={"device_id": "column_1"}, **JOB)] == ["a", "b"]
+    with pytest.raises(InputError, match="column_3"):
+        imported(text, columns={"device_id": "column_3"}, **JOB)

@@ -45,6 +45,7 @@ TIME_OF_DAY = r"(?i)^\d\d?:\d\d(:[\d.,]+)? ?([ap]m|z|utc|[+-][\d:]+)?$"
 DATE_LIKE = (
     r"(?i)\d/\d|\d-\d+-\d|^\d\d?\.\d\d?\.\d|20\d\d-|^\pL+\.? \d|[a-z]day$|\d[ -](j|f|ma|a|sep|o|no|de)"
 )
+BY_POSITION = re.compile(r"column_\d+")  # the key of a column without a heading
 YEAR = re.compile(r"\b20\d\d\b")
 SAMPLED_DATES = 20  # the cells that show whether a column has dates
 
@@ -66,6 +67,9 @@ class Fields:
         self.metric_columns = list(dict.fromkeys(map(whole_key, request.metrics)))
         self._refuse_conflicts()
         self.table = read_table(request.path, self._layout(), request.warn, MAX_BYTES)
+        for key in {*self._keys(list(request.columns)), *self.metric_columns} - set(self.table.headings):
+            if BY_POSITION.fullmatch(key):
+                raise InputError(f"{request.path} has no {key}. Name that column by its heading.")
         for field, stored in STORED_NAMES.items():
             if field not in request.columns and field not in self.table.headings:
                 self.columns[field] = [stored]
@@ -144,7 +148,7 @@ class Fields:
         header = [*self._keys([*fields, *self.request.columns]), *self.metric_columns]
         figures = {*self.columns["value"], *self.metric_columns}
         return Layout(
-            headers=[list(dict.fromkeys(header))],
+            headers=[[key for key in dict.fromkeys(header) if not BY_POSITION.fullmatch(key)]],
             numeric=[*self._keys(["value", *READING_FIELDS]), *STORED_NAMES.values(), *self.metric_columns],
             subjects=self._keys(["device_id", "host", "pool"]),
             cases=self._keys(["case", "workload"]),
