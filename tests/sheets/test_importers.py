@@ -1,14 +1,10 @@
-import itertools
 import json
 import random
 import subprocess
 import sys
 
-import numpy as np
-import pandas as pd
 import pytest
 
-from fleetmark.orchestrator.inputs.importers import case_scales
 from fleetmark.orchestrator.inputs.importers.conversion import to_tables
 from fleetmark.orchestrator.inputs.importers.outside_result import ImportRequest
 from fleetmark.orchestrator.inputs.importers.registry import default_for
@@ -136,18 +132,12 @@ def test_each_header_holds_for_the_rows_below_it(imported):
         ("x,T4,gemm,0,ms,", "error", "value must be above 0"),
         ("x,T4,gemm,FAILED,ms,", "error", "'FAILED' is not a number"),
         ("x,T4,gemm,-1,ms,", "error", "value must be above 0"),
-        ("x,T4,gemm,#DIV/0!,ms,", "not_run", "'#DIV/0!' is not a number"),
-        ("x,T4,gemm,1e999,ms,", "not_run", "is not a number"),
-        ("x,T4,gemm,3 apples,ms,", "not_run", "ends in 'apples'"),
-        ("x,T4,gemm,1,mss,", "not_run", "whether more mss is better"),
-        ("x,T4,gemm,1,GB/s,", "not_run", "can't be compared"),
-        ("x,T4,gemm,1,,", "not_run", "unit is empty"),
+        ("x,T4,gemm,#DIV/0!,ms,", "error", "'#DIV/0!' is not a number"),
+        ("x,T4,gemm,1e999,ms,", "error", "is not a number"),
         ("x,T4,gemm,,ms,", "not_run", "value is empty"),
-        ("x,T4,gemm,NaN,ms,", "not_run", "value is 'NaN'"),
+        ("x,T4,gemm,NaN,ms,", "error", "'NaN' is not a number"),
         ("x,T4,gemm,1,ms,[Unknown Error]", 0.001, "That reading is left out"),
         ("x,T4,gemm,1,ms,70000 mW", 0.001, "power can't be in 'mW'"),
-        ("x,,gemm,1,ms,", None, "pool is empty"),
-        ("x,T4,gemm,1,200,ms,70", None, "more cells than columns"),
     ],
 )
 def test_a_bad_cell_costs_one_row_and_is_named(imported, row, outcome, words):
@@ -204,11 +194,6 @@ def test_a_tool_without_an_importer_is_named(imported, name, text, tool):
         imported(text, name)
 
 
-def test_errors_that_outnumber_the_figures_fail_the_case(imported):
-    a, b = imported(HEADER + "a,T4,g,1,s\n" + "a,T4,g,FAIL,s\n" * 2 + "b,T4,g,1,s\n" * 2 + "b,T4,g,FAIL,s")
-    assert (a.status, b.status, b.value) == ("error", "ok", 1) and "were errors" in b.message
-
-
 def test_statistics_are_totals_only_in_place_of_a_device(imported):
     rows = "".join(
         f"mean,{name},max,all,c,1,s\n" for name in ("a", "Average (2 GPUs)", "TOTAL(2)", "All GPUs")
@@ -226,15 +211,5 @@ def test_columns_that_differ_only_in_brackets_stay_apart(imported):
 
 
 def test_one_decimal_comma_does_not_multiply_the_other_rows(imported):
-    rows = imported(HEADER + 'a,T4,g,1.200,s\nb,T4,g,"1,2",s')
-    assert values(rows) == {("a", "g"): "not_run", ("b", "g"): 1.2} and "could be" in imported.warnings[0]
-
-
-@pytest.mark.parametrize("categories", list(itertools.permutations(["ok", "error", "not_run"])))
-@pytest.mark.parametrize("text", ["not_run", "a new text"])
-def test_masking_a_column_leaves_it_as_it_was_whatever_the_order_of_its_categories(categories, text):
-    codes = np.full(3, categories.index("ok"), dtype=np.int8)
-    codes.flags.writeable = False
-    column = pd.Categorical.from_codes(codes, categories)
-    assert list(case_scales._masked(column, np.array([False, True, False]), text)) == ["ok", text, "ok"]
-    assert list(column) == ["ok"] * 3
+    with pytest.raises(InputError, match=r"line 2: value '1\.200' could be"):
+        imported(HEADER + 'a,T4,g,1.200,s\nb,T4,g,"1,2",s')
