@@ -37,7 +37,7 @@ def run(tmp_path_factory):
     return folder / "run"
 
 
-@pytest.mark.parametrize("name", ["All GPUs", "all", "Any", "every pool"])
+@pytest.mark.parametrize("name", ["All GPUs", "All\xa0GPUs", "all", "Any", "every pool"])
 def test_a_term_for_all_gpus_holds_every_pool(run, saved, name):
     criteria = saved(f"pool,case,min\nT4,train,50 images/s\n{name},infer,200 images/s")
     rows = library.check(run, criteria=criteria)

@@ -53,7 +53,7 @@ def test_small_yaml_that_expands_is_refused(text):
 def test_too_many_rows_never_become_records(tmp_path, forbid):
     forbid(Table, "records")
     (tmp_path / "p.csv").write_text("pool,price_per_hour\n" + "T4,1\n" * (sheet.MAX_ROWS + 1))
-    with pytest.raises(InputError, match="100,000 rows"):
+    with pytest.raises(InputError, match="10,000 rows"):
         read_prices(tmp_path / "p.csv")
 
 

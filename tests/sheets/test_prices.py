@@ -204,7 +204,7 @@ def test_a_number_of_gpus_in_a_name_divides_the_price(priced, name):
             [3, None],
             "No pool matches the price of '1/7",
         ),
-        ("pool,price_per_hour,gpus\nH100,3,1\nA100,2,", [A100_40], [2], ""),
+        ("pool,price_per_hour,gpus\nH100,3,\nA100,2,", [A100_40], [2], ""),
         (QUOTES + "H100,€3\nA100,2", [A100_40], [2], ""),
         ("pool,Price per hour (net)\nH100,2", [H100], [2], "'net' in the heading"),
         ("pool,price_per_hour,gpus,instance\nA100,32,8,p4d.24xlarge", [A100_80, A100_40], [None, 4], ""),

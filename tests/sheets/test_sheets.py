@@ -118,6 +118,11 @@ def test_a_purchase_is_spread_over_its_years_with_measured_electricity(saved):
     )
 
 
+def test_json_may_be_indented_with_tabs(saved):
+    (price,) = read_prices(saved('[\n\t{\n\t\t"pool": "T4",\n\t\t"price_per_hour": 2\n\t}\n]', name="p.json"))
+    assert (price.name, price.per_hour) == ("T4", 2)
+
+
 def test_weights_and_criteria_may_be_yaml_and_a_misspelt_term_is_refused(saved):
     weights = read_weights(saved("gemm: 70%\nmemcpy: 30%", name="w.yaml"))
     assert [(weight.name, weight.weight) for weight in weights] == [("gemm", 70), ("memcpy", 30)]

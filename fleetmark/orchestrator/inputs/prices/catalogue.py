@@ -12,6 +12,7 @@ from fleetmark.orchestrator.inputs.sheets.table import Table
 from fleetmark.orchestrator.model.errors import InputError, suggest
 from fleetmark.orchestrator.model.gpus import names
 
+MAX_ROWS = 200_000  # more than other tables may have, as only the cheapest of each model is kept
 HEADER = ("acceleratorname", "acceleratorcount", "price")
 COLUMNS = (
     *(*HEADER, "spotprice", "currency", "instancetype", "gpuinfo", "region", "availabilityzone"),

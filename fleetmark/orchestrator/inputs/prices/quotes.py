@@ -77,14 +77,12 @@ def read(table: Table, warn: Warn) -> list[Price]:
     prices = [_price(record, table) for record in lines]
     currencies.refuse_mixed(prices)
     currency = next((price.currency for price in prices if price.currency), "")
-    has_machines = any(
-        record.cells[key] != "1" for record in lines for key in record.cells if key in COUNT_COLUMNS
-    )
+    is_count_expected = not set(table.filled_columns()).isdisjoint(COUNT_COLUMNS)
     with_currency = set()  # the sheets in which a line so far had one
     for index, (record, price) in enumerate(zip(lines, prices, strict=True)):
         if price.per_hour == math.inf:
             continue
-        doubt = _doubt_of_count(record, table, has_machines)
+        doubt = _doubt_of_count(record, table, is_count_expected)
         if price.currency:
             with_currency.add(record.sheet)
         # Accountants write the sign only on a column's first amount.
@@ -110,10 +108,10 @@ def _check_units(table: Table, warn: Warn) -> None:
             raise InputError(f"{path}: the title says '{scale[0]}'. Give plain amounts, and remove that.")
 
 
-def _doubt_of_count(record: Record, table: Table, has_machines: bool) -> str:
+def _doubt_of_count(record: Record, table: Table, is_count_expected: bool) -> str:
     """Say why it is open how many GPUs a line's price is for, if it is.
 
-    `has_machines` says whether other lines are for several, so that a blank count may have been forgotten.
+    `is_count_expected` says whether other lines give one, so that a blank may be a slip.
     """
     headings = " ".join(table.headings[column] for column in _priced_columns(record))
     if PER_GPU.search(headings) or names.card_count(records.heading_unit(headings)):
@@ -133,7 +131,7 @@ def _doubt_of_count(record: Record, table: Table, has_machines: bool) -> str:
         or names.card_count(record.title)
         or any(column in record.cells for column in INSTANCE_COLUMNS)
     )
-    if has_machines or is_machine:
+    if is_count_expected or is_machine:
         return "this price may be for one GPU or for a whole machine. Give the number in a column `gpus`."
     return ""
 

@@ -17,7 +17,7 @@ from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.model.gpus.names import models_named
 
 MAX_BYTES = 16 << 20
-MAX_ROWS = 100_000  # of a small table, in which each row becomes a record
+MAX_ROWS = 10_000  # of a small table, each of whose rows is matched against every pool or case
 YAML_SUFFIXES = (".yaml", ".yml", ".json")
 EXCEL_SUFFIXES = (".xlsx", ".xlsm")
 SHEET_COLUMN = "sheet"  # holds the name of each row's sheet, unless a workbook has such a column itself
@@ -30,13 +30,12 @@ def ignore(_: str) -> None:
     """Take a warning that nobody asked for."""
 
 
-def read_sheet(path: Path, layout: Layout, warn: Warn) -> Table:
+def read_sheet(path: Path, layout: Layout, warn: Warn, max_rows: int = MAX_ROWS) -> Table:
     """Read a small table, in which every row must be right."""
     table = _read(path, layout, warn, MAX_BYTES)
     if table.overlong_lines:
         raise InputError(f"{table.source} {table.overlong_lines[0]}: {OVERLONG}")
-    if table.cells.num_rows > MAX_ROWS:
-        raise InputError(f"{path} has more than the limit of {MAX_ROWS:,} rows.")
+    refuse_more_rows(table, path, max_rows)
     for key, heading in _unnamed_columns(table).items():
         for line, text in zip(table.lines, table.cells[key].to_pylist(), strict=True):
             # A figure may be a price or a term, and a model's name may be the line's pool.
@@ -90,6 +89,11 @@ def _read(path: Path, layout: Layout, warn: Warn, max_bytes: int) -> Table:
     if is_excel and decimal_mark == ",":  # only its texts have a comma; its numbers were written with a point
         decimal_mark = None
     return replace(table, decimal_mark=decimal_mark)
+
+
+def refuse_more_rows(table: Table, path: Path, max_rows: int = MAX_ROWS) -> None:
+    if table.cells.num_rows > max_rows:
+        raise InputError(f"{path} has more than the limit of {max_rows:,} rows.")
 
 
 def warn_of_unused(table: Table, path: Path, used: Collection[str], warn: Warn, advice: str = "") -> None:

@@ -45,9 +45,10 @@ class Table:
         return [line.sheet if isinstance(line, SheetRow) else "" for line in self.lines]
 
     def records(self) -> list[Record]:
+        """Return the rows, with a plain space for each line break or non-breaking space in a cell."""
         return [
             Record(
-                cells={key: text for key, text in row.items() if text},
+                cells={key: " ".join(text.split()) for key, text in row.items() if text},
                 location=f"{self.source} {line}",
                 decimal_mark=self.decimal_mark,
                 sheet=sheet,

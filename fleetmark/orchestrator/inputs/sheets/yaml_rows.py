@@ -18,7 +18,10 @@ def read_yaml(path: Path, layout: Layout) -> Iterator[Row]:
 
     A table of two columns may also be one mapping, such as `gemm: 3`.
     """
-    root = _without_heading(yaml_nodes.parse(read_text(path, yaml_nodes.MAX_BYTES), str(path)))
+    text = read_text(path, yaml_nodes.MAX_BYTES)
+    if path.suffix.lower() == ".json":
+        text = text.replace("\t", " ")  # JSON may be indented with tabs, and YAML may not
+    root = _without_heading(yaml_nodes.parse(text, str(path)))
     if (
         isinstance(root.value, dict)
         and len(layout.headers[0]) == 2
