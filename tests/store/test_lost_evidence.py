@@ -7,8 +7,9 @@ import pytest
 from fleetmark.orchestrator.cli.run import show_ending
 from fleetmark.orchestrator.model.errors import StorageError
 from fleetmark.orchestrator.report.exporters import Format
-from fleetmark.orchestrator.store.folder import open_folder
+from fleetmark.orchestrator.store.folder import as_json, open_folder
 from tests.report.made_up import WRONG, write
+from tests.support.network_model import Network
 from tests.support.programs import fleetmark
 from tests.support.runs import case, device, finish, result, start_run
 
@@ -73,3 +74,16 @@ def test_only_a_column_that_no_verdict_rests_on_may_be_dropped(tmp_path, column,
         run = write(tmp_path / str(len(changes)), {"T4": (8, 1.0)}, changes=changes)
         edit(run / "measurements.parquet", lambda rows: rows.drop_columns(column))
         fleetmark("check", run, expect=exit_code)
+
+
+def test_a_run_that_stopped_between_rounds_gives_no_pass_until_its_pairs_are_measured(tmp_path):
+    network = Network(8)
+    network.stop_after = 13  # in the fourth round of seven
+    stopped = network.sweep(tmp_path / "stopped", pairing="exhaustive")
+    assert stopped.done.all()
+    stopped.folder.write("run.json", as_json(stopped.manifest | {"state": "interrupted"}))
+    fleetmark("check", tmp_path / "stopped", expect=2)
+    Network(8, run_id="later").sweep(tmp_path / "later")
+    fleetmark("check", tmp_path)
+    Network(8).sweep(tmp_path / "stopped", pairing="exhaustive", resume=True)
+    fleetmark("check", tmp_path / "stopped")

@@ -43,7 +43,7 @@ def write_report(
     contract = read_criteria(criteria, warning.issue) if criteria else ()
     reference_runs, good_run = read_reference(reference)
     assess = functools.cache(lambda: check(Evidence.of(measurements, stored_runs), contract, good_run))
-    refuse_doubtful([*stored_runs, *reference_runs], assess)
+    refuse_doubtful(stored_runs, reference_runs, assess)
     content = page.render(stored_runs, measurements, options, contract, baseline, cases, good_run, demand)
     folder = open_folder(location)
     replacing.check_report(folder, name)
