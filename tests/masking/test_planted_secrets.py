@@ -110,7 +110,7 @@ class Interrupted:
             folder,
             script("first", "echo rate 5 a", "{token}", **token)
             | {"parse": RATE | {"regex": r"rate (\S+) (?P<benchmark>\S+)"}},
-            script("keyed", "echo rate 5", "{key}", params={"key": ["name", "date"]}),
+            script("keyed", "echo rate 5", "{key}", params={"key": ["customer", "timestamp"]}),
             script("bad", "echo BAD $2", "--pass", "FAKE2") | {"parse": RATE | {"fail": "BAD"}},
             script("last", "echo $1 > seen; [ -e go ] || sleep 60; echo rate 5", "{token}", **token),
             retries=0,
@@ -187,3 +187,11 @@ def test_a_run_that_has_its_secrets_is_shown_masked_and_resumes(tmp_path):
     node.fleetmark("run", run.sweep, "--set", "token=FAKE-two", "--output", tmp_path / "new", expect=1)
     old, new = (library.load(each)[["case", "case_id", "params"]] for each in (run.run, tmp_path / "new"))
     assert set(map(tuple, old.to_numpy())) == set(map(tuple, new.to_numpy()))
+
+
+def test_an_import_is_shown_masked_and_keeps_its_keys(tmp_path):
+    rows = [f"gpu0,A,fetch https://me:FAKE1@host key={key},5,s" for key in ("Size2", "Size3")]
+    (tmp_path / "in.csv").write_text("\n".join(["device_id,pool,case,value,unit", *rows]))
+    fleetmark("import", tmp_path / "in.csv", "--output", tmp_path / "run")
+    shown = library.load(tmp_path / "run")
+    assert "FAKE" not in shown.to_csv() and shown["case"].str[-5:].tolist() == ["Size2", "Size3"]

@@ -73,6 +73,7 @@ def test_a_secret_argument_reaches_only_the_program_and_makes_no_new_case(tmp_pa
         ["--pass", "forward", "--pass=2", "--auth", "none", "--sort-key", "name", "--eos-token", "</s>"],
         ["--token-file", "/run/token", "--kv-key-dtype", "fp8_e4m3", "--passes", "many", "--monkey", "x"],
         ["--use-auth-token", "--model", "m", "--no-auth", "model.bin", "ms_per_token=5.25"],
+        ["--total-token", "131072", "--key", "name"],
         ["docker://image:1.2@sha256:abc", "http://host:8000/a@b", "ssh://git@host/x", "-u", "1000:1000"],
         ["-c", 'bench --token $HF_TOKEN --key "${KEY}" --password "$(cat x)"; echo per token: 5ms'],
         ["hf_transfer_benchmark_large", "sk-learn-random-forest-v2", "Key::compare"],
@@ -95,6 +96,12 @@ def test_a_parameter_is_a_secret_by_where_it_is_filled_in(tmp_path, words):
     assert "FAKE" not in str(names(case)) + case.secrets.option("k=FAKE1", {})
 
 
+def test_a_secret_of_one_entry_is_masked_in_the_others(tmp_path):
+    entries = command("--token", "{t}", t="x"), command("{t}", "{n}", t="x", n=1024) | {"name": "other"}
+    _, case = cases_of(tmp_path, *entries, overrides=["t=FAKE1024"])
+    assert case.label == "other[n=1024,t=<secret>]" and "FAKE" not in case.canonical_params
+
+
 def test_a_secret_of_the_environment_is_masked_under_any_name(tmp_path, monkeypatch):
     monkeypatch.setenv("VENDOR_TOKEN", "FAKE-value")
     monkeypatch.setenv("OTHER_TOKEN", "FAKE-other")
@@ -106,7 +113,7 @@ def test_a_secret_of_the_environment_is_masked_under_any_name(tmp_path, monkeypa
 
 @pytest.mark.parametrize(
     ("values", "shown"),
-    [(["name", "date"], ["name", "date"]), (["FAKE1", "FAKE2"], ["<secret-1>", "<secret-2>"])],
+    [(["customer", "timestamp"],) * 2, (["FAKE1", "FAKE2"], ["<secret-1>", "<secret-2>"])],
 )
 def test_cases_that_differ_only_under_a_secrets_name_stay_apart(tmp_path, values, shown):
     cases = cases_of(tmp_path, command("--key", "{key}", "{n}", "--password", "word", key=values, n=[1, 2]))

@@ -206,7 +206,7 @@ def test_a_mistake_is_refused_with_its_place(cases, text, message):
         ({"workloads": ["gemm:n"]}, "--workload gemm:n: expected key=value"),
         ({"workloads": ["gemm:n=4,096"]}, "without separators"),
         ({"overrides": ["retries=many"]}, "--set retries=many: retries must be a whole number, not 'many'."),
-        ({"overrides": ["scna=x"]}, "--set scna=x: unknown parameter 'scna'"),
+        ({"overrides": ["scna=x"]}, "--set scna=…: unknown parameter 'scna'"),
     ],
 )
 def test_a_mistake_on_the_command_line_is_refused(options, message):

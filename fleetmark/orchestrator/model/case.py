@@ -103,7 +103,7 @@ class Case:
     defaults: frozenset[str] = frozenset()  # the parameters that are at their defaults, and so not in its id
     real_params: dict[str, Any] = field(default_factory=dict, repr=False)  # of those that are masked
     secrets: Secrets = field(default_factory=Secrets, compare=False, repr=False)
-    overridden: frozenset[str] = frozenset()  # the parameters that `--set` gave, in lower case
+    overridden: frozenset[str] = field(default=frozenset(), compare=False)  # by `--set`, in lower case
     limits: Limits = Limits()
     inputs: dict[str, ShippedFile | None] = field(default_factory=dict)  # the parameters that are paths
     source: ShippedFile | None = None  # a user's workload file

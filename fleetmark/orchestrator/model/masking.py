@@ -21,7 +21,7 @@ MIN_LENGTH = 8
 MIN_WORD_LENGTH = 3
 # These keys of a command's case say how its output is read, and may well speak of tokens.
 PARSING_KEYS = ("parser", "regex", "unit", "json-key")
-PLAIN_WORD = re.compile(r"[A-Za-z][a-z_-]{0,15}\d{0,3}")
+PLAIN_WORD = re.compile(r"[A-Za-z][a-z_-]{0,15}|[a-z]{0,4}\d{1,3}|\d+")
 # A comma ends the value of `--set` only where the next `key=` begins, so `n=1,2,dtype=f16` has two sizes.
 NEXT_KEY = re.compile(r",(?=\s*\w+\s*=)")
 # An argument that is one assignment, whose value may then have any character.
@@ -44,6 +44,12 @@ class Secrets:
         self.stand_ins = dict.fromkeys(known, MASK)  # by each known value, what is shown in its place
         self._certain = set(self.stand_ins)  # the others were found only under a name such as `key`
 
+    def add(self, known: Iterable[str]) -> None:
+        """Add values that are certainly secrets."""
+        for value in known:
+            self.stand_ins.setdefault(value, MASK)
+            self._certain.add(value)
+
     def learn(self, params: Mapping[str, Any]) -> "Secrets":
         """Add the secrets in a case's parameters to the known values."""
 
@@ -59,8 +65,8 @@ class Secrets:
 
         _map_texts(params, note)
         # A parameter may be only a part of a secret, as in `--auth {who}:{phrase}`.
-        for text in map(identity.show, params.values()):
-            if len(text) > MIN_WORD_LENGTH and any(text in secret for secret in self.stand_ins):
+        for text in (value for value in params.values() if isinstance(value, str)):
+            if _is_distinct(text) and any(text in secret for secret in self.stand_ins):
                 self.stand_ins.setdefault(text, MASK)
         return self
 
@@ -136,18 +142,23 @@ def of_cases(cases: Sequence[tuple[str, Mapping[str, Any]]], known: Iterable[str
     """Return the secrets of each case, given as its workload and parameters, so that no two become alike.
 
     Where cases differ only in what would be masked, that is a part of the work. If it is a plain word
-    each time, as in `key: [name, date]`, it stays. Otherwise it is numbered.
+    each time, as in `key: [customer, timestamp]`, it stays. Otherwise it is numbered.
     """
-    # A case's id must not depend on a variable that happens to be a word or a size.
-    known = [value for value in known if len(value) >= MIN_LENGTH or not (value.isalpha() or value.isdigit())]
-    found: list[Secrets] = []
+    texts = [identity.canonical(params) for _, params in cases]
+    found = [
+        Secrets().learn(params) if re.search(secret_patterns.HINT, text, re.IGNORECASE) else Secrets()
+        for (_, params), text in zip(cases, texts, strict=True)
+    ]
+    # What one case gives away as a secret, another may have under an ordinary name.
+    certain = {value for secrets in found for value in secrets.values if not secrets.may_be_work(value)}
+    in_json = {
+        value: identity.canonical(value)[1:-1] for value in sorted({*known, *certain}) if _is_distinct(value)
+    }
     alike: dict[str, list[Secrets]] = defaultdict(list)
-    for workload, params in cases:
-        text = identity.canonical(params)
-        secrets = Secrets(value for value in known if json.dumps(value, ensure_ascii=False)[1:-1] in text)
-        found.append(secrets)
-        if secrets.stand_ins or re.search(secret_patterns.HINT, text, re.IGNORECASE):
-            alike[identity.canonical([workload, secrets.learn(params).params(params)])].append(secrets)
+    for (workload, params), text, secrets in zip(cases, texts, found, strict=True):
+        secrets.add(value for value, written in in_json.items() if written in text)
+        if secrets.stand_ins:
+            alike[identity.canonical([workload, secrets.params(params)])].append(secrets)
     for group in alike.values():
         shared = frozenset.intersection(*(secrets.values for secrets in group))
         varied = [(secrets, value) for secrets in group for value in secrets.stand_ins if value not in shared]
@@ -237,6 +248,11 @@ def _in_variables(variables: tuple[tuple[str, str], ...]) -> dict[str, str]:
             if len(password) >= MIN_LENGTH:
                 found[f"{name}'s password"] = password
     return found
+
+
+def _is_distinct(value: str) -> bool:
+    """Say whether a value is unlikely to be in a case by chance, unlike a short word or a size."""
+    return len(value) >= MIN_LENGTH or (len(value) > MIN_WORD_LENGTH and not PLAIN_WORD.fullmatch(value))
 
 
 def _recognised(text: str, name: str, is_argument: bool) -> Iterator[tuple[Span, str]]:

@@ -15,7 +15,7 @@ HINT = (
 SHAPE = re.compile(
     r"""(?<![A-Za-z0-9])(?:
           (?:hf|gh[pousr])_[A-Za-z0-9]{20,} | github_pat_\w{20,}  # Hugging Face, GitHub
-        | (?:sk|glpat|nvapi|xox[a-z])-(?=[\w-]{0,40}[A-Za-z0-9]{10})[\w-]{16,}  # OpenAI, GitLab, NVIDIA, Slack
+        | (?:sk|glpat|nvapi|xox[a-z])-(?=[\w-]{0,40}[A-Za-z0-9]{10})[\w-]{16,}  # OpenAI, NVIDIA and others
         | A[KS]IA[A-Z0-9]{16,} | AIza[\w-]{30,} | ya29\.[\w.-]{20,}  # AWS, Google
         | (?<!-)eyJ[\w-]{8,}\.[\w-]{4,}\.[\w-]*  # a JSON web token
       ) | -----BEGIN[A-Z ]*PRIVATE\ KEY-----(?s:.*?)(?:-----END[A-Z ]*-----|\Z)""",
@@ -105,7 +105,9 @@ def is_secret(name: str, value: str) -> bool:
         return False
     if kind == Name.POSSIBLE:
         return bool(RANDOM.fullmatch(value))
-    return kind == Name.CERTAIN or not SETTING.fullmatch(value)
+    is_count = name.lower().endswith("token") and re.fullmatch(r"\d{1,9}", value)
+    is_field = name.lower().endswith("key") and re.fullmatch(r"[a-z]{1,7}", value)  # no issued key is a word
+    return kind == Name.CERTAIN or not (is_count or is_field or SETTING.fullmatch(value))
 
 
 def is_value_of(option: str, word: str) -> bool:

@@ -56,6 +56,7 @@ def for_new_run(
         options = replace(options, sweep=os.path.abspath(options.sweep))
     on_busy = _on_busy(options, fleet)
     secrets = masking.joined((case.secrets for case in cases), sweep.variables.values())
+    masking.remember(secrets.values)  # one case may print another's
     manifest: Manifest = {
         "run_id": run_id,
         "is_masked": True,
@@ -84,6 +85,7 @@ def for_resume(run: Run, options: RunOptions, fleet: Fleet, cases: list[Case]) -
         cases = [case for case in cases if not _is_new_to_suites(case) or case.case_id in run.case_ids]
     resuming.refuse_changed_sweep(run, [_as_planned(case) for case in cases])
     resuming.refuse_missing_secrets(run, cases)
+    masking.remember(masking.joined(case.secrets for case in cases).values)
     original_selection = RunOptions.from_manifest(run.manifest).selection
     eligible = selection.matching(original_selection, fleet.devices)
     matched = resuming.match_devices(run, fleet.devices, eligible, options)

@@ -17,6 +17,7 @@ from fleetmark.orchestrator.model.secret_patterns import HINT
 
 CASE_COLUMNS = ["workload", "workload_version", "params", "case", "case_id", "parent_case_id"]
 TEXT_COLUMNS = ("message", "nccl_settings", "fault")
+WORK_HEADINGS = ("key", "pass")
 MAX_ID_GUESSES = 4096
 
 
@@ -57,35 +58,35 @@ class StoredSecrets:
 
     def _mask_cases(self, measurements: pa.Table, variables: Mapping[str, str]) -> list[Secrets]:
         """Work out the masked names of each case that has secrets, and return those."""
-        hint = _hint(Secrets(variables.values()))
-        planned = self.manifest.get("sweep", {}).get("cases", [])
-        cases: dict[str, Any] = {
-            case["case_id"]: case for case in planned if re.search(hint, case.get("params", ""), re.I)
-        }
-        if cases or not planned:  # the rows add a server's loads, a command's benchmarks and imported cases
-            cases = {row["case_id"]: row for row in _named_in(measurements, hint)} | cases
-            cases = {case["case_id"]: case for case in planned if case["case_id"] in cases} | cases
-        params = {case_id: _parsed(case["params"]) for case_id, case in cases.items()}
-        parents = [case_id for case_id, case in cases.items() if case.get("parent_case_id") not in cases]
-        by_id: dict[str, Secrets] = {}
-        for is_former in (True, False):  # a resumed run may have one case under both its ids
-            ids = [case_id for case_id in parents if (case_id in self.new_ids) == is_former]
-            named = [(cases[case_id]["workload"], params[case_id]) for case_id in ids]
-            by_id.update(zip(ids, masking.of_cases(named, variables.values()), strict=True))
-        found = list(by_id.values())
-        if "imported_from" in self.manifest:  # a table's column `key` names the work, and holds no login
-            for secrets in found:
-                secrets.stand_ins |= {value: value for value in secrets.values if secrets.may_be_work(value)}
-        by_new_id = {case["case_id"]: case for case in planned}
+        planned = {case["case_id"]: case for case in self.manifest.get("sweep", {}).get("cases", [])}
+        is_import = "imported_from" in self.manifest
+
+        def secrets_of(cases: Mapping[str, Any]) -> dict[str, Secrets]:
+            named = [(case["workload"], _parsed(case["params"], is_import)) for case in cases.values()]
+            return dict(zip(cases, masking.of_cases(named, variables.values()), strict=True))
+
+        if is_import or not planned:
+            hint = _hint(Secrets(variables.values()))
+        elif self.new_ids or any(secrets.values for secrets in secrets_of(planned).values()):
+            hint = ""  # the rows add a server's loads and a command's benchmarks
+        else:
+            return []
+        cases: dict[str, Any] = dict(planned)
+        for row in _named_in(measurements, hint):
+            cases.setdefault(row["case_id"], row)
+        parents = {key: case for key, case in cases.items() if case.get("parent_case_id") not in cases}
+        # Apart, since a resumed run may have one case under both its ids.
+        by_id = secrets_of({key: case for key, case in parents.items() if key in self.new_ids})
+        by_id |= secrets_of({key: case for key, case in parents.items() if key not in self.new_ids})
         for case_id, case in cases.items():
             secrets = by_id.get(case_id) or by_id.get(case["parent_case_id"]) or Secrets()
             if secrets.values:
-                self._cases[case_id] = _masked_case(case, params[case_id], secrets)
+                self._cases[case_id] = _masked_case(case, secrets)
                 self.new_ids.setdefault(case_id, self._cases[case_id]["case_id"])
         for old, new in self.manifest.get("former_case_ids", {}).items():  # a resume has masked the plan
-            if new in by_new_id:
-                self._cases[old] = by_new_id[new]
-        return found
+            if new in planned:
+                self._cases[old] = planned[new]
+        return list(by_id.values())
 
     def _masked_manifest(self, secrets: Secrets, variables: Mapping[str, str]) -> Manifest:
         manifest = self.manifest.copy()
@@ -101,8 +102,9 @@ class StoredSecrets:
         return manifest
 
 
-def _masked_case(case: Mapping[str, Any], params: dict[str, Any], secrets: Secrets) -> PlannedCase:
+def _masked_case(case: Mapping[str, Any], secrets: Secrets) -> PlannedCase:
     """Mask a case's names. An import's case keeps its id, which was not made from its parameters."""
+    params = _parsed(case["params"])
     masked, case_id = secrets.params(params), case["case_id"]
 
     def id_of(values: Mapping[str, Any], names: tuple[str, ...]) -> str:
@@ -121,11 +123,15 @@ def _masked_case(case: Mapping[str, Any], params: dict[str, Any], secrets: Secre
     return {"case_id": case_id, "case": label, "params": identity.canonical(masked)}
 
 
-def _parsed(params: str) -> dict[str, Any]:
+def _parsed(params: str, is_import: bool = False) -> dict[str, Any]:
+    """Read a case's parameters. In an imported table, a column such as `key` names the work."""
     try:
-        return dict(json.loads(params, parse_constant=str))
+        values = dict(json.loads(params, parse_constant=str))
     except (ValueError, TypeError):  # the file was edited
         return {}
+    return {
+        name: value for name, value in values.items() if not (is_import and name.lower() in WORK_HEADINGS)
+    }
 
 
 def _hint(secrets: Secrets) -> str:
