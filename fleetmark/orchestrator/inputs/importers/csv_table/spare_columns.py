@@ -130,9 +130,10 @@ def _refusal(fields: Fields, results: ResultColumns, key: str, first: int, secon
     advice += f". If it tells work apart, add {option('case')}."
     if not column[first].isdecimal() and is_date(column[first]):
         advice = f"If it says when they were measured, add {option('time')}."
+    other_row = f"{table.source.rpartition(', ')[2]} {table.lines[first]}"
     return results.error(
         second,
-        f"this row and that of line {table.lines[first]} both count as {results.case[first]} on "
+        f"this row and {other_row} both count as {results.case[first]} on "
         f"{results.device_id[first]}, but '{table.headings[key]}' is '{column[second]}' here and "
         f"'{column[first]}' there. {advice} If they are repeats, add --column repeat={key}.",
     )
