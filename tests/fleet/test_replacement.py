@@ -18,7 +18,7 @@ from tests.support.programs import fleetmark
 from tests.support.scheduling import SimulatedActors, gpu, timed
 
 CASES = [runs.case("first"), runs.case("second")]
-SWEEP = SimpleNamespace(name="sweep", waits=SimpleNamespace(busy_wait=0))
+SWEEP = SimpleNamespace(name="sweep", waits=SimpleNamespace(busy_wait=0), variables={})
 NO_SIGNALS = SimpleNamespace(received=None, deferred=contextlib.nullcontext)
 LOST = failure(Status.LOST, "The node died.")
 
