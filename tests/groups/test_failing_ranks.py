@@ -69,7 +69,7 @@ def test_a_burn_in_is_saved_as_it_goes_and_the_device_that_sags_fails(nodes, tmp
         library.load(run)["status"]
     ) == {"not_run"}
 
-    nodes.fleetmark("run", "--resume", "--output", run)
+    nodes.fleetmark("run", "--resume", "--output", run, expect=1)
     rows, telemetry = library.load(run), pd.read_parquet(run / "telemetry.parquet")
     assert not telemetry.duplicated(["device_id", "attempt", "seconds"]).any() and rows["attempt"].max() == 2
     ends = telemetry.merge(rows[["device_id", "attempt"]]).groupby("device_id")["seconds"].max()

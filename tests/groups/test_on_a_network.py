@@ -19,7 +19,7 @@ PATIENT = QUICK | {"time_budget": 2}
 
 def test_a_slowed_node_is_named_and_a_retest_after_its_repair_clears_it(cluster, tmp_path):
     limit(cluster.hosts[1], MBIT / 4)
-    rows, _ = sweep(cluster, tmp_path, PAIRS, **PATIENT)
+    rows, _ = sweep(cluster, tmp_path, PAIRS, expect=1, **PATIENT)
     assert rows["group_round"].max() <= 6
     healthy = counted(rows).groupby("group_id").filter(lambda pair: "node1" not in set(pair["host"]))
     # A busy machine only slows a pair, so the fastest shows the link's rate.
@@ -40,7 +40,7 @@ def test_a_slowed_node_is_named_and_a_retest_after_its_repair_clears_it(cluster,
 
 def test_a_slowed_link_is_told_from_its_nodes(cluster, tmp_path):
     limit(cluster.hosts[0], MBIT, slow_to=(3, MBIT / 4))
-    sweep(cluster, tmp_path, PAIRS, options=["--exhaustive"], **PATIENT)
+    sweep(cluster, tmp_path, PAIRS, options=["--exhaustive"], expect=1, **PATIENT)
     link, *nodes = check(tmp_path / "run")
     assert (link["device_id"], link["verdict"], link["cause"]) == (None, "fail", "the link")
     assert sorted(link["host"].split(" and ")) == ["node0", "node3"]

@@ -19,7 +19,7 @@ def test_a_run_stores_what_changed_and_check_names_it(gpus_of, tmp_path):
     gpus[0].set(remap_failed=1)
     sweep = write_sweep(tmp_path, raising("quiet"), raising("loud", xids="31 94", pcie_replays=155))
     run, with_gpus = tmp_path / "run", environment(CUDA_VISIBLE_DEVICES=None)
-    fleetmark("run", sweep, "--output", run, env=with_gpus)
+    fleetmark("run", sweep, "--output", run, env=with_gpus, expect=1)
     health = pd.read_parquet(run / "health.parquet").query("device_id == @gpus[1].uuid")
     assert {"remap_failed", "nvlinks_up", "fabric"} <= set(health.query("case == 'quiet'")["signal"])
     changes = health.query("case == 'loud'")[["signal", "part", "growth"]].to_numpy().tolist()
