@@ -51,11 +51,11 @@ def refuse_doubtful(
                     f"There is no verdict, because {run.location} is not whole. {doubt} "
                     "Use a whole copy of that run, or leave it out."
                 )
-    if (run := _with_rounds_left(runs)) and not assess().has_findings:
+    if (stopped := _with_rounds_left(runs)) and not assess().has_findings:
         raise InputError(
-            f"There is no verdict, because {run.location} has not finished its rounds of pairs, and a slow "
-            "link may be among the rest. Let it end, or finish it: "
-            f"fleetmark run --resume --output {shlex.quote(run.location)}"
+            f"There is no verdict, because {stopped.location} has not finished its rounds of pairs, and a "
+            "slow link may be among the rest. Let it end, or finish it: "
+            f"fleetmark run --resume --output {shlex.quote(stopped.location)}"
         )
 
 
