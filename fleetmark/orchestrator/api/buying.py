@@ -104,9 +104,9 @@ def report(
     """
     from fleetmark.orchestrator.analysis.compare import comparison
     from fleetmark.orchestrator.api.frames import with_outcome
+    from fleetmark.orchestrator.model.masking import without_secrets
     from fleetmark.orchestrator.report.data_rows import comparison_table
     from fleetmark.orchestrator.session.commands import buying, reporting
-    from fleetmark.orchestrator.store.folder import without_secrets
 
     page, cases = os.fspath(output), as_tuple(case)
     options = buying.read_rank_options(

@@ -97,11 +97,11 @@ def submit(
     `address` is the dashboard's URL. `attrs["output"]` is the run folder that was brought back.
     """
     from fleetmark.orchestrator.model.errors import ClusterError
+    from fleetmark.orchestrator.model.masking import without_secrets
     from fleetmark.orchestrator.model.options import RunOptions
     from fleetmark.orchestrator.report.wording import run_ending
     from fleetmark.orchestrator.session import child_driver, ending
     from fleetmark.orchestrator.session.commands import cluster_work
-    from fleetmark.orchestrator.store.folder import without_secrets
     from fleetmark.orchestrator.store.reader import read_run
 
     selection = _selection(

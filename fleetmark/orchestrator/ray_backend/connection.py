@@ -19,10 +19,10 @@ import tenacity
 
 from fleetmark.orchestrator.model import masking
 from fleetmark.orchestrator.model.errors import ClusterError, InputError
+from fleetmark.orchestrator.model.masking import without_secrets
 from fleetmark.orchestrator.node.hardware.registry import uncounted_slots
 from fleetmark.orchestrator.node.process.workspace import OriginalVariables
 from fleetmark.orchestrator.ray_backend import local_ray_cleanup, shipping
-from fleetmark.orchestrator.store.folder import without_secrets
 
 CONNECT_SECONDS = 5  # for a TCP connection to the head, which answers at once if it is there
 # A raylet dies if its agent takes 15 s to start, as on a busy host or with a cold disk. Ray has no setting.

@@ -16,9 +16,9 @@ import tenacity
 
 from fleetmark.orchestrator.model.deadline import start_call
 from fleetmark.orchestrator.model.errors import ClusterError, FleetmarkError, InputError
+from fleetmark.orchestrator.model.masking import without_secrets
 from fleetmark.orchestrator.ray_backend import dashboard
 from fleetmark.orchestrator.ray_backend.connection import first_line
-from fleetmark.orchestrator.store.folder import without_secrets
 
 T = TypeVar("T")
 RuntimeEnv = dict[str, Any]  # as Ray defines it

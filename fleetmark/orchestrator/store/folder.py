@@ -5,7 +5,6 @@ import copy
 import io
 import json
 import os
-import re
 import shutil
 import threading
 from collections.abc import Iterable, Iterator
@@ -18,10 +17,10 @@ import pyarrow.fs
 import pyarrow.parquet as pq
 
 from fleetmark.orchestrator.model.errors import InputError, StorageError
+from fleetmark.orchestrator.model.masking import without_secrets
 from fleetmark.orchestrator.store import checksum
 
 OBJECT_STORES = ("s3", "gcs", "abfs")  # an object appears whole, when its upload ends
-PUBLIC_OPTIONS = ("endpoint_override", "region", "scheme", "anonymous")  # of a URI; none is a secret
 
 
 class _Folder:
@@ -196,12 +195,6 @@ def open_folder(where: "str | os.PathLike[str] | Folder") -> Folder:
     if "://" in text:
         return RemoteFolder(text)
     return LocalFolder(Path(os.path.expanduser(text)))
-
-
-def without_secrets(text: str) -> str:
-    """Remove a URI's password from a text, and any option that could be a key."""
-    text = re.sub(r"://[^/@:\s]*:\S*@", "://", text)
-    return re.sub(rf"([?&](?!(?:{'|'.join(PUBLIC_OPTIONS)})=)\w+=)[^&\s']*", r"\1…", text)
 
 
 def files_in(folder: Folder, parts: str) -> Iterator[tuple[str, bytes]]:

@@ -3,11 +3,9 @@
 import os
 import re
 import zipfile
-from pathlib import Path
 from typing import TypedDict
 
 from fleetmark.orchestrator.analysis.acceptance.assessment import Assessment
-from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.store.reader import Where
 
 FORMAT_VERSION = 1
@@ -69,21 +67,3 @@ def is_meant(run: Where) -> bool:
     if "://" in path or os.path.isdir(path):
         return False
     return path.lower().endswith(".zip") or (os.path.isfile(path) and zipfile.is_zipfile(path))
-
-
-def check_destination(path: Path) -> None:
-    """Raise InputError unless an evidence file may be written here. It replaces only another such file."""
-    if re.match(r"\w+:/", str(path)):
-        raise InputError("--evidence must be a local file, not a URI.")
-    if path.suffix.lower() != ".zip":
-        raise InputError(f"--evidence must be a .zip file, not '{path.name}'.")
-    if os.path.lexists(path) and not _has_index(path):
-        raise InputError(f"{path} already exists, and is not an evidence file. Choose another --evidence.")
-
-
-def _has_index(path: Path) -> bool:
-    try:
-        with zipfile.ZipFile(path) as zipped:
-            return INDEX in zipped.namelist()
-    except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
-        return False

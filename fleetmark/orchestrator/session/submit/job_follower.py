@@ -15,6 +15,7 @@ from typing import Any
 
 from fleetmark.orchestrator.inputs.sweeps.expand import Expansion
 from fleetmark.orchestrator.model.errors import ClusterError, InputError, Interrupted
+from fleetmark.orchestrator.model.masking import without_secrets
 from fleetmark.orchestrator.model.options import RunOptions
 from fleetmark.orchestrator.ray_backend import shipping
 from fleetmark.orchestrator.ray_backend.jobs import MAX_UPLOAD_BYTES, Jobs, RuntimeEnv
@@ -25,7 +26,7 @@ from fleetmark.orchestrator.session.plan import read_sweep
 from fleetmark.orchestrator.session.signals import Signals
 from fleetmark.orchestrator.session.submit import entry_point, job_log, runtime_envs
 from fleetmark.orchestrator.store import schema
-from fleetmark.orchestrator.store.folder import Folder, without_secrets
+from fleetmark.orchestrator.store.folder import Folder
 
 PREFIX = "fleetmark-"
 OUTPUT_KEY = "fleetmark_output"  # in the job's metadata, so that any machine can attach

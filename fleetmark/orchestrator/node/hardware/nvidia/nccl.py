@@ -13,9 +13,9 @@ import torch.cuda.nccl
 
 from fleetmark.orchestrator.model.flags import Flag
 from fleetmark.orchestrator.model.measurement import Measurement
+from fleetmark.orchestrator.model.secret_patterns import Name, kind_of
 from fleetmark.orchestrator.node.hardware import host
 from fleetmark.orchestrator.node.hardware.interface import CollectiveLibrary
-from fleetmark.orchestrator.node.redaction import SECRET_NAME
 
 # With cuMem host buffers, the first collective fails between GPUs that lack peer access, such as T4s.
 DEFAULTS = {"NCCL_CUMEM_HOST_ENABLE": "0"}
@@ -75,7 +75,7 @@ def configured(loopback_interface: str | None = None) -> Iterator[Nccl]:
     for name, value in DEFAULTS.items():
         os.environ.setdefault(name, value)
     settings = ", ".join(
-        f"{name}={'…' if SECRET_NAME.search(name) else value}"
+        f"{name}={value if kind_of(name) == Name.ORDINARY else '…'}"
         for name, value in sorted(os.environ.items())
         if name.startswith("NCCL_") and not name.startswith("NCCL_DEBUG")
     )
