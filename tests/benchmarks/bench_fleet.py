@@ -10,7 +10,7 @@ import fleetmark
 from tests.benchmarks.common import verdict
 from tests.support import nvidia
 from tests.support.cluster import Cluster
-from tests.support.programs import write_sweep
+from tests.support.programs import ANY_VERDICT, write_sweep
 
 CASES, SECONDS = 8, 4  # as long as a case of the standard suite is under load
 
@@ -20,7 +20,12 @@ def timed(cluster, folder, *options):
     naps = [{"name": f"nap{n}", "command": ["sleep", str(SECONDS)]} for n in range(CASES)]
     run, began = Path(tempfile.mkdtemp(dir=folder)), time.time()
     cluster.fleetmark(
-        "run", write_sweep(folder, {"name": "empty", "command": ["true"]}, *naps), "--output", run, *options
+        "run",
+        write_sweep(folder, {"name": "empty", "command": ["true"]}, *naps),
+        "--output",
+        run,
+        *options,
+        expect=ANY_VERDICT,
     )
     rows = fleetmark.load(run).query("attempt_reason != 'retest'").reset_index()
     ends = rows["started_at"].map(lambda at: at.timestamp()) + rows["duration_s"]

@@ -8,7 +8,7 @@ from pathlib import Path
 from fleetmark.orchestrator.analysis.history.changes import diff
 from fleetmark.orchestrator.store.reader import read_run
 from tests.support.cluster import Cluster
-from tests.support.programs import write_sweep
+from tests.support.programs import ANY_VERDICT, write_sweep
 
 
 def main():
@@ -17,7 +17,7 @@ def main():
         cluster.add_node()
         sweep = write_sweep(Path(name), "gemm", {"name": "launch_latency"}, time_budget=0.3, retries=0)
         for number in range(21):
-            cluster.fleetmark("run", sweep, "--output", f"{name}/{number}")
+            cluster.fleetmark("run", sweep, "--output", f"{name}/{number}", expect=ANY_VERDICT)
         pairs = [diff(*pair).rows for pair in itertools.pairwise(read_run(f"{name}/{n}") for n in range(21))]
     rows = [row for pair in pairs for row in pair]
     alarms = sum(any(row.verdict in ("slower", "faster") for row in pair) for pair in pairs)

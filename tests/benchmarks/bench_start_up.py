@@ -11,7 +11,7 @@ from fleetmark.orchestrator.ray_backend.connection import OBJECT_STORE_BYTES, pr
 from tests.benchmarks.common import seconds, verdict
 from tests.support import nvidia
 from tests.support.cluster import Cluster
-from tests.support.programs import FLEETMARK, until, write_sweep
+from tests.support.programs import ANY_VERDICT, FLEETMARK, until, write_sweep
 
 ONE_CASE_PAIRS, FLEET_PAIRS = 7, 3
 ONE_BARE_ACTOR = f"""
@@ -50,7 +50,13 @@ def one_case():
 def thirty_two_actors(cluster, folder):
     """Seconds from a driver's start until all 32 actors have answered: ours with an empty case, and bare."""
     run, began = tempfile.mkdtemp(dir=folder), time.time()
-    cluster.fleetmark("run", write_sweep(folder, {"name": "empty", "command": ["true"]}), "--output", run)
+    cluster.fleetmark(
+        "run",
+        write_sweep(folder, {"name": "empty", "command": ["true"]}),
+        "--output",
+        run,
+        expect=ANY_VERDICT,
+    )
     rows = fleetmark.load(run).query("attempt == 1")
     assert rows["status"].tolist() == ["ok"] * 32
     ours = (rows["started_at"].map(lambda at: at.timestamp()) + rows["duration_s"]).max() - began

@@ -20,6 +20,8 @@ RAY = str(Path(sys.executable).with_name("ray"))
 SCAN = ROOT.parent / "shared" / "data" / "lidar-scan.npz"
 # These start no Ray and leave no state behind, so they can spare the two seconds of a new Python.
 IN_PROCESS = ("check", "compare", "diff", "history", "import", "layers", "rank", "report", "workloads")
+# Nodes that share a machine differ by chance, so a run of them may fail one as slow.
+ANY_VERDICT = (0, 1)
 needs_scan = pytest.mark.skipif(not SCAN.exists(), reason="spconv's scan is not in ../shared/data")
 
 
@@ -38,7 +40,7 @@ def fleetmark(*arguments, cwd=None, env=None, expect=0, program=FLEETMARK):
     else:
         command, env = [*program, *arguments], env or environment()
         done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, timeout=1500)
-    assert done.returncode == expect, done.stdout + done.stderr
+    assert done.returncode in (expect if isinstance(expect, tuple) else [expect]), done.stdout + done.stderr
     assert "Traceback" not in done.stderr, done.stderr
     return done
 
