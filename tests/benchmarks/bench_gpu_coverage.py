@@ -25,7 +25,7 @@ ON_STAND_IN_GPUS = [
     *(f"tests/serve/test_{name}.py" for name in ("scheduling", "whole_runs")),
     *(
         f"tests/workloads/test_{name}.py"
-        for name in ("on_blackwell", "requantize_assembly", "requantize_cuda")
+        for name in ("on_blackwell", "cuda_assembly", "cuda_kernels", "requantize_cuda")
     ),
     *(f"tests/node/test_{name}.py" for name in ("affinity", "cuda_clock", "gpu_checks", "inventory")),
     *(f"tests/node/test_{name}.py" for name in ("nccl", "odd_gpus", "pci")),
