@@ -7,7 +7,9 @@ import pytest
 from fleetmark.orchestrator.cli.run import show_ending
 from fleetmark.orchestrator.model.errors import StorageError
 from fleetmark.orchestrator.report.exporters import Format
+from fleetmark.orchestrator.report.html import page
 from fleetmark.orchestrator.store.folder import as_json, open_folder
+from fleetmark.orchestrator.store.reader import read_run
 from tests.report.made_up import WRONG, write
 from tests.support.network_model import Network
 from tests.support.programs import fleetmark
@@ -83,6 +85,10 @@ def test_a_run_that_stopped_between_rounds_gives_no_pass_until_its_pairs_are_mea
     assert stopped.done.all()
     stopped.folder.write("run.json", as_json(stopped.manifest | {"state": "interrupted"}))
     fleetmark("check", tmp_path / "stopped", expect=2)
+    with pytest.raises(StorageError) as refusal:
+        show_ending(stopped.folder, Format.table)
+    page.save(read_run(stopped.folder))
+    assert str(refusal.value) in (tmp_path / "stopped" / page.NAME).read_text()
     Network(8, run_id="later").sweep(tmp_path / "later")
     fleetmark("check", tmp_path)
     Network(8).sweep(tmp_path / "stopped", pairing="exhaustive", resume=True)

@@ -8,7 +8,7 @@ from fleetmark.orchestrator.model.errors import StorageError
 from fleetmark.orchestrator.model.manifest import Manifest
 from fleetmark.orchestrator.model.options import PREFLIGHT_SUITE, RunOptions
 from fleetmark.orchestrator.model.run import Run
-from fleetmark.orchestrator.store import edits
+from fleetmark.orchestrator.report.wording import no_verdict
 from fleetmark.orchestrator.store.reader import StoredRun
 
 
@@ -25,7 +25,7 @@ def verdicts(run: Run) -> assessment.Assessment:
 def exit_code(run: StoredRun, checked: assessment.Assessment) -> int:
     """Return the exit code of `run` and `submit`, given the run's verdicts.
 
-    Raises StorageError if nothing is wrong with what is left of a run that has lost something.
+    Raises StorageError if nothing is wrong with a run that is not whole.
     """
     if has_verdicts(run.manifest):
         has_findings = checked.has_findings
@@ -33,6 +33,6 @@ def exit_code(run: StoredRun, checked: assessment.Assessment) -> int:
         has_findings = comparison.of_evidence(checked.fleet.evidence, None).has_findings or any(
             judgement.verdict == Verdict.FAIL for judgement in checked.judgements
         )
-    if not has_findings and (doubts := edits.doubts(run.manifest, run.losses)):
-        raise StorageError(f"No device of {run.location} can pass. {doubts[0]} Start a new run.")
+    if not has_findings and (reason := no_verdict.reason([run], [], lambda: False)):
+        raise StorageError(reason)
     return int(has_findings)

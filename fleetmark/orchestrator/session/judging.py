@@ -1,6 +1,5 @@
 """Reads runs and a reference, and judges their devices."""
 
-import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -9,7 +8,7 @@ from fleetmark.orchestrator.analysis.evidence.counting import Evidence
 from fleetmark.orchestrator.analysis.evidence.thinning import Thinner
 from fleetmark.orchestrator.inputs.criteria import Criterion
 from fleetmark.orchestrator.model.errors import InputError
-from fleetmark.orchestrator.store import edits
+from fleetmark.orchestrator.report.wording import no_verdict
 from fleetmark.orchestrator.store.reader import StoredRun, read_runs
 from fleetmark.orchestrator.store.run_locations import RunLocation, Where
 
@@ -40,40 +39,9 @@ def judge(
 def refuse_doubtful(
     runs: Sequence[StoredRun], reference: Sequence[StoredRun], assess: Callable[[], Assessment]
 ) -> None:
-    """Raise InputError if what the runs lack could reverse the answer. `runs` are the oldest first.
-
-    Lost rows may have held a failure, so the fleet can't pass. A lost column could also fail a good device.
-    """
-    for run in [*runs, *reference]:
-        for doubt in edits.doubts(run.manifest, run.losses):
-            if edits.LOST_COLUMNS in doubt or not assess().has_findings:
-                raise InputError(
-                    f"There is no verdict, because {run.location} is not whole. {doubt} "
-                    "Use a whole copy of that run, or leave it out."
-                )
-    if (stopped := _with_rounds_left(runs)) and not assess().has_findings:
-        raise InputError(
-            f"There is no verdict, because {stopped.location} has not finished its rounds of pairs, and a "
-            "slow link may be among the rest. Let it end, or finish it: "
-            f"fleetmark run --resume --output {shlex.quote(stopped.location)}"
-        )
-
-
-def _with_rounds_left(oldest_first: Sequence[StoredRun]) -> StoredRun | None:
-    """Find an unfinished run of pairs that no newer run has made up for.
-
-    Pairs are chosen round by round, so those that were never reached have no `not_run` rows.
-    """
-    finished: set[tuple[str, str]] = set()
-    for run in reversed(oldest_first):
-        rows = run.measurements.select(["device_id", "case_id"])
-        rows = rows.filter(run.measurements["group_round"].is_valid())
-        paired = set(zip(rows["device_id"].to_pylist(), rows["case_id"].to_pylist(), strict=True))
-        if run.manifest.get("state") == "finished":
-            finished |= paired
-        elif not paired <= finished:
-            return run
-    return None
+    """Raise InputError if what the runs lack could reverse the answer. `runs` are the oldest first."""
+    if reason := no_verdict.reason(runs, reference, lambda: assess().has_findings):
+        raise InputError(reason)
 
 
 def read_reference(locations: Sequence[Where | RunLocation]) -> tuple[list[StoredRun], Evidence | None]:

@@ -1,6 +1,7 @@
 """Finds what a run lacks."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -54,3 +55,20 @@ def gaps_of(run: Run) -> list[Gap]:
             )
         )
     return gaps
+
+
+def with_rounds_left(oldest_first: Sequence[Run]) -> Run | None:
+    """Find an unfinished run of pairs that no newer run has made up for.
+
+    Pairs are chosen round by round, so those that were never reached have no `not_run` rows.
+    """
+    finished: set[tuple[str, str]] = set()
+    for run in reversed(oldest_first):
+        rows = run.measurements.select(["device_id", "case_id"])
+        rows = rows.filter(run.measurements["group_round"].is_valid())
+        paired = set(zip(rows["device_id"].to_pylist(), rows["case_id"].to_pylist(), strict=True))
+        if run.manifest.get("state") == "finished":
+            finished |= paired
+        elif not paired <= finished:
+            return run
+    return None

@@ -39,6 +39,7 @@ from fleetmark.orchestrator.report.terminal import rank_table, side_by_side
 from fleetmark.orchestrator.report.wording import (
     caveat_text,
     cost_text,
+    no_verdict,
     pool_text,
     ranking_text,
 )
@@ -84,7 +85,8 @@ def render(
         baseline=baseline,
         cases=cases,
     )
-    answers, tables = summary.answers(analyses), LargeTables(runs)
+    doubt = no_verdict.reason(runs, [], lambda: analyses.assessment.has_findings)
+    answers, tables = summary.answers(analyses, doubt), LargeTables(runs)
     losses = [loss for run in runs for loss in run.losses]
     notices = [*losses, *summary.notices(analyses)][:MAX_NOTICES]
     unexplained = [result for result in analyses.compared.rows if not _is_explained(result)]

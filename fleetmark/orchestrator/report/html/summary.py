@@ -6,7 +6,7 @@ Each answer is that of `rank`, `cost`, `check` or `history`, so the summary neve
 import enum
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from fleetmark.orchestrator.analysis.acceptance.findings import Verdict
@@ -77,9 +77,13 @@ class Answer:
     basis: list[str] = field(default_factory=list)  # further cautions, which only the main answer shows
 
 
-def answers(analyses: Analyses) -> list[Answer]:
-    """Answer each question that the runs bear on, first the one that they were most likely made for."""
-    found = [_acceptance(analyses)]
+def answers(analyses: Analyses, no_verdict: str | None = None) -> list[Answer]:
+    """Answer each question that the runs bear on, first the one that they were most likely made for.
+
+    `no_verdict` is why the runs can give no verdict, if that is so.
+    """
+    acceptance = _acceptance(analyses)
+    found = [replace(acceptance, sentence=no_verdict) if no_verdict else acceptance]
     if analyses.history:
         found.append(_change(analyses.history))
     if purchase := _purchase(analyses):
