@@ -92,6 +92,7 @@ class GpuMonitor(Monitor):
         """Read until the GPU is quiet and its memory is as `before`, or for too long for that to be us."""
         usual_deadline = Deadline(SETTLE_SECONDS)
         own_process_deadline = Deadline(SETTLE_SECONDS * OWN_PROCESS_FACTOR)
+        had_stray_memory = False
         while True:
             self.idle = self.read()
             self.busy_reason = sharing.while_idle(self.idle, self.mps_servers)
@@ -99,9 +100,12 @@ class GpuMonitor(Monitor):
             deadline = own_process_deadline if ours_lingers else usual_deadline
             looks_used = self.busy_reason or self._should_reset_utilization()
             is_quiet = not looks_used and not (before and sharing.memory_taken(before, self.idle))
-            if is_quiet or deadline.has_passed:
+            # Memory and the process list are two calls, and a process may end between them.
+            has_stray_memory = bool(sharing.stray_memory(self.idle))
+            if (is_quiet or deadline.has_passed) and (had_stray_memory or not has_stray_memory):
                 self.own_pids = set()
                 return
+            had_stray_memory = has_stray_memory
             time.sleep(POLL_SECONDS)
 
     def conditions(self, idle: nvml.Reading) -> Flags:
