@@ -1,8 +1,10 @@
 """Real case processes and the real NVML binding, over the stand-in library."""
 
 import json
+import os
 import threading
 import time
+from dataclasses import replace
 
 import pytest
 
@@ -15,7 +17,7 @@ from fleetmark.orchestrator.node.hardware.nvidia import sharing
 from fleetmark.orchestrator.node.hardware.nvidia.nvml import Reading
 from fleetmark.orchestrator.node.runner import DeviceRunner, Settings, check_at_rest
 from tests.support import runs
-from tests.support.nvidia import MIB, PROGRAM
+from tests.support.nvidia import MIB, PROGRAM, own_start
 from tests.support.programs import until
 
 ALWAYS = ("unverified", "noisy")  # for one wall time of a command
@@ -56,6 +58,12 @@ def program(then=None, **options):
 
 def measure(then=None, seconds=1, show="own", **settings):
     return attempts(program(then, seconds=seconds, show=show), **settings)[0].measurements[0]
+
+
+@pytest.mark.parametrize(("ticks_earlier", "state"), [(0, "busy"), (1, "ready")])
+def test_the_stand_in_lists_no_process_whose_pid_was_used_again(gpu, ticks_earlier, state):
+    gpu.set(compute=f"{os.getpid()} 4242 {500 * MIB} {own_start() - ticks_earlier}")
+    assert check().state == state
 
 
 def test_healthy_states_raise_no_alarm(gpu):
@@ -208,6 +216,15 @@ def test_a_busy_gpu_is_waited_for(gpu):
     threading.Timer(2, gpu.set, kwargs={"compute": ""}).start()
     row = measure(on_busy="wait", seconds=0)
     assert (row.status, row.warnings) == ("ok", ALWAYS)
+
+
+def test_a_process_that_ends_in_the_middle_of_a_reading_leaves_no_memory_in_use(gpu, monkeypatch):
+    monitor = gpu_checks.GpuMonitor(take_inventory({}).gpus[0])
+    empty = monitor.gpu.read()
+    readings = iter([replace(empty, memory_used=empty.memory_used + 9000 * MIB)])
+    monkeypatch.setattr(monitor.gpu, "read", lambda: next(readings, empty))
+    found = monitor.check()
+    assert (found.state, found.flags) == ("ready", {})
 
 
 def test_the_wait_is_bounded(gpu):

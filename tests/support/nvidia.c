@@ -191,14 +191,29 @@ int nvmlDeviceGetFieldValues(handle d, int count, struct value *values) {
   return OK;
 }
 
-// A line is "<real PID, or 0 for always> <PID to show, or 0 to hide> <bytes>". It counts while the process lives.
+// Returns when a process started, in clock ticks since boot, or 0 if there is no such process.
+static u64 start_of(unsigned pid) {
+  char text[1024], *place = 0;
+  snprintf(text, sizeof text, "/proc/%u/stat", pid);
+  FILE *file = fopen(text, "r");
+  if (!file) return 0;
+  if (fgets(text, sizeof text, file)) place = strrchr(text, ')');
+  fclose(file);
+  for (int skipped = 0; place && skipped < 20; skipped++) place = strchr(place + 1, ' ');
+  return place ? strtoull(place, 0, 10) : 0;
+}
+
+// A line is "<real PID, or 0 for always> <PID to show, or 0 to hide> <bytes> [<start>]". It counts while the
+// process lives. In a long test PIDs are used again, and the start tells the process from its successor.
 struct process { unsigned pid; u64 memory; unsigned gpu_instance, compute_instance; };
 static unsigned live(handle d, const char *list, struct process *out, unsigned room, u64 *memory) {
   FILE *file = field(d, list);
   unsigned real, shown, count = 0;
-  u64 bytes;
-  while (file && fscanf(file, "%u %u %llu", &real, &shown, &bytes) == 3) {
-    if (real && kill(real, 0)) continue;
+  char line[128];
+  while (file && fgets(line, sizeof line, file)) {
+    u64 bytes, start = 0;
+    if (sscanf(line, "%u %u %llu %llu", &real, &shown, &bytes, &start) < 3) continue;
+    if (real && (kill(real, 0) || (start && start != start_of(real)))) continue;
     *memory += bytes;
     if (shown && count++ < room) out[count - 1] = (struct process){shown, bytes, -1, -1};
   }

@@ -37,6 +37,11 @@ def build(folder):
     return folder
 
 
+def own_start():
+    """When this process started, in clock ticks since boot."""
+    return int(Path("/proc/self/stat").read_text().rpartition(")")[2].split()[19])
+
+
 class Fields:
     def __init__(self, folder):
         self.folder = folder

@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import torch
 
 from tests.support.model_gpu import US, ModelGpu
-from tests.support.nvidia import MIB, Fields
+from tests.support.nvidia import MIB, Fields, own_start
 from tests.support.pretend import kernels, nccl, sizes, spconv
 from tests.support.pretend.tensors import PretendTensors, place
 
@@ -57,7 +57,7 @@ class PretendGpu(ModelGpu):
         self.has_context = True
         for name in ("compute", "working") if self.folder else ():
             with (self.folder / name).open("a") as processes:
-                processes.write(f"{os.getpid()} {os.getpid()} {400 * MIB}\n")
+                processes.write(f"{os.getpid()} {os.getpid()} {400 * MIB} {own_start()}\n")
 
     def launch(self, seconds):
         super().launch(seconds)
