@@ -159,6 +159,15 @@ class SignalledOnOpening:
         return getattr(self._file_system, name)
 
 
+@pytest.fixture
+def _interruptible():
+    """Make SIGINT raise KeyboardInterrupt, which a shell's background job would ignore."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
+@pytest.mark.usefixtures("_interruptible")
 def test_a_signal_during_a_write_leaves_the_object_whole(server):
     folder = open_folder(server.uri("runs/signalled"))
     folder.write("run.json", b"old")
