@@ -10,7 +10,7 @@ from fleetmark.orchestrator.inputs.prices.price import Price
 from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.report import formatting
 from fleetmark.orchestrator.report.wording import cost_text
-from tests.support.fleets import evidence_of, simulated
+from tests.support.fleets import record_of, simulated
 
 RATE = {"unit": "tokens/s", "higher_is_better": True, "workload": "serve"}
 TIMED = {"item_count": np.array([1.0, 64.0]), "item_name": "images", "workload": "resnet"}
@@ -18,11 +18,11 @@ TIMED = {"item_count": np.array([1.0, 64.0]), "item_name": "images", "workload":
 
 def costed(run, *limits, demand=None):
     """The only row, at 3.60 an hour, and what is said of it."""
-    evidence = evidence_of(run)
+    evidence = record_of(run)
     options = RankOptions(prices=[Price("T4", 3.6, "")])
     wanted = costs.Demand([Limit.parse(limit) for limit in limits], demand)
     result = costs.cost(
-        comparison.of_evidence(evidence), evidence, options, wanted, check(evidence).rejected_ids
+        comparison.of_record(evidence), evidence, options, wanted, check(evidence).rejected_ids
     )
     (row,) = result.rows
     return row, " ".join(cost_text.notes(result.rows, result))
@@ -93,11 +93,9 @@ def test_a_bad_limit_is_refused(limit, words):
 def test_a_pool_is_not_called_the_cheapest_beside_one_that_has_no_price():
     def conclusion(*priced):
         pools = [simulated([[rate]], pool, **RATE) for pool, rate in (("A", 10), ("B", 5), ("C", 1000))]
-        evidence = evidence_of(*pools)
+        evidence = record_of(*pools)
         options = RankOptions(prices=[Price(pool, 3.6, "") for pool in priced])
-        result = costs.cost(
-            comparison.of_evidence(evidence), evidence, options, costs.Demand([], None), set()
-        )
+        result = costs.cost(comparison.of_record(evidence), evidence, options, costs.Demand([], None), set())
         return cost_text.conclusion(result.rows, result)
 
     assert "cheapest" not in conclusion("A") and "no price for" in conclusion("A")

@@ -13,7 +13,7 @@ from fleetmark.orchestrator.inputs.weights import read_weights
 from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.report import data_rows
 from fleetmark.orchestrator.report.wording import caveat_text, change_text, ranking_text
-from tests.support.fleets import checked, checked_together, evidence_of, failing, healthy, simulated, verdicts
+from tests.support.fleets import checked, checked_together, failing, healthy, record_of, simulated, verdicts
 
 
 @pytest.fixture
@@ -22,8 +22,8 @@ def generator():
 
 
 def ranked(*runs, **options):
-    evidence = evidence_of(*runs)
-    result = ranking.rank(comparison.of_evidence(evidence, "T4"), evidence, ranking.RankOptions(**options))
+    evidence = record_of(*runs)
+    result = ranking.rank(comparison.of_record(evidence, "T4"), evidence, ranking.RankOptions(**options))
     rows = {row.pool: data_rows.rank_row(row) for row in result.rows}
     return rows, " ".join(ranking_text.headline(result)), result.has_findings
 

@@ -51,7 +51,7 @@ def test_a_flag_and_a_status_of_a_later_release_are_shown_and_crash_nothing(kind
 
 def test_a_new_rule_reads_any_column_and_is_worded_by_a_general_kind(monkeypatch):
     def too_hot(fleet):
-        figures = fleet.evidence.extend(fleet.evidence.figures, ["temperature_c"])
+        figures = fleet.record.extend(fleet.record.figures, ["temperature_c"])
         for row in figures[figures["temperature_c"] > 85].itertuples():
             yield findings.BeyondLimit(
                 verdict=findings.Verdict.WARN,

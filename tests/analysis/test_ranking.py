@@ -8,14 +8,12 @@ from fleetmark.orchestrator.analysis.procurement import ranking
 from fleetmark.orchestrator.inputs.prices.price import Price
 from fleetmark.orchestrator.inputs.weights import read_weights
 from fleetmark.orchestrator.report.wording import ranking_text
-from tests.support.fleets import evidence_of, simulated
+from tests.support.fleets import record_of, simulated
 
 
 def ranked(*runs, baseline=None, **options):
-    evidence = evidence_of(*runs)
-    result = ranking.rank(
-        comparison.of_evidence(evidence, baseline), evidence, ranking.RankOptions(**options)
-    )
+    evidence = record_of(*runs)
+    result = ranking.rank(comparison.of_record(evidence, baseline), evidence, ranking.RankOptions(**options))
     return {row.pool: row for row in result.rows}, " ".join(ranking_text.headline(result))
 
 

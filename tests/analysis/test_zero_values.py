@@ -12,7 +12,7 @@ from fleetmark.orchestrator.inputs.criteria import read_criteria
 from fleetmark.orchestrator.report.html import page
 from fleetmark.orchestrator.report.wording import change_text, ranking_text
 from fleetmark.orchestrator.store import reader
-from tests.support.fleets import checked, evidence_of, healthy, simulated
+from tests.support.fleets import checked, healthy, record_of, simulated
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")  # such as a division by zero
 
@@ -75,8 +75,8 @@ def test_a_contract_may_allow_no_errors(tmp_path):
 
 def test_a_count_of_zero_is_shown_and_leaves_the_rank_to_the_other_cases():
     units = {"unit": ["errors", "s"]}
-    evidence = evidence_of(simulated([[0, 2.0]] * 3, **units), simulated([[0, 1.0]] * 3, "A100", **units))
-    compared = comparison.of_evidence(evidence, "T4")
+    evidence = record_of(simulated([[0, 2.0]] * 3, **units), simulated([[0, 1.0]] * 3, "A100", **units))
+    compared = comparison.of_record(evidence, "T4")
     assert (compared.rows[0].value, compared.rows[0].speedup, compared.has_findings) == (0, None, False)
     ranked = ranking.rank(compared, evidence, ranking.RankOptions())
     assert (ranked.rows[0].pool, ranked.rows[0].score, ranked.has_findings) == ("A100", 2, False)

@@ -5,12 +5,17 @@ import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 
-from fleetmark.orchestrator.analysis.history.extracts import COLUMNS
+from fleetmark.orchestrator.analysis.record import reducer
 from tests.benchmarks.bench_analysis import cost
 from tests.benchmarks.bench_nights import MAX_BYTES, MAX_RATIO, NIGHTS, write
 from tests.benchmarks.common import verdict
 from tests.support.programs import FLEETMARK
 
+COLUMNS = {
+    "measurements": sorted(set(reducer.NIGHT_COLUMNS)),
+    "devices": [*reducer.CARD_COLUMNS, "power_limit_w", "host_cpu"],
+    "health": ["device_id", "signal", "part", "after", "text"],
+}
 READ = f"""
 import pathlib, sys
 import pyarrow.parquet as pq

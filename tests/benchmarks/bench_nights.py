@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from fleetmark.orchestrator.analysis.acceptance.rules import digests
-from fleetmark.orchestrator.analysis.evidence import counting
 from fleetmark.orchestrator.analysis.health import gathering
 from fleetmark.orchestrator.analysis.health.state import Row
+from fleetmark.orchestrator.analysis.record import record
 from tests.benchmarks.bench_analysis import cost
 from tests.benchmarks.common import verdict
 from tests.support import nights
@@ -23,9 +23,7 @@ NIGHTS, DEVICES, CASES = 365, 1000, 22
 MAX_BYTES, MAX_RATIO = 1.5e9, 5
 # What the rules look at in every run. They need more columns of the newest figures alone.
 NEEDED = {
-    "measurements": sorted(
-        {*counting.ATTEMPT_COLUMNS, *counting.EVIDENCE_COLUMNS, *digests.WORK_COLUMNS, "digest", "warnings"}
-    ),
+    "measurements": sorted({*record.ROW_COLUMNS, *digests.WORK_COLUMNS, "digest", "warnings"}),
     "health": ["device_id", *Row._fields],
     "devices": gathering.FACTS,
 }

@@ -15,7 +15,7 @@ from fleetmark.orchestrator.inputs.criteria import read_criteria
 from fleetmark.orchestrator.report.html import page
 from fleetmark.orchestrator.scheduler.pairing import tournament
 from fleetmark.orchestrator.store import reader
-from tests.support.fleets import checked, checked_together, evidence_of
+from tests.support.fleets import checked, checked_together, record_of
 from tests.support.network_model import Network, verdicts
 
 
@@ -132,7 +132,7 @@ def test_groups_of_different_sizes_are_never_compared(tmp_path):
 
 
 def test_a_slow_partner_does_not_lower_a_good_nodes_figure(tmp_path):
-    values = evidence_of(Network(3, slow={0: 3}).sweep(tmp_path)).figures
+    values = record_of(Network(3, slow={0: 3}).sweep(tmp_path)).figures
     assert pd.Series(values["value"].to_numpy(), values["host"]).round().to_dict() == {
         "host0": 3,
         "host1": 1,

@@ -16,7 +16,7 @@ from fleetmark.orchestrator.analysis.acceptance.assessment import check
 from fleetmark.orchestrator.analysis.history import trends
 from fleetmark.orchestrator.report.html import charts, price_chart, spread_chart, time_plots, timelines
 from fleetmark.orchestrator.report.html.palette import COLOURS
-from tests.support.fleets import evidence_of, healthy, simulated
+from tests.support.fleets import healthy, record_of, simulated
 from tests.support.programs import environment, fleetmark
 
 
@@ -59,7 +59,7 @@ def priced(*pools):
 
 
 def spreads(values):
-    return spread_chart.charts(check(evidence_of(simulated(values)), (), None).fleet.judged)
+    return spread_chart.charts(check(record_of(simulated(values)), (), None).fleet.judged)
 
 
 def nights(values, pool="T4", hour=0, skipped=()):

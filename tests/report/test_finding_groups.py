@@ -7,7 +7,7 @@ from fleetmark.orchestrator.analysis.acceptance import assessment
 from fleetmark.orchestrator.inputs.criteria import read_criteria
 from fleetmark.orchestrator.report.finding_groups import groups_of
 from fleetmark.orchestrator.report.wording import verdict_summary
-from tests.support.fleets import evidence_of, healthy, simulated
+from tests.support.fleets import healthy, record_of, simulated
 
 
 def fleet(slow=(), wrong=(), devices=64, cases=3, criteria=()):
@@ -15,7 +15,7 @@ def fleet(slow=(), wrong=(), devices=64, cases=3, criteria=()):
     values[list(slow)] *= 2 + np.arange(len(slow))[:, None] / 50
     status = np.full(values.shape, "ok", dtype=object)
     status[list(wrong), 0] = "wrong_result"
-    return assessment.check(evidence_of(simulated(values, per_host=8, status=status)), criteria)
+    return assessment.check(record_of(simulated(values, per_host=8, status=status)), criteria)
 
 
 def test_a_slow_host_is_one_group_after_a_wrong_result():
@@ -55,7 +55,7 @@ def test_criteria_do_not_repeat_what_a_group_already_says(tmp_path):
 @pytest.mark.parametrize("devices", [2, 16])
 def test_a_pool_that_throttles_points_to_the_site(devices):
     run = simulated(np.ones((devices, 1)), warnings={(n, 0): ["throttled"] for n in range(devices)})
-    found = assessment.check(evidence_of(run))
+    found = assessment.check(record_of(run))
     headline = verdict_summary.headline(found, groups_of(found))
     assert headline.startswith("Do not accept") and "Send back" not in headline
     assert headline.endswith("The site's cooling or power may be the cause.")

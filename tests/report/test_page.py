@@ -113,7 +113,7 @@ def test_a_run_with_nothing_measured_passes_nothing(tmp_path):
 def test_a_large_fleet_has_a_cell_for_each_device_and_names_only_the_bad_hosts(monkeypatch):
     values = fleets.healthy(np.random.default_rng(0), 4000, cases=2, spread=0.003)
     values[[16, 17, 3999]] *= 1.4
-    judged = assessment.check(fleets.evidence_of(fleets.simulated(values, per_host=8)))
+    judged = assessment.check(fleets.record_of(fleets.simulated(values, per_host=8)))
     (pool,) = fleet_map.of_verdicts(judged).pools
     assert [host.name for host in pool.named] == ["T4-host2", "T4-host499"]
     assert sum(len(host.cells) for host in pool.named + pool.small) == 4000 and not pool.not_drawn
@@ -150,7 +150,7 @@ def test_backticks_become_code_and_all_else_stays_text(sentence, shown):
 def test_the_summary_names_what_each_pool_cannot_run():
     lacks = {"A100": ["fp8"], "T4": ["bf16", "fp8"], "V100": ["fp8", "bf16"]}
     lines = [unmeasured.Unmeasured(pool, "unsupported", 8, cases, "") for pool, cases in lacks.items()]
-    assert unmeasured.sentences(fleets.evidence_of(fleets.simulated([[1]])), lines, [])[:2] == [
+    assert unmeasured.sentences(fleets.record_of(fleets.simulated([[1]])), lines, [])[:2] == [
         "Not supported on A100: fp8.",
         "Not supported on T4, V100: bf16, fp8.",
     ]

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from fleetmark.orchestrator.analysis.evidence.counting import Evidence
+from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.model.flags import Flag
 from fleetmark.orchestrator.model.measurement import Attempt, Heartbeat, failure
 from fleetmark.orchestrator.model.samples import summarize
@@ -43,7 +43,7 @@ def nodes(count, size=2):
 
 
 def statuses(run):
-    rows = Evidence.of(run.measurements).rows
+    rows = Record.of([run]).rows
     return {name: list(group["status"]) for name, group in rows.groupby("device_id")}
 
 
@@ -92,7 +92,7 @@ def test_each_load_keeps_its_best_attempt(tmp_path, keys):
         return rate(call).with_flags({Flag.CONTENDED: "Shared."} if is_contended else {})
 
     run = schedule(tmp_path / "run", nodes(1), [case_of(tmp_path, entry(**keys))], Servers(answer))
-    rows = Evidence.of(run.measurements).rows.query("device_id == '0-1'")
+    rows = Record.of([run]).rows.query("device_id == '0-1'")
     counted = {json.loads(row.params)["concurrency"]: (row.value, row.displaced) for row in rows.itertuples()}
     assert counted == {1: (1, False), 4: (3, True)}
 

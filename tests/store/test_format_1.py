@@ -5,13 +5,13 @@ import shutil
 
 import pandas as pd
 import pytest
+from fleetmark.orchestrator.store.narrow_reader import read_columns
 
 import fleetmark as library
 from fleetmark.orchestrator.model.device import Fleet
 from fleetmark.orchestrator.model.options import RunOptions
 from fleetmark.orchestrator.session import plan
 from fleetmark.orchestrator.store.folder import open_folder
-from fleetmark.orchestrator.store.narrow_reader import read_columns
 from fleetmark.orchestrator.store.reader import read_run
 from fleetmark.orchestrator.store.writer import RunWriter
 from tests.support import runs

@@ -7,8 +7,8 @@ import pandas as pd
 import pyarrow as pa
 
 from fleetmark.orchestrator.analysis.acceptance import assessment, outliers
-from fleetmark.orchestrator.analysis.evidence.counting import Evidence
 from fleetmark.orchestrator.analysis.history import changes
+from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.model.run import Run
 from fleetmark.orchestrator.report import data_rows
 from fleetmark.orchestrator.report.wording import verdict_text
@@ -82,13 +82,13 @@ def outlying(values):
     return set(device[outliers.judge(figures)["is_certain"]])
 
 
-def evidence_of(*runs):
-    return Evidence.of(pa.concat_tables(run.measurements for run in runs), runs)
+def record_of(*runs):
+    return Record.of(runs)
 
 
 def checked_together(runs, criteria=(), reference=None):
     """What `check` prints: its rows as in JSON, its notes and its tally."""
-    result = assessment.check(evidence_of(*runs), criteria, reference and evidence_of(reference))
+    result = assessment.check(record_of(*runs), criteria, reference and record_of(reference))
     return SimpleNamespace(
         rows=[data_rows.verdict_row(judgement) for judgement in result.judgements],
         counts=result.counts,

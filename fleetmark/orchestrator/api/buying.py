@@ -97,6 +97,7 @@ def report(
     region: str | None = None,
     electricity: float = DEFAULT_PRICE_PER_KWH,
     equivalent_to: int = DEFAULT_EQUIVALENT_TO,
+    max_age: str | None = None,
 ) -> pd.DataFrame:
     """Write one HTML page, as `fleetmark report` does, and return the comparison that it shows.
 
@@ -112,7 +113,7 @@ def report(
     options = buying.read_rank_options(
         as_path(prices), as_path(weights), spot, region, electricity, equivalent_to, with_imported
     )
-    stored_runs, measurements = reporting.write_report(
+    record = reporting.write_report(
         as_locations(*runs),
         page,
         options,
@@ -122,6 +123,7 @@ def report(
         baseline=baseline,
         cases=cases,
         pools=as_tuple(pool),
+        max_age=max_age,
     )
-    compared = comparison.compare(measurements, baseline, cases, stored_runs)
+    compared = comparison.compare(record, baseline)
     return with_outcome(comparison_table(compared).to_pandas(), 0, output=without_secrets(page))

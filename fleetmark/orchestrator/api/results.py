@@ -58,15 +58,16 @@ def check(
     rejects: bool = False,
     fail_on: Literal["fail", "warn"] = "fail",
     evidence: Location | None = None,
+    max_age: str | None = None,
 ) -> pd.DataFrame:
     """Give each device a verdict, as `fleetmark check` does. A failing link or pool has a row too.
 
     `evidence` is a .zip file to write for the vendor, and such a file may be given as a run.
-    `attrs["hosts"]` has what `--hosts` prints.
+    `attrs["hosts"]` and `attrs["passing_hosts"]` have what the options of those names print.
     """
     from fleetmark.orchestrator.api.frames import frame, with_outcome
     from fleetmark.orchestrator.report import data_rows
-    from fleetmark.orchestrator.report.exporters.host_list import failing_hosts
+    from fleetmark.orchestrator.report.exporters.host_list import failing_hosts, passing_hosts
     from fleetmark.orchestrator.report.wording import verdict_text
     from fleetmark.orchestrator.session.commands import checking
 
@@ -77,12 +78,14 @@ def check(
         pools=as_tuple(pool),
         fail_on=fail_on,
         evidence=as_path(evidence),
+        max_age=as_text(max_age),
     )
     assessment = checked.assessment
     hosts, host_notes = failing_hosts(assessment, checked.fails_on_warning)
     notes = [verdict_text.tally(assessment), *verdict_text.notes(assessment), *checked.caveats, *host_notes]
     rows = frame(data_rows.verdict_rows(assessment, rejects), data_rows.VERDICT_COLUMNS)
-    return with_outcome(rows, checked.has_failed, notes, hosts=hosts)
+    passing = passing_hosts(assessment, checked.fails_on_warning)[0]
+    return with_outcome(rows, checked.has_failed, notes, hosts=hosts, passing_hosts=passing)
 
 
 def diff(*runs: Runs, case: Texts = ()) -> pd.DataFrame:

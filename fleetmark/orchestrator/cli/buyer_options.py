@@ -57,3 +57,11 @@ Demand = Annotated[
         help="Work out the devices and the monthly bill for this load.",
     ),
 ]
+MaxAge = Annotated[
+    str | None,
+    typer.Option(
+        "--max-age",
+        metavar="TIME",
+        help="How long a device that can't be measured passes on its old figure. Default: 7d.",
+    ),
+]

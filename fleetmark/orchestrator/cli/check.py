@@ -16,7 +16,13 @@ def check(
     reference: buyer_options.Reference = None,
     pool: buyer_options.Pools = None,
     rejects: Annotated[bool, typer.Option("--rejects", help="List only the devices that fail.")] = False,
-    hosts: Annotated[bool, typer.Option("--hosts", help="Print only the failing hosts, one a line.")] = False,
+    max_age: buyer_options.MaxAge = None,
+    hosts: Annotated[
+        bool, typer.Option("--hosts", help="Print only the hosts with a failed, lost or missing GPU.")
+    ] = False,
+    passing_hosts: Annotated[
+        bool, typer.Option("--passing-hosts", help="Print only the hosts that can return to service.")
+    ] = False,
     details: Annotated[
         bool, typer.Option("--details", help="Give each device a row of its own, with all its findings.")
     ] = False,
@@ -41,10 +47,12 @@ def check(
     from fleetmark.orchestrator.report.terminal import verdict_table
     from fleetmark.orchestrator.session.commands import checking
 
-    if hosts and form != VerdictFormat.table:
-        raise InputError(f"--hosts prints plain names, so it can't be combined with --format {form.value}.")
-    if hosts and details:
-        raise InputError("--hosts prints plain names, so it can't be combined with --details.")
+    if passing_hosts and (hosts or rejects):
+        raise InputError(f"Give either --passing-hosts or {'--hosts' if hosts else '--rejects'}, not both.")
+    listing = "--hosts" if hosts else "--passing-hosts" if passing_hosts else None
+    if listing and (details or form != VerdictFormat.table):
+        other = "--details" if details else f"--format {form.value}"
+        raise InputError(f"{listing} prints plain names, so it can't be combined with {other}.")
     if hosts and rejects and fail_on == "warn":
         raise InputError(
             "With --hosts, --rejects would leave out the hosts that --fail-on warn adds. Give one."
@@ -56,9 +64,12 @@ def check(
         pools=pool or (),
         fail_on=fail_on,
         evidence=evidence,
+        max_age=max_age,
     )
-    if hosts:
-        verdict_table.print_hosts(checked.assessment, checked.caveats, checked.fails_on_warning)
+    if listing:
+        verdict_table.print_hosts(
+            checked.assessment, checked.caveats, checked.fails_on_warning, passing_hosts
+        )
     else:
         verdict_table.print_verdicts(
             checked.assessment, rejects, checked.caveats, form, checked.fails_on_warning, details

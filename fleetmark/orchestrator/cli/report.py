@@ -15,6 +15,7 @@ def report(
     weights: buyer_options.Weights = None,
     criteria: buyer_options.Criteria = None,
     reference: buyer_options.Reference = None,
+    max_age: buyer_options.MaxAge = None,
     baseline: options.BaselineOption = None,
     case: options.CaseOption = None,
     pool: buyer_options.Pools = None,
@@ -39,4 +40,5 @@ def report(
         baseline=baseline,
         cases=case or (),
         pools=pool or (),
+        max_age=max_age,
     )

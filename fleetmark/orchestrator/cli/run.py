@@ -67,7 +67,7 @@ def show_ending(folder: "Folder", form: Format) -> int:
     checked = ending.verdicts(run)
     exit_code = ending.exit_code(run, checked)
     if ending.has_verdicts(run.manifest):
-        print_assessment(checked, False, caveat_text.sentences(caveats.of_runs([run])), form)
+        print_assessment(checked, False, caveat_text.sentences(caveats.of_runs(checked.fleet.record)), form)
         say(run_ending.next_step_after_preflight(checked, str(folder)))
     else:
         show([folder], form=form)

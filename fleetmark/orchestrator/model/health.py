@@ -5,6 +5,26 @@ from datetime import datetime
 
 from fleetmark.orchestrator.model.device import NOT_STORED
 
+# A program that crashes or is killed raises the first four on a healthy card. The rest only inform.
+HARMLESS_XIDS = {13, 31, 43, 45, 92, 121, 154}
+FIRMWARE_SIGNALS = ("gsp_firmware", "port_firmware")
+# The signals that are followed from night to night, with their names.
+COUNTERS = {
+    "remapped_rows": "Remapped rows",
+    "retired_pages": "Retired pages",
+    "sram_errors": "Uncorrected SRAM errors",
+    "uncorrected_ecc": "Uncorrected ECC errors",
+    "lifetime_uncorrected_ecc": "Lifetime uncorrected ECC errors",
+    "corrected_ecc": "Corrected ECC errors",
+    "lifetime_corrected_ecc": "Lifetime corrected ECC errors",
+    "pcie_replays": "PCIe replays",
+    "nvlink_crc_errors": "NVLink CRC errors",
+    "nvlink_replays": "NVLink replays",
+    "nvlink_recoveries": "NVLink recoveries",
+    "port_symbol_errors": "Symbol errors",
+    "port_flaps": "Link flaps",
+}
+
 
 @dataclass(frozen=True, kw_only=True)
 class HealthReading:

@@ -28,6 +28,11 @@ class PlannedSweep(TypedDict, total=False):
     cases: list[PlannedCase]
 
 
+class Launch(TypedDict, total=False):
+    command: str  # run, or submit for a run that was a Ray job
+    address: str | None  # as --address gave it, without any password
+
+
 class WrittenTable(TypedDict):
     rows: int
     columns: list[str]
@@ -49,6 +54,7 @@ class Manifest(TypedDict, total=False):
     is_masked: bool  # whether its secrets were masked before they were stored
     former_case_ids: dict[str, str]  # by each stored id that was made with a secret, the id without it
     request: dict[str, Any]  # the run's options
+    launch: Launch  # how to start a re-test
     sweep: PlannedSweep
     tables: dict[str, WrittenTable]  # as the run ended, so that a later edit shows
 

@@ -1,14 +1,12 @@
 """A run's results in memory, finished or not."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from typing import TypeVar
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from fleetmark.orchestrator.model import times
 from fleetmark.orchestrator.model.gpus.names import LABEL_SEPARATOR
@@ -28,8 +26,8 @@ class Run:
     flagged_windows: pa.Table | None = None
     health: pa.Table | None = None  # None, or empty, for an import and a run of the first release
     label: str = ""  # from `LABEL=RUN`; it stands before the name of each pool in the tables
-    # Set if the run was thinned, and so lacks the rows that newer runs have replaced. See `done`.
-    done_when_whole: NDArray[np.bool_] | None = None
+    # If it was read from a folder of runs, this returns the path or URI of another entry of that folder.
+    path_beside: Callable[[str], str] | None = None
 
     @property
     def run_id(self) -> str:
@@ -72,11 +70,6 @@ class Run:
     @property
     def progress(self) -> Progress:
         return Progress.of(self.case_ids, self.devices, self.measurements)
-
-    @property
-    def done(self) -> NDArray[np.bool_]:
-        """Say, by planned device and case, whether the device got to run it, even if its row was thinned."""
-        return self.progress.done if self.done_when_whole is None else self.done_when_whole
 
     @property
     def burn_ins(self) -> dict[str, str]:

@@ -12,6 +12,7 @@ from fleetmark.orchestrator.analysis.compare.pool_result import PoolResult
 from fleetmark.orchestrator.analysis.history.case_change import CaseChange
 from fleetmark.orchestrator.analysis.procurement.costs import PoolCost
 from fleetmark.orchestrator.analysis.procurement.ranking import PoolRank
+from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.model.run import Run
 from fleetmark.orchestrator.report.wording import change_text, pool_text, verdict_text
 from fleetmark.orchestrator.store import schema
@@ -30,7 +31,7 @@ COST_COLUMNS = [
 VERDICT_COLUMNS = [
     *("device_id", "verdict", "findings", "pool", "host", "serial", "pci_address"),
     *("case", "measured", "required", "cause", "retest"),
-    *("basis", "measured_value", "required_value", "unit"),
+    *("basis", "measured_value", "required_value", "unit", "measured_at"),
 ]
 CHANGE_COLUMNS = [
     *("pool", "case", "change", "verdict", "old", "new", "unit"),
@@ -48,7 +49,7 @@ def comparison_of_run(run: Run) -> pa.Table:
     """Compare a run's pools, and return the table of its comparison.parquet."""
     if run.is_imported:
         return comparison_table(of_imported_run(run))
-    return comparison_table(compare(run.measurements, runs=[run]))
+    return comparison_table(compare(Record.of([run])))
 
 
 def comparison_table(comparison: Comparison) -> pa.Table:

@@ -9,12 +9,10 @@ from dataclasses import dataclass, replace
 
 from fleetmark.orchestrator.analysis.acceptance import findings as kinds
 from fleetmark.orchestrator.analysis.acceptance.assessment import Assessment, Judgement
-from fleetmark.orchestrator.analysis.acceptance.basis import SpeedNotJudged
 from fleetmark.orchestrator.analysis.acceptance.causes import OddDriver, OddReading
 from fleetmark.orchestrator.analysis.acceptance.findings import Finding, Verdict
 from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetDevice
 from fleetmark.orchestrator.analysis.acceptance.outliers import MIN_RELIABLE_POOL
-from fleetmark.orchestrator.analysis.acceptance.retest_plans import RetestPlan, RetestPlanner
 from fleetmark.orchestrator.report.formatting import count, natural_order
 from fleetmark.orchestrator.report.wording import (
     basis_sentences,
@@ -42,6 +40,7 @@ class GroupedDevice:
     host: str | None
     serial: str | None
     pci_address: str | None
+    measured_at: str | None
     verdict: Verdict  # the group's, except that the devices at the ends of a failed link only get a warning
     figure: str | None  # the speed of its gravest finding in a few words, such as "24.1% worse"
     findings: list[str]  # its sentences that the group does not share, the gravest first
@@ -50,8 +49,8 @@ class GroupedDevice:
 
     @property
     def labels(self) -> list[str]:
-        """Return what identifies the card, as in "serial 1324021" and "PCI 0000:17:00.0"."""
-        return verdict_text.labels(self.serial, self.pci_address)
+        """Return what identifies the card, and when it was last measured."""
+        return verdict_text.labels(self.serial, self.pci_address, self.measured_at)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,7 +71,8 @@ class FindingGroup:
     basis: str | None = None  # a sentence on what slow devices were compared with
     other_suspect: str | None = None  # what is as likely a cause as the cards, as the start of a sentence
     worst_figure: str | None = None  # the `figure` of the slowest device, worded to stand alone
-    retests: list[str]  # one command; none for imported results, and more if the findings are of several runs
+    is_shared: bool = False  # whether its cause is one that the whole pool shares
+    retests: list[str]  # a command for each sweep; none for imported results
 
     @property
     def is_link(self) -> bool:
@@ -111,7 +111,6 @@ class _Grouper:
 
     def __init__(self, assessment: Assessment) -> None:
         fleet = assessment.fleet
-        self._planner = RetestPlanner(fleet.runs)
         self._host_sizes = Counter((device.pool, device.host) for device in fleet.devices.values())
         self._pool_sizes = Counter(device.pool for device in fleet.devices.values())
         self._group_cases = set(fleet.judged.loc[fleet.judged["group_scope"].notna(), "case"].unique())
@@ -137,32 +136,26 @@ class _Grouper:
     def _ranked(self, judgement: Judgement) -> Judgement:
         """Put the gravest problem first. Of findings with one problem, one that names a cause leads."""
 
-        def order(finding: Finding) -> tuple[int, int, bool]:
+        def order(finding: Finding) -> tuple[int, bool, int, bool]:
             has_cause = isinstance(finding, kinds.SlowDevice) and bool(finding.causes)
-            return finding.verdict.order, self._problem(finding).gravity, not has_cause
+            return finding.verdict.order, finding.is_shared, self._problem(finding).gravity, not has_cause
 
-        findings = sorted(judgement.findings, key=order)
-        return replace(judgement, findings=findings, retest=self._plan(findings[0], judgement.device))
-
-    def _plan(
-        self, finding: Finding, device: FleetDevice | None, whole_host: bool = False
-    ) -> RetestPlan | None:
-        if isinstance(finding, SpeedNotJudged):  # measuring again gives a device no basis
-            return None
-        return self._planner.plan(finding, device, whole_host)
+        return replace(judgement, findings=sorted(judgement.findings, key=order))
 
     def _key(self, judgement: Judgement) -> tuple[object, ...]:
         gravest, device = judgement.findings[0], judgement.device
         problem = self._problem(gravest)
         if isinstance(gravest, LINK_FINDINGS):
             return problem, gravest.nodes, gravest.gpus if isinstance(gravest, kinds.SlowGpuLink) else None
-        if device is None:
-            return problem, gravest.verdict, gravest.pool
+        if device is None or _is_of_pool(gravest):
+            return problem, gravest.verdict, device.pool if device else gravest.pool
         return problem, gravest.verdict, device.pool, device.host
 
     def describe(self, judgements: Sequence[Judgement]) -> FindingGroup:
         """Word one group. What all its devices have in common is said once."""
         gravest, device = judgements[0].findings[0], judgements[0].device
+        if _is_of_pool(gravest):
+            return self._of_pool(judgements)
         problem, is_link = self._problem(gravest), isinstance(gravest, LINK_FINDINGS)
         shared = _shared(judgements, [verdict_text.sentences(one.findings) for one in judgements])
         # Slow devices that also miss the criteria would each repeat that they are slow.
@@ -187,7 +180,6 @@ class _Grouper:
             retests=[],
         )
         text = finding_sentences.word(gravest)
-        plans = (self._plan(one.findings[0], one.device, group.is_whole_host) for one in judgements)
         bases = (basis for one in judgements for basis in one.bases)
         is_most_of_pool = self._is_most_of_pool(group, problem)
         group = replace(
@@ -203,9 +195,33 @@ class _Grouper:
                 is_most_of_pool=is_most_of_pool,
                 failing_neighbours=self._failing_alone[group.host] if group.host else (),
             ),
-            retests=retest_commands.merged(filter(None, plans)),
+            retests=_retests(judgements),
         )
         return _with_step_said_once(group)
+
+    def _of_pool(self, judgements: Sequence[Judgement]) -> FindingGroup:
+        """Word a cause that a whole pool shares. Only one of its devices is described."""
+        gravest, device = judgements[0].findings[0], judgements[0].device
+        problem = self._problem(gravest)
+        own = [one.findings[0] for one in judgements if one.device is None] or [gravest]
+        return FindingGroup(
+            verdict=gravest.verdict,
+            cause=problem.name,
+            pool=device.pool if device else gravest.pool,
+            host=None,
+            link=None,
+            devices=[self._member(one, one.device, [], [], False) for one in judgements if one.device],
+            devices_on_host=0,
+            findings=verdict_text.sentences(own),
+            main_findings=verdict_text.sentences(own),
+            is_shared=True,
+            other_suspect=other_suspect(problem, True),
+            basis=basis_sentences.of_devices(judgements[0].bases) if problem in SLOWNESS else None,
+            action=next_step(
+                problem, [gravest], is_whole_host=False, is_most_of_pool=True, failing_neighbours=()
+            ),
+            retests=_retests([one for one in judgements if one.device is None] or judgements[:1]),
+        )
 
     def _is_most_of_pool(self, group: FindingGroup, problem: Problem) -> bool:
         """Say whether most of a pool has a problem. In a small pool, all of it must."""
@@ -241,12 +257,22 @@ class _Grouper:
             host=device.host,
             serial=device.serial,
             pci_address=device.pci_address,
+            measured_at=verdict_text.time_of(device),
             verdict=judgement.verdict,
             figure=text.figure,
             findings=[one for one in verdict_text.sentences(judgement.findings) if one not in shared],
             main_findings=[one for one in main if one not in shared_main],
             other_causes=list(dict.fromkeys(self._problem(one).name for one in judgement.findings))[1:],
         )
+
+
+def _is_of_pool(finding: Finding) -> bool:
+    return finding.is_shared and finding.verdict == Verdict.FAIL
+
+
+def _retests(judgements: Sequence[Judgement]) -> list[str]:
+    plans = dict.fromkeys(plan for judgement in judgements for plan in judgement.retests)
+    return list(map(retest_commands.command, plans))
 
 
 def _shared(judgements: Sequence[Judgement], sentences: Sequence[list[str]]) -> list[str]:

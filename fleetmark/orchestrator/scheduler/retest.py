@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fleetmark.orchestrator.analysis.acceptance import outliers
+from fleetmark.orchestrator.analysis.acceptance import outliers, peers
+from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.model.case import Case
 from fleetmark.orchestrator.model.device import DeviceInfo
 from fleetmark.orchestrator.model.run import Run
@@ -25,7 +27,9 @@ def outliers_to_retest(run: Run, pools: Sequence[str]) -> set[tuple[str, str]]:
     burn_ins = run.burn_ins  # a burn-in is long enough to be its own confirmation
     return {
         (device_id, case_id)
-        for device_id, case_id in outliers.suspects(measurements)
+        for device_id, case_id in peers.suspects(
+            Record.of([replace(run, measurements=measurements)], as_given=True)
+        )
         if case_id not in burn_ins
     }
 

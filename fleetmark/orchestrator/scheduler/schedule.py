@@ -104,10 +104,9 @@ class Scheduler:
             for group in groups:
                 await self._measurer.measure(Assignment(case, [group], reason))
         elif groups:
-            # A re-test must see the same load as the first attempt, and a burn-in the whole node's heat.
-            needs_full_load = reason == AttemptReason.RETEST or bool(case.limits.duration)
+            # A re-test and a resume must see the same load as a first attempt.
             others = [device for device in node if device not in waiting]
-            load = [(device,) for device in others if needs_full_load and device.is_selected]
+            load = [(device,) for device in others if device.is_selected]
             await self._measurer.measure(Assignment(case, groups, reason, load, len(others) - len(load)))
 
     async def _run_group_cases(self, devices: list[DeviceState]) -> None:

@@ -3,7 +3,7 @@
 from fleetmark.orchestrator.analysis.acceptance import assessment
 from fleetmark.orchestrator.analysis.acceptance.findings import Verdict
 from fleetmark.orchestrator.analysis.compare import comparison
-from fleetmark.orchestrator.analysis.evidence.counting import Evidence
+from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.model.errors import StorageError
 from fleetmark.orchestrator.model.manifest import Manifest
 from fleetmark.orchestrator.model.options import PREFLIGHT_SUITE, RunOptions
@@ -19,7 +19,7 @@ def has_verdicts(manifest: Manifest) -> bool:
 
 def verdicts(run: Run) -> assessment.Assessment:
     """Return what `check` says of the run alone."""
-    return assessment.check(Evidence.of(run.measurements, [run]))
+    return assessment.check(Record.of([run]))
 
 
 def exit_code(run: StoredRun, checked: assessment.Assessment) -> int:
@@ -30,7 +30,7 @@ def exit_code(run: StoredRun, checked: assessment.Assessment) -> int:
     if has_verdicts(run.manifest):
         has_findings = checked.has_findings
     else:  # here, a device that was replaced or that supports no case needs no verdict
-        has_findings = comparison.of_evidence(checked.fleet.evidence, None).has_findings or any(
+        has_findings = comparison.of_record(checked.fleet.record, None).has_findings or any(
             judgement.verdict == Verdict.FAIL for judgement in checked.judgements
         )
     if not has_findings and (reason := no_verdict.reason([run], [], lambda: False)):

@@ -14,12 +14,15 @@ from fleetmark.orchestrator.model import masking
 from fleetmark.orchestrator.model.case import Case
 from fleetmark.orchestrator.model.device import DeviceInfo, Fleet
 from fleetmark.orchestrator.model.errors import ClusterError
-from fleetmark.orchestrator.model.manifest import Manifest, PlannedCase, case_columns
+from fleetmark.orchestrator.model.manifest import Launch, Manifest, PlannedCase, case_columns
+from fleetmark.orchestrator.model.masking import without_secrets
 from fleetmark.orchestrator.model.options import OnBusy, RunOptions
 from fleetmark.orchestrator.model.run import Run
 from fleetmark.orchestrator.report.console import say, warn
 from fleetmark.orchestrator.report.formatting import count, listed
 from fleetmark.orchestrator.scheduler import resuming, selection
+
+JOB_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # Ray sets it for a job's entry point
 
 
 @dataclass(frozen=True)
@@ -46,14 +49,37 @@ def read_sweep(options: RunOptions) -> Expansion:
     )
 
 
+def with_absolute_paths(options: RunOptions) -> RunOptions:
+    """Name the sweep's file and the workloads' so that a resume or a re-test finds them from any folder."""
+
+    def of_workload(option: str) -> str:
+        name, colon, parameters = option.partition(":")
+        return os.path.abspath(name.strip()) + colon + parameters if name.strip().endswith(".py") else option
+
+    is_file = options.sweep and options.sweep not in loader.SUITES
+    sweep = os.path.abspath(str(options.sweep)) if is_file else options.sweep
+    return replace(options, sweep=sweep, workloads=tuple(map(of_workload, options.workloads)))
+
+
+def launch_of(command: str, address: str | None) -> Launch:
+    """Describe how a run was started. One that Ray started as a job is repeated with `submit`."""
+    if command == "run" and JOB_VARIABLE in os.environ:
+        return Launch(command="submit", address=None)
+    return Launch(command=command, address=address and without_secrets(address))
+
+
 def for_new_run(
-    run_id: str, options: RunOptions, sweep: loader.Sweep, fleet: Fleet, cases: list[Case]
+    run_id: str,
+    options: RunOptions,
+    sweep: loader.Sweep,
+    fleet: Fleet,
+    cases: list[Case],
+    launch: Launch | None = None,
 ) -> Plan:
     devices = [
         replace(device, run_id=run_id) for device in selection.choose(options.selection, fleet.devices, warn)
     ]
-    if options.sweep and options.sweep not in loader.SUITES:  # so that a resume finds it from any folder
-        options = replace(options, sweep=os.path.abspath(options.sweep))
+    options = with_absolute_paths(options)
     on_busy = _on_busy(options, fleet)
     secrets = masking.joined((case.secrets for case in cases), sweep.variables.values())
     masking.remember(secrets.values)  # one case may print another's
@@ -68,6 +94,7 @@ def for_new_run(
         "warnings": fleet.warnings,
         "missing_gpus": fleet.missing_gpus,
         "request": masking.request(options.for_manifest(), secrets, sweep.variables),
+        "launch": launch or Launch(),
         "sweep": {
             "name": sweep.name,
             "device": fleet.kind,

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 from fleetmark.orchestrator.inputs.sweeps.expand import Expansion
 from fleetmark.orchestrator.model.errors import Interrupted
+from fleetmark.orchestrator.model.manifest import Launch
 from fleetmark.orchestrator.model.options import RunOptions
 from fleetmark.orchestrator.report.console import say, warn
 from fleetmark.orchestrator.session import cluster, plan
@@ -18,12 +19,15 @@ SLOW_IMPORTS = ("pandas", "scipy.special", "jinja2")
 
 
 class Session:
-    def __init__(self, options: RunOptions, expansion: Expansion | None = None) -> None:
+    def __init__(
+        self, options: RunOptions, expansion: Expansion | None = None, launch: Launch | None = None
+    ) -> None:
         """Check all that can be checked without a cluster: the sweep, its files and the destination.
 
-        `expansion` is the sweep as another machine read it, for a submitted job.
+        For a submitted job, `expansion` is the sweep as another machine read it, and `launch` its command.
         """
         self._signals = Signals()
+        self._launch = launch or plan.launch_of("run", options.address)
         self._run_id = location.new_run_id()
         if not options.resume:  # a resume needs the stored run first, which may name the sweep
             expansion = expansion or plan.read_sweep(options)
@@ -72,7 +76,7 @@ class Session:
             planned = plan.for_resume(stored, self._options, connected.fleet, cases)
         else:
             planned = plan.for_new_run(
-                self._run_id, self._options, self._expansion.sweep, connected.fleet, cases
+                self._run_id, self._options, self._expansion.sweep, connected.fleet, cases, self._launch
             )
         plan.check_torch(planned)
         return planned

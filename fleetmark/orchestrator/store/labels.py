@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import pyarrow as pa
@@ -31,36 +31,29 @@ def with_label(run: AnyRun, label: str) -> AnyRun:
         return run
 
     def labelled(table: pa.Table) -> pa.Table:
-        if "pool" not in table.column_names:  # it was not among the columns that were read
-            return table
         pools = pc.binary_join_element_wise(label, table["pool"], LABEL_SEPARATOR)
         return table.set_column(table.column_names.index("pool"), "pool", pools)
 
     return replace(run, label=label, devices=labelled(run.devices), measurements=labelled(run.measurements))
 
 
-def with_only_pools(runs: Sequence[AnyRun], patterns: Sequence[str]) -> list[AnyRun]:
+def with_only_pools(runs: Iterable[AnyRun], patterns: Sequence[str]) -> Iterator[AnyRun]:
     """Keep the devices of the pools that fit a pattern, and the runs that have any. Each must fit some."""
-    pools = {pool for run in runs for pool in run.devices["pool"].unique().to_pylist()}
-    for pattern in patterns:
-        if not any(fits_pool(pattern, pool) for pool in pools):
-            raise InputError(f"No pool fits --pool {pattern}. {suggest(pattern, pools)}")
-    kept = [pool for pool in pools if any(fits_pool(pattern, pool) for pattern in patterns)]
-    is_kept = pc.field("pool").isin(pa.array(kept, pa.string()))
-    narrowed = []
+    all_pools = set()
     for run in runs:
-        is_listed = pc.is_in(run.devices["pool"], pa.array(kept, pa.string())).to_numpy()
-        devices = run.devices.filter(is_listed)
-        is_of_kept_device = pc.field("device_id").isin(devices["device_id"].combine_chunks())
-        if devices.num_rows:
-            narrowed.append(
-                replace(
-                    run,
-                    devices=devices,
-                    done_when_whole=None if run.done_when_whole is None else run.done_when_whole[is_listed],
-                    measurements=run.measurements.filter(is_kept),
-                    health=run.health and run.health.filter(is_of_kept_device),
-                    flagged_windows=run.flagged_windows and run.flagged_windows.filter(is_of_kept_device),
-                )
+        pools = run.devices["pool"].unique().to_pylist()
+        all_pools.update(pools)
+        if kept := [pool for pool in pools if any(fits_pool(pattern, pool) for pattern in patterns)]:
+            is_kept = pc.field("pool").isin(pa.array(kept, pa.string()))
+            devices = run.devices.filter(is_kept)
+            is_of_kept_device = pc.field("device_id").isin(devices["device_id"].combine_chunks())
+            yield replace(
+                run,
+                devices=devices,
+                measurements=run.measurements.filter(is_kept),
+                health=run.health and run.health.filter(is_of_kept_device),
+                flagged_windows=run.flagged_windows and run.flagged_windows.filter(is_of_kept_device),
             )
-    return narrowed
+    for pattern in patterns:
+        if not any(fits_pool(pattern, pool) for pool in all_pools):
+            raise InputError(f"No pool fits --pool {pattern}. {suggest(pattern, all_pools)}")

@@ -15,8 +15,6 @@ FREED_GRAPH = re.compile(r"launch_latency\[.*mode=graph\]")
 FREED_GRAPH_MESSAGE = (
     "The release of Fleetmark that ran this case failed it on every GPU, by a fault of its own. Run it again."
 )
-# What a reader of only some columns must read too.
-NEEDED_COLUMNS = {"devices": ["pool", "name"], "measurements": ["case", "status", "implementation_version"]}
 
 
 def up_to_date(run: AnyRun) -> AnyRun:
@@ -36,7 +34,7 @@ def _without_false_wrong_results(run: AnyRun) -> AnyRun:
     is_old = pc.and_(pc.is_in(rows["case"], pa.array(graphs)), pc.equal(rows["implementation_version"], 1))
     is_false = pc.and_(is_old, pc.equal(rows["status"], Status.WRONG_RESULT.value)).fill_null(False)
     for name, text in (("status", Status.ERROR.value), ("message", FREED_GRAPH_MESSAGE)):
-        if name in rows.column_names and pc.any(is_false).as_py():
+        if pc.any(is_false).as_py():
             mended = pc.if_else(is_false, text, rows[name].cast(pa.string()))
             rows = rows.set_column(rows.column_names.index(name), name, mended)
     return replace(run, measurements=rows)
@@ -56,8 +54,6 @@ def _with_current_pool_names(run: AnyRun) -> AnyRun:
         return f"{match[1]} {sold_gb(int(match[2]))}GB" if match and match[1] in models else pool
 
     def renamed(table: pa.Table) -> pa.Table:
-        if "pool" not in table.column_names:  # it was not among the columns that were read
-            return table
         pools = table["pool"].cast(pa.string())
         old = pools.unique()
         new = pa.array(map(current, old.to_pylist()), pa.string())

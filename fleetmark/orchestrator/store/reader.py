@@ -1,5 +1,6 @@
 """Reads a run folder, finished or not."""
 
+import functools
 import json
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -22,7 +23,7 @@ from fleetmark.orchestrator.store.run_locations import RunLocation, Where, expan
 from fleetmark.orchestrator.store.stored_secrets import StoredSecrets
 from fleetmark.orchestrator.store.table_file import TableFile, open_table, unreadable
 
-RUNS_AHEAD = 2  # how many runs are read while another is thinned
+RUNS_AHEAD = 2  # how many runs are read while another is reduced
 FIRST_WINDOW_SECONDS = 120  # by when any burn-in has written a row, short of one endless call
 NOT_RUN_MESSAGE = "The run stopped before this case, or has not reached it yet."
 REMOVED_MESSAGE = "The row of this case has been removed from measurements.parquet."
@@ -159,28 +160,20 @@ def _flagged_windows(run: StoredRun, warn: Callable[[str], None]) -> pa.Table | 
     return run.read_table("telemetry", pc.field("message").is_valid(), warn)
 
 
-def read_runs(
-    locations: Iterable[Where | RunLocation],
-    pools: Sequence[str] = (),
-    *,
-    thin: Callable[[StoredRun], StoredRun] | None = None,
-) -> tuple[list[StoredRun], pa.Table]:
-    """Read several runs, oldest first, and join their measurements. Of a run's copies, the fullest counts.
+def read_runs(locations: Iterable[Where | RunLocation]) -> tuple[list[StoredRun], pa.Table]:
+    """Read several whole runs, oldest first, and join their measurements."""
+    runs = oldest_first(stream_runs(locations))
+    return runs, parts.concatenate([run.measurements for run in runs])
 
-    A location may be `LABEL=RUN`, and a folder of runs stands for all of them.
-    If there are `pools`, only those that fit one of these patterns are kept.
-    `thin` is given each run as it is read, the newest first, and only what it returns stays in memory.
-    The samples are then not read, as they can take longer than all the rest.
+
+def stream_runs(
+    arguments: Iterable[Where | RunLocation], skipped: Collection[str] = ()
+) -> Iterator[StoredRun]:
+    """Yield each run once, the newest first. The next are read while this one is in use.
+
+    An argument may be `LABEL=RUN`, or a folder of runs. Of a run's copies, the fullest counts.
     """
-    runs = _newest_first(expand(locations), skipped=["samples"] if thin else [])
-    ordered = oldest_first(map(thin, runs) if thin else runs)
-    if pools:
-        ordered = labels.with_only_pools(ordered, pools)
-    return ordered, parts.concatenate([run.measurements for run in ordered])
-
-
-def _newest_first(locations: Sequence[RunLocation], skipped: Collection[str]) -> Iterator[StoredRun]:
-    """Yield each run once, by the time in its manifest. The next are read while this one is in use."""
+    locations = expand(arguments)
     no_rows = schema.MEASUREMENTS.empty_table()
     copies: dict[str, list[RunLocation]] = defaultdict(list)
     outlines: list[Run] = []
@@ -205,8 +198,18 @@ def _newest_first(locations: Sequence[RunLocation], skipped: Collection[str]) ->
 
 
 def _read_fullest(copies: Sequence[RunLocation], skipped: Collection[str]) -> StoredRun:
-    runs = [labels.with_label(read_run(folder, skipped), label) for label, folder in copies]
+    runs = [
+        replace(
+            labels.with_label(read_run(folder, skipped), label),
+            path_beside=functools.partial(_path_in, parent) if parent else None,
+        )
+        for label, folder, parent in copies
+    ]
     return runs[0] if len(runs) == 1 else max(runs, key=_fullness)
+
+
+def _path_in(folder: Folder, name: str) -> str:
+    return str(folder.inside(name))
 
 
 def _fullness(run: Run) -> tuple[int, bool, int, str]:

@@ -25,6 +25,7 @@ class RunLocation(NamedTuple):
 
     label: str  # from `LABEL=RUN`, or empty
     folder: Folder
+    parent: Folder | None = None  # the folder of runs that was named, if it was one
 
 
 def expand(arguments: Iterable[Where | RunLocation]) -> list[RunLocation]:
@@ -39,8 +40,9 @@ def expand(arguments: Iterable[Where | RunLocation]) -> list[RunLocation]:
             locations.append(argument)
             continue
         label, where = labels.split_label(argument) if isinstance(argument, str) else ("", argument)
-        runs, other_entries = _entries(open_folder(where))
-        locations += [RunLocation(label, folder) for folder in runs]
+        named = open_folder(where)
+        runs, other_entries = _entries(named)
+        locations += [RunLocation(label, folder, None if folder is named else named) for folder in runs]
         others += other_entries
     if not locations:
         raise InputError("Name at least one run folder.")

@@ -3,8 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 
-from fleetmark.orchestrator.analysis.acceptance import rules
+from fleetmark.orchestrator.analysis.acceptance import rules, shared_causes
 from fleetmark.orchestrator.analysis.acceptance.basis import (
     Basis,
     SpeedNotJudged,
@@ -15,17 +16,23 @@ from fleetmark.orchestrator.analysis.acceptance.basis import (
 from fleetmark.orchestrator.analysis.acceptance.blind_spots import BlindSpot, blind_spots_of
 from fleetmark.orchestrator.analysis.acceptance.findings import (
     Finding,
+    KeepsRelapsing,
     NoMeasurement,
     SlowGpuLink,
     SlowLink,
     Verdict,
 )
-from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetDevice, FleetResults
+from fleetmark.orchestrator.analysis.acceptance.fleet_results import (
+    DEFAULT_MAX_AGE,
+    FleetDevice,
+    FleetResults,
+)
 from fleetmark.orchestrator.analysis.acceptance.retest_plans import RetestPlan, RetestPlanner
 from fleetmark.orchestrator.analysis.acceptance.split_pools import SplitPool, split_pools_of
 from fleetmark.orchestrator.analysis.acceptance.weak_bases import WeakBasis, weak_bases_of
-from fleetmark.orchestrator.analysis.evidence.counting import Evidence
+from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.inputs.criteria import Criterion
+from fleetmark.orchestrator.model.flags import Effect, with_effect
 
 
 @dataclass(frozen=True)
@@ -34,7 +41,7 @@ class Judgement:
 
     device: FleetDevice | None
     findings: list[Finding]  # the gravest first
-    retest: RetestPlan | None  # for the first finding
+    retests: list[RetestPlan]  # that settle them
     bases: list[Basis]  # what the verdict rests on
 
     @property
@@ -88,27 +95,32 @@ class Assessment:
 
 
 def check(
-    evidence: Evidence, criteria: Sequence[Criterion] = (), reference: Evidence | None = None
+    record: Record,
+    criteria: Sequence[Criterion] = (),
+    reference: Record | None = None,
+    max_age: timedelta = DEFAULT_MAX_AGE,
 ) -> Assessment:
-    """Judge every device of the evidence's runs. `reference` is of an earlier good run."""
-    fleet = FleetResults(evidence, criteria, reference)
+    """Judge the device in each of the record's slots. `reference` is of an earlier good run."""
+    fleet = FleetResults(record, criteria, reference, max_age)
     findings = _findings_by_device(fleet)
     bases = bases_by_device(fleet)
     for device_id in set(fleet.judged["device_id"].unique()) - bases.keys():
         findings[device_id].append(SpeedNotJudged(verdict=Verdict.WARN, device_id=device_id))
-    planner = RetestPlanner(fleet.runs)
+    shared_causes.mark(fleet, findings)
+    planner, open_cases = RetestPlanner(fleet), _open_cases(fleet)
 
     judgements = []
     for device_id, device in fleet.devices.items():
-        gravest_first = sorted(findings[device_id], key=lambda finding: finding.verdict.order)
-        # Measuring again gives a device no basis.
-        needs_retest = gravest_first and not isinstance(gravest_first[0], SpeedNotJudged)
-        retest = planner.plan(gravest_first[0], device) if needs_retest else None
+        gravest_first = sorted(
+            findings[device_id], key=lambda finding: (finding.verdict.order, finding.is_shared)
+        )
+        to_settle = _to_settle(gravest_first)
+        retests = planner.plans(to_settle, device, open_cases.get(device_id, ())) if to_settle else []
         device_bases = with_gravest_finding(bases.get(device_id, []), gravest_first)
-        judgements.append(Judgement(device, gravest_first, retest, device_bases))
+        judgements.append(Judgement(device, gravest_first, retests, device_bases))
     for finding in findings[None]:
         judgements.append(
-            Judgement(None, [finding], planner.plan(finding, None), with_gravest_finding([], [finding]))
+            Judgement(None, [finding], planner.plans([finding], None), with_gravest_finding([], [finding]))
         )
 
     worst_gaps = fleet.judged.groupby("device_id")["worse"].max().to_dict()
@@ -125,6 +137,22 @@ def check(
         weak_bases=weak_bases_of(fleet),
         split_pools=split_pools_of(fleet.judged),
     )
+
+
+def _to_settle(gravest_first: list[Finding]) -> list[Finding]:
+    """Choose the findings to re-test: all that keep the device from service, or else its first warning."""
+    # Measuring again gives a device no basis, and one more pass does not mend a record of relapses.
+    testable = [one for one in gravest_first if not isinstance(one, SpeedNotJudged | KeepsRelapsing)]
+    return [one for one in testable if one.verdict != Verdict.WARN] or testable[:1]
+
+
+def _open_cases(fleet: FleetResults) -> dict[str, list[str]]:
+    """List each device's cases with a failure, a failing flag or a proven gap. Findings name only some."""
+    record, flags = fleet.record, fleet.record.standing_flags
+    failing_flags = flags.index[flags.isin(with_effect(Effect.FAILS))]
+    slow = fleet.judged.index[fleet.judged["is_certain"]]
+    rows = record.rows.loc[[*record.unresolved_failures.index, *failing_flags, *slow]]
+    return rows.groupby("device_id")["case"].agg(list).to_dict()
 
 
 def _findings_by_device(fleet: FleetResults) -> dict[str | None, list[Finding]]:

@@ -63,6 +63,8 @@ def with_gravest_finding(bases: list[Basis], gravest_first: list[Finding]) -> li
 def _basis_of(finding: Finding) -> Basis | None:
     """Name what a finding rests on, where the bases of its device's speed may not show that."""
     match finding:
+        case kinds.SharedCause(example=example):
+            return _basis_of(example)
         case kinds.TooFewDevices() | kinds.NoSuchPool() | kinds.Mismatch():
             return Basis.CRITERIA
         case kinds.BeyondLimit(is_contract=True):

@@ -53,7 +53,15 @@ class UnmeasuredLinks:
     links: int
 
 
-BlindSpot = SmallPool | ZeroMad | NoCleanPair | TooFewNodes | UnmeasuredLinks
+@dataclass(frozen=True)
+class NoLikePeers:
+    """Some hosts were measured under another load or software than the rest of their pool."""
+
+    pool: str
+    hosts: tuple[str, ...]
+
+
+BlindSpot = NoLikePeers | SmallPool | ZeroMad | NoCleanPair | TooFewNodes | UnmeasuredLinks
 
 
 def blind_spots_of(fleet: FleetResults) -> list[BlindSpot]:
@@ -62,7 +70,10 @@ def blind_spots_of(fleet: FleetResults) -> list[BlindSpot]:
 
 
 def _of_pools(fleet: FleetResults) -> Iterator[BlindSpot]:
-    single_device_cases = fleet.judged[fleet.judged["group_scope"].isna()].drop_duplicates("pool_case")
+    singles = fleet.judged[fleet.judged["group_scope"].isna()]
+    for pool, hosts in singles[singles["is_alone"] & ~singles["is_flattered"]].groupby("pool")["host"]:
+        yield NoLikePeers(pool, tuple(sorted(hosts.dropna().unique())))
+    single_device_cases = singles.sort_values("peers").drop_duplicates("pool_case", keep="last")
     for pool, cases in single_device_cases.groupby("pool"):
         devices = int(cases["peers"].max())
         if devices < MIN_RELIABLE_POOL:

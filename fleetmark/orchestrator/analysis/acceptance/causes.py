@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from fleetmark.orchestrator.analysis.evidence.counting import Evidence
+from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.model import serving
 
 # A reading stands out below this share of the peers'. A setting is exact, and a draw varies most.
@@ -59,9 +59,9 @@ Cause = OddReading | OddDriver | WholeHostSlow | LinksWithinNode
 class CauseFinder:
     """Holds what is usual in each pool and case, to set slow figures against."""
 
-    def __init__(self, evidence: Evidence, judged: pd.DataFrame, drivers: Mapping[str, str | None]) -> None:
+    def __init__(self, record: Record, judged: pd.DataFrame, drivers: Mapping[str, str | None]) -> None:
         columns = ["pool_case", "host", "device_id", "group_scope", "implementation"]
-        figures = evidence.extend(judged[columns], READINGS)
+        figures = record.extend(judged[columns], READINGS)
         figures["driver"] = figures["device_id"].map(drivers)
         is_peer = (judged["worse"] <= MAX_PEER_GAP) & ~judged["is_trailing"]
         peers = figures[is_peer]

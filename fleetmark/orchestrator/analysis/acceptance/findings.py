@@ -5,6 +5,7 @@ A new rule needs no new kind if one of the general ones fits: `BeyondLimit`, `Mi
 
 import enum
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 
 from fleetmark.orchestrator.analysis.acceptance.causes import Cause
 from fleetmark.orchestrator.model.flags import Flag
@@ -38,6 +39,8 @@ class Finding:
     pool: str | None = None  # of a finding with no device
     nodes: tuple[str, ...] = ()  # the names of the node, or of the two ends of the link, that it is about
     retest_hosts: tuple[str, ...] = ()  # enough for a re-test of pairs
+    other_cases: tuple[str, ...] = ()  # of which the same is true
+    is_shared: bool = False  # by the whole pool, so that no one host is to blame
 
 
 # General kinds
@@ -105,8 +108,56 @@ class ImplausibleValue(Finding):
 
 
 @dataclass(frozen=True, kw_only=True)
-class LacksPeersFigure(Finding):
-    """A device has no figure for a case that most of its pool ran."""
+class LacksFigure(Finding):
+    """A device has no figure for a case that most of its pool ran, or else the card that it replaced."""
+
+    is_of_predecessor: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class NoLongerSupported(Finding):
+    """A device once had a figure for a case, and its newest row is `unsupported`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class StaleFigure(Finding):
+    """A device's newest figure was too old when a run last wanted another, and could not measure it."""
+
+    measured_at: datetime
+    wanted_at: datetime
+    max_age: timedelta
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnlyLightLoad(Finding):
+    """A device has run a case only while some of its neighbours were idle."""
+
+    loaded: int
+    neighbours: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class MissingGpu(Finding):
+    """A slot that an earlier run or the reference had is empty."""
+
+    location: str  # of the newest run that lacks it
+    temporary_id: str | None  # of a GPU of its host that would not tell its UUID in that run
+
+
+@dataclass(frozen=True, kw_only=True)
+class KeepsRelapsing(Finding):
+    """A device has often been slow or failed, and then passed."""
+
+    times: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class SharedCause(Finding):
+    """Devices fail for a cause that their whole pool shares."""
+
+    example: Finding
+    devices: int
+    hosts: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -187,6 +238,8 @@ class Doubt(enum.Enum):
     CHANCE = enum.auto()  # no test confirms the outlier
     LARGE_GROUP = enum.auto()  # it is in a population that is only slightly slow
     WIDE_SPREAD = enum.auto()  # it is no outlier
+    OTHER_SOFTWARE = enum.auto()  # than its peers had, as is the next
+    OTHER_LOAD = enum.auto()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from functools import cached_property
 
 import pandas as pd
 
-from fleetmark.orchestrator.analysis.acceptance import outliers
+from fleetmark.orchestrator.analysis.acceptance import peers
 from fleetmark.orchestrator.analysis.acceptance.causes import CauseFinder
 from fleetmark.orchestrator.analysis.acceptance.published.standings import (
     Rates,
@@ -15,21 +16,23 @@ from fleetmark.orchestrator.analysis.acceptance.published.standings import (
     standings_of,
 )
 from fleetmark.orchestrator.analysis.acceptance.reference import beside_reference
-from fleetmark.orchestrator.analysis.evidence import presence
-from fleetmark.orchestrator.analysis.evidence.counting import Evidence
-from fleetmark.orchestrator.analysis.evidence.device_facts import newest_facts
 from fleetmark.orchestrator.analysis.health import fleet_health, gathering
 from fleetmark.orchestrator.analysis.network import gpu_pairs
 from fleetmark.orchestrator.analysis.network.mesh import Mesh, meshes_of, racks_of
+from fleetmark.orchestrator.analysis.record.record import Record
+from fleetmark.orchestrator.analysis.record.slots import Absence, Slots
 from fleetmark.orchestrator.inputs.criteria import VERSIONS, Criterion
 from fleetmark.orchestrator.model.run import Run
+from fleetmark.orchestrator.model.status import NOT_ATTEMPTED
+
+DEFAULT_MAX_AGE = timedelta(days=7)
 
 
 @dataclass(frozen=True, kw_only=True)
 class FleetDevice:
     """A planned device, as the newest run that has it describes it."""
 
-    device_id: str  # as in `Evidence`: qualified by its host or pool if another device has the same id
+    device_id: str  # as in `Record`: qualified by its host or pool if another device has the same id
     stored_id: str
     pool: str
     host: str | None
@@ -37,56 +40,77 @@ class FleetDevice:
     pci_address: str | None
     fault: str | None  # why it could not be used
     versions: dict[str, str | None]  # by the column that criteria name
+    measured_at: datetime | None  # when it last gave a figure or a fault
 
 
 @dataclass(frozen=True)
 class FleetResults:
     """The devices to judge, what was measured on them, and the user's criteria."""
 
-    evidence: Evidence
+    record: Record
     criteria: Sequence[Criterion] = ()
-    reference: Evidence | None = None  # of an earlier good run
+    reference: Record | None = None  # of an earlier good run
+    max_age: timedelta = DEFAULT_MAX_AGE
 
     @property
     def runs(self) -> Sequence[Run]:
-        return self.evidence.runs
+        return self.record.runs
+
+    @cached_property
+    def absences(self) -> list[Absence]:
+        """Return the missing GPUs: those of the runs, and those of the reference's slots."""
+        slots = self.record.slots
+        if self.reference is None:
+            return list(slots.missing.values())
+        pools = {card.pool for card in self.record.reduced.cards}
+        own = {card.identity for card in self.record.reduced.cards} | slots.missing.keys()
+        earlier = [roster for roster in self.reference.slots.rosters if not roster.run.is_imported]
+        locations = {run.location for run in self.runs}
+        of_reference = [
+            absence
+            for name, absence in Slots([*earlier, *slots.rosters]).missing.items()
+            if name not in own and absence.card.pool in pools and absence.location in locations
+        ]
+        return [*slots.missing.values(), *of_reference]
 
     @cached_property
     def devices(self) -> dict[str, FleetDevice]:
-        """Return every planned device, by its `device_id`."""
-        columns = ["device_id", "pool", "host", "serial", "pci_address", "fault", *VERSIONS]
-        device_ids = (device.device_id for roster in self.evidence.rosters for device in roster.devices)
-        identified = presence.identified(self.evidence.rosters)
+        """Return the device of each slot, present or missing, by its `device_id`."""
+        record = self.record
+        ran = record.rows[~record.rows["status"].isin(NOT_ATTEMPTED)]
+        times = ran.groupby("device_id")["measured_at"].max().dropna().to_dict()
+        cards = {card.device_id: card for card in record.slots.newest_cards}
+        cards |= {absence.card.device_id: absence.card for absence in self.absences}
         return {
-            device_id: FleetDevice(
-                device_id=device_id,
-                stored_id=row["device_id"],
-                pool=row["pool"],
-                host=row["host"],
-                serial=row["serial"],
-                pci_address=row["pci_address"],
-                fault=row["fault"],
-                versions={column: row[column] for column in VERSIONS},
+            name: FleetDevice(
+                device_id=name,
+                stored_id=card.stored_id,
+                pool=card.pool,
+                host=card.host,
+                serial=card.serial,
+                pci_address=card.pci_address,
+                fault=card.fault,
+                versions={column: card.versions[column] for column in VERSIONS},
+                measured_at=times[name].to_pydatetime() if name in times else None,
             )
-            for device_id, row in newest_facts(self.runs, columns, device_ids).items()
-            if row["device_id"] not in identified
+            for name, card in cards.items()
         }
 
     @cached_property
     def judged(self) -> pd.DataFrame:
-        """Return the plausible figures, each with how it stands against its pool. See `outliers.judge`."""
-        return outliers.judge(self.evidence.plausible_figures)
+        """Return the plausible figures, each with how it stands against its peers. See `peers.judge`."""
+        return peers.judge(self.record)
 
     @cached_property
     def causes(self) -> CauseFinder:
         """Return what explains the slow ones among the judged figures."""
         drivers = {name: device.versions["driver_version"] for name, device in self.devices.items()}
-        return CauseFinder(self.evidence, self.judged, drivers)
+        return CauseFinder(self.record, self.judged, drivers)
 
     @cached_property
     def rates(self) -> list[Rates]:
         """Return the large products, copies and all-reduces, each with its rate."""
-        return rates_of(self.evidence)
+        return rates_of(self.record)
 
     @cached_property
     def published(self) -> list[Standing]:
@@ -96,12 +120,12 @@ class FleetResults:
     @cached_property
     def beside_reference(self) -> pd.DataFrame | None:
         """Return the figures that the reference has like ones for, if there is a reference."""
-        return beside_reference(self.evidence, self.reference) if self.reference else None
+        return beside_reference(self.record, self.reference) if self.reference else None
 
     @cached_property
     def not_in_reference(self) -> pd.DataFrame:
         """Return the figures that a reference has no like ones for, other than its own."""
-        figures = self.evidence.plausible_figures
+        figures = self.record.plausible_figures
         if self.reference is None or self.beside_reference is None:
             return figures.iloc[:0]
         figures = figures.drop(self.beside_reference.index)
@@ -115,9 +139,9 @@ class FleetResults:
     @cached_property
     def gpu_meshes(self) -> list[gpu_pairs.GpuMesh]:
         """Return the measurements of pairs of GPUs within each node, judged."""
-        return gpu_pairs.judged_meshes(self.runs)
+        return gpu_pairs.judged_meshes(self.runs, self.record.slots.replaced)
 
     @cached_property
     def health(self) -> fleet_health.FleetHealth:
         """Return what the health signals show, by stored id."""
-        return fleet_health.judge(gathering.health_of(self.evidence))
+        return fleet_health.judge(gathering.health_of(self.record))

@@ -4,14 +4,12 @@ from collections import Counter
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from fleetmark.orchestrator.analysis.acceptance import leaders, populations, significance
 from fleetmark.orchestrator.analysis.acceptance.populations import Mask, Split
-from fleetmark.orchestrator.analysis.evidence.counting import Evidence, drop_displaced, planned_case_ids
+from fleetmark.orchestrator.analysis.record.counting import drop_displaced
 from fleetmark.orchestrator.analysis.spread import OUTLIER_MADS, Floats, scaled_mad
-from fleetmark.orchestrator.model.status import AttemptReason
 
 Rows = NDArray[np.intp]
 
@@ -34,20 +32,6 @@ MARKS = [
     *("is_split", "is_fast", "is_slightly_slow", "is_faulty"),
     *("is_slow", "is_outlier", "is_certain", "is_trailing", "is_too_fast"),
 ]
-
-
-def suspects(measurements: pa.Table) -> list[tuple[str, str]]:
-    """List the device and the planned case of each figure that stands out and has not been re-tested.
-
-    Only an outlier can fail against its peers, and every member of a faulty population is one.
-    """
-    figures = Evidence.of(measurements).plausible_figures
-    if figures.empty:
-        return []
-    judged = judge(figures)
-    odd = judged[(judged["is_outlier"] | judged["is_too_fast"]) & ~judged["displaced"]]
-    odd = odd[odd["attempt_reason"] != AttemptReason.RETEST]
-    return list(zip(odd["stored_id"], planned_case_ids(odd), strict=True))
 
 
 def judge(figures: pd.DataFrame) -> pd.DataFrame:

@@ -2,35 +2,35 @@
 
 import pandas as pd
 
-from fleetmark.orchestrator.analysis.evidence import comparability
-from fleetmark.orchestrator.analysis.evidence.counting import Evidence, drop_displaced
-from fleetmark.orchestrator.analysis.evidence.device_facts import with_device_facts
+from fleetmark.orchestrator.analysis.record import comparability
+from fleetmark.orchestrator.analysis.record.conditions import SOFTWARE
+from fleetmark.orchestrator.analysis.record.device_facts import with_device_facts
+from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.analysis.spread import MAD_TO_SIGMA
 from fleetmark.orchestrator.model import units
 from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.model.measurement import IMPORTED
 
-SOFTWARE_COLUMNS = ["driver_version", "torch_version", "spconv_version"]
 
-
-def beside_reference(evidence: Evidence, reference: Evidence) -> pd.DataFrame:
+def beside_reference(record: Record, reference: Record) -> pd.DataFrame:
     """Return the figures that the reference has a like one for, with these columns:
 
     - `expected`: the reference's median, in the figure's unit. `spread`: its scaled MAD, as a share of that.
     - `speed`: the figure's speed as a share of the reference's.
     - `is_same_software`: whether some device of the reference had the same driver and libraries.
+    - `reference_load`: how many loaded neighbours the reference's figures typically had.
 
     Like devices are of the same model, and of the same pool if the reference has that.
     """
     # A run that is among the references would be held to itself.
-    figures = evidence.plausible_figures
+    figures = record.plausible_figures
     figures = figures[~figures["run_id"].isin([run.run_id for run in reference.runs])]
-    if figures.empty and not evidence.plausible_figures.empty:
+    if figures.empty and not record.plausible_figures.empty:
         raise InputError("--reference is the run that is being checked. Give an earlier run.")
-    good = drop_displaced(reference.plausible_figures, within=["pool_case"])
+    good = reference.typical_figures[reference.typical_figures["plausible"]]
     if good.empty:
         raise InputError("--reference has no measured figure.")
-    both = _keyed(pd.concat([_described(figures, evidence), _described(good, reference)], keys=[0, 1]))
+    both = _keyed(pd.concat([_described(figures, record), _described(good, reference)], keys=[0, 1]))
     is_reference = both.index.get_level_values(0) == 1
     figures, good = both[~is_reference].droplevel(0), both[is_reference]
 
@@ -50,8 +50,8 @@ def speed_share(figures: pd.DataFrame, expected: pd.Series) -> pd.Series:
     return (value / expected).where(figures["higher_is_better"], (expected / value).where(value > 0, 1.0))
 
 
-def _described(figures: pd.DataFrame, evidence: Evidence) -> pd.DataFrame:
-    return with_device_facts(figures, evidence.runs, ["name", *SOFTWARE_COLUMNS])
+def _described(figures: pd.DataFrame, record: Record) -> pd.DataFrame:
+    return with_device_facts(figures, record.runs, ["name", *SOFTWARE])
 
 
 def _keyed(figures: pd.DataFrame) -> pd.DataFrame:
@@ -65,7 +65,7 @@ def _keyed(figures: pd.DataFrame) -> pd.DataFrame:
     like = [*comparability.KEY_COLUMNS, "base_unit", "higher_is_better", "name"]
     return figures.assign(
         like=keyed.groupby(like, dropna=False).ngroup(),
-        software=figures.groupby(SOFTWARE_COLUMNS, dropna=False).ngroup(),
+        software=figures.groupby(SOFTWARE, dropna=False).ngroup(),
         unit_size=figures["unit"].map({unit: base.size for unit, base in bases.items()}),
     )
 
@@ -77,6 +77,7 @@ def _joined(figures: pd.DataFrame, good: pd.DataFrame, key: list[str]) -> pd.Dat
     median = values.groupby(groups).median()
     mad = (values - values.groupby(groups).transform("median")).abs().groupby(groups).median()
     summary = pd.DataFrame({"expected": median, "spread": (MAD_TO_SIGMA * mad / median).fillna(0)})
+    summary["reference_load"] = good["node_peers"].astype(float).groupby(groups).median()
     joined = figures.join(summary[median >= 0], on=key)
     joined = joined[joined["expected"].notna()]
     with_software = [*key, "software"]

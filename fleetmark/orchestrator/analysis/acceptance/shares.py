@@ -49,7 +49,7 @@ def breaches(fleet: FleetResults, bound: Bound, figures: pd.DataFrame) -> Iterat
 
     percent = 100 * held["speed"].where(held["higher_is_better"] | bound.is_min, 1 / held["speed"])
     beyond = held[percent < bound.number if bound.is_min else percent > bound.number]
-    doubts = fleet.evidence.flags_by_row(beyond, with_effect(Effect.DISPLACED, Effect.TIMES_THE_HOST))
+    doubts = fleet.record.flags_by_row(beyond, with_effect(Effect.DISPLACED, Effect.TIMES_THE_HOST))
     for row in beyond.itertuples():
         yield BeyondLimit(
             verdict=Verdict.NOT_MEASURED if doubts[row.Index] else Verdict.FAIL,

@@ -1,19 +1,19 @@
 """Finds what a reader should know before trusting a comparison."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from datetime import timedelta
 
 import pyarrow as pa
 
 from fleetmark.orchestrator.analysis.compare.comparison import Comparison
 from fleetmark.orchestrator.analysis.compare.disagreements import Disagreement
 from fleetmark.orchestrator.analysis.compare.pool_result import PoolResult
-from fleetmark.orchestrator.analysis.evidence import presence
-from fleetmark.orchestrator.analysis.evidence.completeness import Gap, gaps_of
-from fleetmark.orchestrator.analysis.evidence.numbering import distinct_rows
+from fleetmark.orchestrator.analysis.record.completeness import Gap, gaps_of
+from fleetmark.orchestrator.analysis.record.numbering import distinct_rows
+from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.model.flags import Flag
-from fleetmark.orchestrator.model.run import Run
 
 ENVIRONMENT_COLUMNS = ("driver_version", "torch_version", "host_cpu")
 # What may keep results of one label apart, the most telling first.
@@ -81,9 +81,27 @@ class DevicesAbsent:
 
 @dataclass(frozen=True)
 class DevicesReplaced:
-    """These devices had gone when their run was resumed, and others took their place."""
+    """Other cards have taken the place of these."""
 
     devices: tuple[tuple[str, str | None], ...]  # the id and the host of each
+
+
+@dataclass(frozen=True)
+class OldFigures:
+    """Newer runs could not measure some devices, which count with older figures."""
+
+    devices: int
+    hosts: tuple[str, ...]
+    age: timedelta  # of the oldest
+
+
+@dataclass(frozen=True)
+class LightlyLoaded:
+    """Some devices of a pool were measured only while others of their nodes were idle."""
+
+    pool: str
+    devices: int
+    left_out: int  # of some case, as that made them faster
 
 
 Caveat = (
@@ -91,6 +109,8 @@ Caveat = (
     | Disagreement
     | DevicesAbsent
     | DevicesReplaced
+    | OldFigures
+    | LightlyLoaded
     | Unfinished
     | StoredWarning
     | MixedEnvironment
@@ -101,30 +121,39 @@ Caveat = (
 )
 
 
-def of_runs(runs: Sequence[Run]) -> list[Caveat]:
-    """List the caveats that hold for anything said about these runs."""
+def of_runs(record: Record) -> list[Caveat]:
+    """List the caveats that hold for anything said about a record's runs."""
+    runs, slots = record.runs, record.slots
     caveats: list[Caveat] = [
         Unfinished(run.location, str(run.manifest.get("state")))
         for run in runs
         if run.manifest.get("state") != "finished"
     ]
-    caveats += [gap for run in runs for gap in gaps_of(run)]
-    if any(run.replaced_by for run in runs) and (replaced := presence.replaced(presence.rosters_of(runs))):
-        caveats.append(DevicesReplaced(tuple((device.device_id, device.host) for device in replaced)))
+    caveats += gaps_of(record)
+    if len(old := record.ages):
+        hosts = tuple(sorted(old["host"].dropna().unique()))
+        caveats.append(OldFigures(old["device_id"].nunique(), hosts, old["age"].max().to_pytimedelta()))
+    if slots.swaps:
+        caveats.append(DevicesReplaced(tuple((swap.card.device_id, swap.card.host) for swap in slots.swaps)))
     caveats += [StoredWarning(text) for run in runs for text in run.manifest.get("warnings", ())]
-    listings = [run.devices.select(["pool", *ENVIRONMENT_COLUMNS]) for run in runs]
-    devices = distinct_rows(pa.concat_tables(listings))[0].to_pylist() if runs else []
-    for column in ENVIRONMENT_COLUMNS:
-        caveats += _mixed(column, [(device["pool"], device[column]) for device in devices])
-    return caveats
+    # Only the runs that have a figure which counts.
+    counted = [runs[number] for number in record.figures["run_number"].unique()] or runs
+    listings = pa.concat_tables(run.devices.select(["pool", *ENVIRONMENT_COLUMNS]) for run in counted)
+    devices = distinct_rows(listings)[1]
+    for number, column in enumerate(ENVIRONMENT_COLUMNS, 1):
+        caveats += _mixed(column, [(device[0], device[number]) for device in devices])
+    return list(dict.fromkeys(caveats))
 
 
-def of_comparison(comparison: Comparison, runs: Sequence[Run]) -> list[Caveat]:
+def of_comparison(comparison: Comparison, record: Record) -> list[Caveat]:
     """List the caveats of the runs and of their comparison, each once."""
     rows = comparison.rows
-    caveats = [*of_runs(runs), *_of_cases(rows), *comparison.disagreements]
-    if absent := [absence.device for absence in comparison.absences]:
-        caveats.append(DevicesAbsent(tuple((device.device_id, device.host) for device in absent)))
+    caveats = [*of_runs(record), *_of_cases(rows), *comparison.disagreements]
+    if absent := [one.card for one in record.slots.missing.values() if not one.card.has_moved]:
+        caveats.append(DevicesAbsent(tuple((card.device_id, card.host) for card in absent)))
+    for pool, light in record.figures[record.figures["idle"] > 0].groupby("pool"):
+        left_out = light.drop(record.typical_figures.index, errors="ignore")
+        caveats.append(LightlyLoaded(pool, light["device_id"].nunique(), left_out["device_id"].nunique()))
     if host_bound := dict.fromkeys(row.case for row in rows if Flag.HOST_BOUND in row.warnings):
         caveats.append(HostBoundCases(tuple(host_bound)))
     if datasheets := frozenset(row.datasheet for row in rows if row.datasheet):

@@ -12,9 +12,9 @@ from fleetmark.orchestrator.analysis.compare import datasheets
 from fleetmark.orchestrator.analysis.compare.disagreements import Disagreement, disagreements
 from fleetmark.orchestrator.analysis.compare.pool_result import PoolResult
 from fleetmark.orchestrator.analysis.compare.pooling import pool_results
-from fleetmark.orchestrator.analysis.evidence import presence
-from fleetmark.orchestrator.analysis.evidence.comparability import CaseKey
-from fleetmark.orchestrator.analysis.evidence.counting import Evidence
+from fleetmark.orchestrator.analysis.record.comparability import CaseKey
+from fleetmark.orchestrator.analysis.record.numbering import distinct_rows
+from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.model import pool_matching
 from fleetmark.orchestrator.model.run import Run
 
@@ -28,7 +28,6 @@ class Comparison:
     rows: list[PoolResult]
     files: frozenset[tuple[str, str]] = field(default_factory=frozenset)  # the cases' inputs: name and digest
     disagreements: Sequence[Disagreement] = ()  # between the runs
-    absences: Sequence[presence.Absence] = ()  # their older figures are in `rows`
     missing_gpus: int = 0  # of those that `--expect-gpus` waited for
 
     @property
@@ -38,15 +37,13 @@ class Comparison:
         return nothing_measured or self.missing_gpus > 0 or any(row.devices_failed for row in self.rows)
 
 
-def compare(
-    measurements: pa.Table, baseline: str | None = None, cases: Sequence[str] = (), runs: Sequence[Run] = ()
-) -> Comparison:
-    """Compare the pools in the measurements of `runs`, with each one's share of its datasheet's peak."""
-    return with_peak_shares(of_evidence(Evidence.of(measurements, runs, cases), baseline), runs)
+def compare(record: Record, baseline: str | None = None) -> Comparison:
+    """Compare the pools, with each one's share of its datasheet's peak."""
+    return with_peak_shares(of_record(record, baseline), record.runs)
 
 
 def of_imported_run(run: Run) -> Comparison:
-    """Compare an import's pools a few cases at a time, as the evidence takes many times a row's memory."""
+    """Compare an import's pools a few cases at a time, as the record takes many times a row's memory."""
     cases = pc.dictionary_encode(run.measurements["case_id"]).combine_chunks().indices.to_numpy()
     batches = (np.bincount(cases).cumsum() // BATCH_ROWS)[cases]
     columns = run.measurements.columns
@@ -57,22 +54,22 @@ def of_imported_run(run: Run) -> Comparison:
             pa.nulls(len(chosen), column.type) if column.null_count == len(column) else column.take(chosen)
             for column in columns
         ]
-        rows += pool_results(Evidence.of(pa.table(taken, schema=run.measurements.schema), [run]))
+        part = replace(run, measurements=pa.table(taken, schema=run.measurements.schema))
+        rows += pool_results(Record.of([part], as_given=True))
     return with_peak_shares(Comparison(_beside_baseline(rows, None)), [run])
 
 
-def of_evidence(evidence: Evidence, baseline: str | None = None) -> Comparison:
+def of_record(record: Record, baseline: str | None = None) -> Comparison:
     """Compare each pool with the baseline, which is a pool's name or whole words of one."""
-    rows = pool_results(evidence)
+    rows = pool_results(record)
     if not rows:
         return Comparison([])
-    planned = [case for run in evidence.runs for case in run.planned_cases]
+    planned = [case for run in record.runs for case in run.planned_cases]
     return Comparison(
         _beside_baseline(rows, baseline),
         files=frozenset(file for case in planned for file in case.get("files", {}).items()),
-        disagreements=disagreements(evidence),
-        absences=evidence.absences,
-        missing_gpus=presence.missing_gpus(evidence.rosters),
+        disagreements=disagreements(record),
+        missing_gpus=sum(run.missing_gpus for run in record.slots.short_runs),
     )
 
 
@@ -98,7 +95,7 @@ def with_peak_shares(comparison: Comparison, runs: Sequence[Run]) -> Comparison:
     """Add the share of the datasheet's peak, for each pool whose devices are all of one model."""
     models = defaultdict(set)
     for run in runs:
-        for pool, model in zip(run.devices["pool"].to_pylist(), run.devices["name"].to_pylist(), strict=True):
+        for pool, model in distinct_rows(run.devices.select(["pool", "name"]))[1]:
             models[pool].add(model or "")
     only_model = {pool: names.pop() for pool, names in models.items() if len(names) == 1}
     rows = [datasheets.with_peak_share(row, only_model.get(row.pool, "")) for row in comparison.rows]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fleetmark.orchestrator.analysis.evidence.counting import Evidence
+from fleetmark.orchestrator.analysis.record.record import Record
 
 # Well beyond the 2% to 3% by which a healthy device or host moves between runs.
 MIN_RATIO = 1.1
@@ -30,13 +30,13 @@ class Disagreement:
     device_ids: tuple[str, ...]  # that were measured again; none if the runs measured other devices
 
 
-def disagreements(evidence: Evidence) -> list[Disagreement]:
+def disagreements(record: Record) -> list[Disagreement]:
     """List, for each pool, the devices whose figures changed, and runs of other devices that differ."""
-    rows = evidence.rows
+    rows = record.rows
     if rows["run_number"].nunique() < 2:
         return []
-    figures = evidence.by_time(rows[rows["plausible"] & ~rows["displaced"] & (rows["value"] > 0)])
-    locations = {run.run_id: run.location for run in evidence.runs}
+    figures = record.by_time(rows[rows["plausible"] & ~rows["displaced"] & (rows["value"] > 0)])
+    locations = {run.run_id: run.location for run in record.runs}
     return [
         found
         for pairs in (_repeated(figures), _between_runs(figures))

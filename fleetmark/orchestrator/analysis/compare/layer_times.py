@@ -6,8 +6,9 @@ import pandas as pd
 import pyarrow as pa
 
 from fleetmark.orchestrator.analysis.compare.comparison import choose_baseline
-from fleetmark.orchestrator.analysis.evidence.comparability import KEY_COLUMNS, POOL_CASE, CaseKey
-from fleetmark.orchestrator.analysis.evidence.counting import Evidence, drop_displaced
+from fleetmark.orchestrator.analysis.record.comparability import KEY_COLUMNS, POOL_CASE, CaseKey
+from fleetmark.orchestrator.analysis.record.counting import drop_displaced
+from fleetmark.orchestrator.analysis.record.record import Record
 
 ATTEMPT_COLUMNS = ["run_id", "device_id", "case_id", "attempt"]
 LAYER_COLUMNS = ["index", "name", "phase", "type"]
@@ -48,9 +49,9 @@ class LayerResult:
         return CaseKey(self.case_id, self.variant, self.implementation, self.node_load)
 
 
-def per_layer(evidence: Evidence, layers: pa.Table, baseline: str | None = None) -> list[LayerResult]:
+def per_layer(record: Record, layers: pa.Table, baseline: str | None = None) -> list[LayerResult]:
     """Return a result for each pool, case and layer. `layers` has the rows of layers.parquet."""
-    figures = drop_displaced(evidence.figures, within=["pool_case"])
+    figures = drop_displaced(record.figures, within=["pool_case"])
     figures = figures.assign(device_id=figures["stored_id"], contended=figures["displaced"])
     timings = layers.select(
         [*ATTEMPT_COLUMNS, *LAYER_COLUMNS, *SHAPE_COLUMNS, "time_ms", "pass_ms"]

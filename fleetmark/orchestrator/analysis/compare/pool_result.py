@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from fleetmark.orchestrator.analysis.evidence.comparability import CaseKey
+from fleetmark.orchestrator.analysis.record.comparability import CaseKey
 from fleetmark.orchestrator.model import serving
 
 
@@ -30,6 +30,7 @@ class PoolResult:
     knows_hosts: bool = False  # an imported run may not
     devices_planned: int = 0
     devices_displaced: int = 0  # that were measured, and left out as contended
+    devices_flattered: int = 0  # that were left out as faster for their idle neighbours
     failures: dict[str, int] = field(default_factory=dict)  # devices by status, the commonest first
     failure_message: str | None = None  # of the first device that failed, or that can't run the case
     warnings: tuple[str, ...] = ()  # the flags of the rows that counted

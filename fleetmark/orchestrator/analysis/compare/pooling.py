@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 
 from fleetmark.orchestrator.analysis.compare import intervals
 from fleetmark.orchestrator.analysis.compare.pool_result import PoolResult
-from fleetmark.orchestrator.analysis.evidence import presence
-from fleetmark.orchestrator.analysis.evidence.counting import Evidence, drop_displaced
+from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.model.status import Status
 
 # The kinds of work, and the unit of each one's rate. A pool's rate is of the first that the case declares.
@@ -33,23 +32,23 @@ METRIC_SUMMARIES: dict[str, Callable[[Any], Any]] = {
     "new_uncorrected_ecc": np.nansum,
     "new_remapped_rows": np.nansum,
 }
-Positions = NDArray[np.intp]  # of rows in the evidence
+Positions = NDArray[np.intp]  # of rows in the record
 
 
-def pool_results(evidence: Evidence) -> list[PoolResult]:
+def pool_results(record: Record) -> list[PoolResult]:
     """Return a result for each pool and case, in the order of their first rows."""
-    columns = _Columns(evidence)
-    pool_cases = evidence.rows["pool_case"].to_numpy()
+    columns = _Columns(record)
+    pool_cases = record.rows["pool_case"].to_numpy()
     ends = np.bincount(pool_cases).cumsum()
     return [columns.result(rows) for rows in np.split(pool_cases.argsort(kind="stable"), ends)[:-1]]
 
 
 class _Columns:
-    """The evidence as NumPy arrays. pandas would take 40 ms for each pool and case."""
+    """The record as NumPy arrays. pandas would take 40 ms for each pool and case."""
 
-    def __init__(self, evidence: Evidence) -> None:
+    def __init__(self, record: Record) -> None:
         stored = [*WORK_UNITS, *MEDIAN_COLUMNS, "threads", "uncertainty"]
-        frame = evidence.extend(evidence.rows, [*stored, "item_name", "dtype"], METRIC_SUMMARIES)
+        frame = record.extend(record.rows, [*stored, "item_name", "dtype"], METRIC_SUMMARIES)
         numeric = [*stored, *METRIC_SUMMARIES, "value", "group_size"]
         self._cells = {name: frame[name].array for name in frame}
         self._numbers = {name: frame[name].to_numpy(float, na_value=np.nan) for name in numeric}
@@ -57,21 +56,21 @@ class _Columns:
         self._device = pd.factorize(frame["device_id"], use_na_sentinel=False)[0]
         self._host = pd.factorize(frame["host"], use_na_sentinel=False)[0]
         self._has_message = frame["message"].notna().to_numpy()
-        flags = evidence.flags
+        flags = record.flags
         self._has_flag = {flag: frame.index.isin(flags.index[flags == flag]) for flag in sorted(set(flags))}
 
-        figures, key = evidence.figures, ["pool_case", "device_id"]
-        self._is_planned = ~presence.is_left_to_successor(evidence.rows, evidence.runs).to_numpy()
-        failures = evidence.standing_failures(key)
-        failures = failures[~presence.is_left_to_successor(failures, evidence.runs)].drop_duplicates(key)
+        figures, key = record.figures, ["pool_case", "device_id"]
+        failures = record.standing_failures.drop_duplicates(key)
         self._is_figure = frame.index.isin(figures.index)
-        self._is_used = frame.index.isin(drop_displaced(figures, within=["pool_case"]).index)
+        self._is_used = frame.index.isin(record.typical_figures.index)
+        self._is_displaced = frame["displaced"].to_numpy()
         self._is_failure = frame.index.isin(failures.index)
 
     def result(self, rows: Positions) -> PoolResult:
         """Sum up the rows of one pool and case."""
         first = rows[0]
         used = rows[self._is_used[rows]]
+        left_out = rows[self._is_figure[rows] & ~self._is_used[rows]]
         failed = rows[self._is_failure[rows]]
         failures = dict(Counter(self._cells["status"][failed].tolist()).most_common())
         threads = self._numbers["threads"][used]
@@ -92,8 +91,9 @@ class _Columns:
             devices=len(used),
             hosts=len(np.unique(self._host[used])),
             knows_hosts=self._cell("host", first) is not None,
-            devices_planned=len(np.unique(self._device[rows[self._is_planned[rows]]])),
-            devices_displaced=int(self._is_figure[rows].sum()) - len(used),
+            devices_planned=len(np.unique(self._device[rows])),
+            devices_displaced=int(self._is_displaced[left_out].sum()),
+            devices_flattered=int((~self._is_displaced[left_out]).sum()),
             failures=failures,
             failure_message=self._first_message(failed if len(failed) or len(used) else rows),
             warnings=warnings,

@@ -3,12 +3,13 @@
 import itertools
 import operator
 from collections.abc import Iterator
+from functools import partial
 
 import pyarrow as pa
 
-from fleetmark.orchestrator.analysis.evidence.counting import Evidence
-from fleetmark.orchestrator.analysis.evidence.device_facts import newest_facts
 from fleetmark.orchestrator.analysis.health.state import DeviceHealth, Row
+from fleetmark.orchestrator.analysis.record.device_facts import newest_facts
+from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.model.device import DeviceInfo
 
 ROWS_AT_ONCE = 50_000
@@ -18,21 +19,27 @@ FACTS = [
 ]
 
 
-def health_of(evidence: Evidence) -> list[DeviceHealth]:
+def health_of(record: Record) -> list[DeviceHealth]:
     """List the health of every device that was measured here. Its `device_id` is the stored one."""
-    rosters = [roster for roster in evidence.rosters if not roster.run.is_imported]
-    runs = [roster.run for roster in rosters]
-    stored_ids = (device.stored_id for roster in rosters for device in roster.devices)
+    runs = [run for run in record.runs if not run.is_imported]
     devices: dict[str, DeviceHealth] = {}
-    for device_id, facts in newest_facts(runs, FACTS, stored_ids).items():
+    for device_id, facts in newest_facts(runs, FACTS).items():
+        if device_id in record.slots.replaced:
+            continue
         info = DeviceInfo(**facts | {"name": facts["name"] or facts["pool"]})
         devices[device_id] = DeviceHealth(device_id, info, power_limit_w=info.power_limit_w)
-    for run in runs:
+    for number, run in enumerate(record.runs):
+        planned = {case["case"] for case in run.planned_cases}
         for device_id, rows in _rows_by_device(run.health):
             if device_id in devices:
-                devices[device_id].add_run(rows)
-    _add_readings_of_cases(devices, evidence)
+                devices[device_id].add_run(rows, partial(_is_mended, record, device_id, number, planned))
+    _add_readings_of_cases(devices, record)
     return list(devices.values())
+
+
+def _is_mended(record: Record, device_id: str, run_number: int, planned: set[str], event: Row) -> bool:
+    """Say whether a device has since repeated the case of an event. For one between cases, any will do."""
+    return record.has_passed_since(device_id, event.case if event.case in planned else None, run_number)
 
 
 def _rows_by_device(health: pa.Table | None) -> Iterator[tuple[str, Iterator[Row]]]:
@@ -54,12 +61,12 @@ def _pieces(column: pa.ChunkedArray) -> Iterator[pa.ChunkedArray]:
     return (column.slice(start, ROWS_AT_ONCE) for start in range(0, len(column), ROWS_AT_ONCE))
 
 
-def _add_readings_of_cases(devices: dict[str, DeviceHealth], evidence: Evidence) -> None:
+def _add_readings_of_cases(devices: dict[str, DeviceHealth], record: Record) -> None:
     """Add what each device's newest run read while its cases were sampled."""
     columns = ["power_limit_w", "pcie_width", "pcie_gen", "flops", "bytes"]
-    if all(evidence.measurements[name].null_count == len(evidence.measurements) for name in columns[:3]):
+    if all(record.measurements[name].null_count == len(record.measurements) for name in columns[:3]):
         return
-    rows = evidence.extend(evidence.rows[["stored_id", "run_number"]], columns)
+    rows = record.extend(record.rows[["stored_id", "run_number"]], columns)
     rows = rows[rows["run_number"] == rows.groupby("stored_id")["run_number"].transform("max")]
     # A case that states no work, such as a command, may have left the link asleep.
     is_load = rows[["flops", "bytes"]].notna().any(axis=1)

@@ -1,7 +1,7 @@
 """Sums up a device's health readings: the last value of each signal, and what grew during its cases."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -30,7 +30,7 @@ class Row(NamedTuple):
 
 @dataclass
 class DeviceHealth:
-    """What is known of one device. Its states are those of its newest run, and its events those of all."""
+    """What is known of one device: the states of its newest run, and the events that no re-test cleared."""
 
     device_id: str
     info: DeviceInfo
@@ -48,8 +48,8 @@ class DeviceHealth:
         value = self.values.get(signal)
         return None if isinstance(value, str) else value
 
-    def add_run(self, rows: Iterable[Row]) -> None:
-        """Take in a newer run's rows, oldest first. A fault stands until its signal is read again."""
+    def add_run(self, rows: Iterable[Row], is_mended: Callable[[Row], bool] = lambda _: False) -> None:
+        """Take in a newer run's rows, oldest first. A state stands until its signal is read again."""
         self.parts, self.once_active_ports, self.is_recorded = defaultdict(dict), set(), True
         is_unchecked = {}
         for row in rows:
@@ -67,7 +67,7 @@ class DeviceHealth:
             else:
                 self.values[row.signal] = value
             # A live Xid is always of this run, even if it came between two cases.
-            if row.growth or (row.signal == "xid" and row.part):
+            if (row.growth or (row.signal == "xid" and row.part)) and not is_mended(row):
                 self.events[row.signal].append(row)
         self.unchecked = {signal for (signal, _), is_so in is_unchecked.items() if is_so}
         # A card either remaps rows or retires pages.

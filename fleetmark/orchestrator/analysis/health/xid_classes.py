@@ -6,9 +6,8 @@ from typing import NamedTuple
 from fleetmark.orchestrator.analysis.acceptance.findings import Verdict
 from fleetmark.orchestrator.analysis.health.faults import HealthFault, Source, Step
 from fleetmark.orchestrator.analysis.health.state import DeviceHealth
+from fleetmark.orchestrator.model.health import HARMLESS_XIDS
 
-# A program that crashes or is killed raises the first four on a healthy card. The rest only inform.
-HARMLESS = {13, 31, 43, 45, 92, 121, 154}
 NEEDS_RESET = {46, 48, 62, 64, 74, 95, 110, 119, 120, 136, 140, 143, 155, 156, 158}
 NEEDS_REBOOT = {79}
 GRAVE = NEEDS_RESET | NEEDS_REBOOT
@@ -41,7 +40,7 @@ def faults(pool: Sequence[DeviceHealth]) -> Iterator[HealthFault]:
         # Most are both in the log and live.
         xids, fatal = _new(device, "logged_xid") | _new(device, "xid"), _new(device, "fatal_xid")
         for xid, seen in xids.items():
-            if xid not in HARMLESS:
+            if xid not in HARMLESS_XIDS:
                 yield _xid_fault(device, xid, seen, is_grave=xid in GRAVE or xid in fatal)
         past = {xid: seen for xid, seen in _past(device, "logged_xid").items() if xid in GRAVE}
         for xid, seen in (past | _past(device, "fatal_xid")).items():

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fleetmark.orchestrator.analysis.evidence.comparability import CaseKey
+from fleetmark.orchestrator.analysis.record.comparability import CaseKey
 from fleetmark.orchestrator.model.status import NOT_ATTEMPTED, Status, TextEnum
 
 

@@ -8,10 +8,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fleetmark.orchestrator.analysis.evidence import case_filter, presence
-from fleetmark.orchestrator.analysis.evidence.comparability import KEY_COLUMNS, CaseKey
-from fleetmark.orchestrator.analysis.evidence.completeness import Gap, gaps_of
-from fleetmark.orchestrator.analysis.evidence.counting import Evidence, drop_displaced
 from fleetmark.orchestrator.analysis.history import device_shifts, environment, pool_shifts
 from fleetmark.orchestrator.analysis.history.case_change import (
     AllContended,
@@ -23,6 +19,13 @@ from fleetmark.orchestrator.analysis.history.case_change import (
 )
 from fleetmark.orchestrator.analysis.history.case_figures import MIN_UNITS, CaseFigures, RunFigures
 from fleetmark.orchestrator.analysis.history.losses import Losses, host_of
+from fleetmark.orchestrator.analysis.record import case_filter, conditions
+from fleetmark.orchestrator.analysis.record.comparability import KEY_COLUMNS, CaseKey
+from fleetmark.orchestrator.analysis.record.completeness import Gap, gaps_of
+from fleetmark.orchestrator.analysis.record.counting import drop_displaced
+from fleetmark.orchestrator.analysis.record.record import Record
+from fleetmark.orchestrator.analysis.record.reducer import reduce
+from fleetmark.orchestrator.analysis.record.slots import Slots
 from fleetmark.orchestrator.model.flags import Effect, Flag, with_effect
 from fleetmark.orchestrator.model.run import Run
 
@@ -61,10 +64,11 @@ class _Compared:
 
 def diff(old: Run, new: Run, cases: Sequence[str] = ()) -> Changes:
     """Compare two runs, pool by pool and case by case. `cases` are --case patterns."""
-    frame = _rows_of_both(old, new)
-    rosters = presence.rosters_of([old, new])
+    reduced = reduce([_named_run(old, OLD), _named_run(new, NEW)], as_given=True)
+    slots = Slots(sorted(reduced.rosters, key=lambda roster: roster.run.run_id), is_one_fleet=True)
+    frame = _rows_of_both(Record(reduced, Slots([])))  # with no slots, so that a replaced card keeps its rows
     is_old = frame["run_id"] == OLD
-    losses = Losses(rosters[0], rosters[1], frame[is_old], frame[~is_old])
+    losses = Losses(slots, frame[is_old], frame[~is_old])
     rows = []
     by_pool: dict[str, dict[int, _Compared]] = defaultdict(dict)
     for number, (_, case_rows) in enumerate(frame.groupby("pool_case")):
@@ -81,17 +85,22 @@ def diff(old: Run, new: Run, cases: Sequence[str] = ()) -> Changes:
     # Only now, so that all the cases have told of the noise.
     wanted = set(case_filter.select(frame, cases)["case"].unique())
     shown = [_never_same_with_a_loss(row) for row in rows if row.case in wanted]
-    return Changes(shown, gaps_of(new), environment.differences(*rosters))
+    return Changes(shown, gaps_of(Record.of([new])), environment.differences(slots))
 
 
-def _rows_of_both(old: Run, new: Run) -> pd.DataFrame:
-    sides = [
-        run.measurements.drop_columns("run_id").append_column("run_id", [[side] * run.measurements.num_rows])
-        for side, run in ((OLD, old), (NEW, new))
-    ]
-    evidence = Evidence.of(pa.concat_tables(sides, promote_options="permissive"))
-    is_noisy = evidence.has_flag(evidence.rows, [*with_effect(Effect.UNCERTAIN), Flag.DRIFT])
-    return evidence.rows[COLUMNS].assign(is_noisy=is_noisy)
+def _named_run(run: Run, run_id: str) -> Run:
+    table = run.measurements
+    table = table.set_column(table.column_names.index("run_id"), "run_id", pa.repeat(run_id, table.num_rows))
+    return replace(run, manifest=run.manifest | {"run_id": run_id}, measurements=table)
+
+
+def _rows_of_both(record: Record) -> pd.DataFrame:
+    """Return the rows that count. One that a lighter load than the other run's made faster is displaced."""
+    rows = record.rows.sort_values("run_id", kind="stable")
+    is_lighter = rows["node_peers"] < rows.groupby(["pool_case", "device_id"])["node_peers"].transform("max")
+    is_flattered = conditions.is_flattered(rows, is_lighter, rows["pool_case"])
+    is_noisy = record.has_flag(rows, [*with_effect(Effect.UNCERTAIN), Flag.DRIFT])
+    return rows[COLUMNS].assign(is_noisy=is_noisy, displaced=rows["displaced"] | is_flattered)
 
 
 def _match(rows: pd.DataFrame, losses: Losses) -> tuple[CaseChange, _Compared | None]:

@@ -8,21 +8,6 @@ import numpy as np
 from fleetmark.orchestrator.analysis.health.limits import LIMITS, MaxGrowth
 from fleetmark.orchestrator.analysis.history.series import Values
 
-SUBJECTS = {
-    "remapped_rows": "Remapped rows",
-    "retired_pages": "Retired pages",
-    "sram_errors": "Uncorrected SRAM errors",
-    "uncorrected_ecc": "Uncorrected ECC errors",
-    "lifetime_uncorrected_ecc": "Lifetime uncorrected ECC errors",
-    "corrected_ecc": "Corrected ECC errors",
-    "lifetime_corrected_ecc": "Lifetime corrected ECC errors",
-    "pcie_replays": "PCIe replays",
-    "nvlink_crc_errors": "NVLink CRC errors",
-    "nvlink_replays": "NVLink replays",
-    "nvlink_recoveries": "NVLink recoveries",
-    "port_symbol_errors": "Symbol errors",
-    "port_flaps": "Link flaps",
-}
 # These count lasting damage to memory. A healthy GPU may have one such event, and two are a pattern.
 WEAR = ("remapped_rows", "retired_pages", "sram_errors", "uncorrected_ecc", "lifetime_uncorrected_ecc")
 MIN_WEAR_NIGHTS = 2

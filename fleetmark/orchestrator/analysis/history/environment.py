@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from fleetmark.orchestrator.analysis.evidence.presence import ListedDevice, Roster
+from fleetmark.orchestrator.analysis.record.slots import Card, Roster, Slots
 from fleetmark.orchestrator.model.run import Run
 
 DEVICE_COLUMNS = [
@@ -53,7 +53,7 @@ class DeviceSwapped:
 class DevicesGone:
     """These devices are only in the old run."""
 
-    devices: list[ListedDevice]
+    devices: list[Card]
 
 
 @dataclass(frozen=True)
@@ -66,26 +66,15 @@ class DevicesAdded:
 Difference = PoolSettingChanged | VersionChanged | ThreadsChanged | DeviceSwapped | DevicesGone | DevicesAdded
 
 
-def differences(old: Roster, new: Roster) -> list[Difference]:
-    """List all that could explain a change of speed."""
-    return [*setting_differences(old.run, new.run), *_devices(old, new)]
+def differences(slots: Slots) -> list[Difference]:
+    """List all that could explain a change of speed between the two runs of `slots`."""
+    old, new = slots.rosters
+    return [*setting_differences(old.run, new.run), *_devices(slots)]
 
 
 def setting_differences(old: Run, new: Run) -> list[Difference]:
     """List the differences in software and settings."""
     return [*_pool_settings(old, new), *_run_settings(old, new)]
-
-
-def swaps(old: Roster, new: Roster) -> dict[str, str]:
-    """Return, by the id of a device that is gone, the id of the one that has its host and PCI address."""
-    # A GPU that no longer tells its UUID is the same card, and broken.
-    added = [device for device in _only_in(new, old) if device.pci_address and not device.is_temporary]
-    added_by_slot = {(device.host, device.pci_address): device.device_id for device in added}
-    return {
-        device.device_id: added_by_slot[device.host, device.pci_address]
-        for device in _only_in(old, new)
-        if (device.host, device.pci_address) in added_by_slot
-    }
 
 
 def _pool_settings(old: Run, new: Run) -> Iterator[Difference]:
@@ -110,9 +99,13 @@ def _run_settings(old: Run, new: Run) -> Iterator[Difference]:
         yield ThreadsChanged(before, after)
 
 
-def _devices(old: Roster, new: Roster) -> Iterator[Difference]:
+def _devices(slots: Slots) -> Iterator[Difference]:
     """Yield the devices that were swapped in their slots, and then those only gone or only added."""
-    swapped, gone = swaps(old, new), _only_in(old, new)
+    old, new = slots.rosters
+    swapped, gone = (
+        {swap.card.device_id: swap.successor.device_id for swap in slots.swaps},
+        _only_in(old, new),
+    )
     for device in gone:
         if device.device_id in swapped:
             yield DeviceSwapped(device.host or "", device.device_id, swapped[device.device_id])
@@ -122,5 +115,5 @@ def _devices(old: Roster, new: Roster) -> Iterator[Difference]:
         yield DevicesAdded(only_new)
 
 
-def _only_in(roster: Roster, other: Roster) -> list[ListedDevice]:
-    return [device for device in roster.devices if not other.has(device)]
+def _only_in(roster: Roster, other: Roster) -> list[Card]:
+    return [device for device in roster.cards if not other.has(device)]

@@ -24,7 +24,7 @@ def standing(timeline: Timeline) -> dict[int, list[Failure]]:
 
     Nothing clears a wrong result. A case that never worked on the device is no change, so it is left out.
     """
-    if not any(extract.failures for extract in timeline.extracts):
+    if not any(entry.failures for entry in timeline.entries):
         return {}
     # A failed row lacks some of what tells series apart, so cases go by their labels here.
     labels, label_of = np.unique([case.label for case in timeline.cases], return_inverse=True)
@@ -33,16 +33,16 @@ def standing(timeline: Timeline) -> dict[int, list[Failure]]:
     ]  # the last is for cases that were not asked for
     shape = len(timeline.devices), len(labels) + 1
     last_figure: Indexes = np.full(shape, -1)
-    for extract, night in zip(timeline.extracts, timeline.night_of, strict=True):
-        last_figure[timeline.device_of[extract.figures.devices], label_of[extract.figures.cases]] = night
+    for entry, night in zip(timeline.entries, timeline.night_of, strict=True):
+        last_figure[timeline.device_of[entry.figures.cards], label_of[entry.figures.series]] = night
     # A command or a server that fails as a whole has one row, under the label of the whole.
     wholes = {label: np.char.startswith(labels, label.removesuffix("]")) for label in labels.tolist()}
 
     found: dict[int, dict[tuple[int, bool], Failure]] = defaultdict(dict)
-    for extract, night in zip(timeline.extracts, timeline.night_of, strict=True):
-        for status, rows in extract.failures.items():
+    for entry, night in zip(timeline.entries, timeline.night_of, strict=True):
+        for status, rows in entry.failures.items():
             is_wrong = status == Status.WRONG_RESULT
-            devices, cases = timeline.device_of[rows.devices], label_of[rows.cases]
+            devices, cases = timeline.device_of[rows.cards], label_of[rows.series]
             is_open = (cases < len(labels)) & (is_wrong | (last_figure[devices, cases] < night))
             for device, case in zip(devices[is_open].tolist(), cases[is_open].tolist(), strict=True):
                 label, worked = str(labels[case]), last_figure[device, case]

@@ -5,8 +5,6 @@ from typing import Any
 
 import pandas as pd
 
-from fleetmark.orchestrator.analysis.evidence.presence import Roster
-from fleetmark.orchestrator.analysis.history import environment
 from fleetmark.orchestrator.analysis.history.case_change import (
     CaseLoss,
     CaseMissing,
@@ -14,6 +12,7 @@ from fleetmark.orchestrator.analysis.history.case_change import (
     PoolMissing,
     UnmeasuredDevice,
 )
+from fleetmark.orchestrator.analysis.record.slots import Slots
 from fleetmark.orchestrator.model.status import NOT_ATTEMPTED
 
 
@@ -23,10 +22,10 @@ class Losses:
     A case is looked up by its label, so one that now has another version or implementation is not lost.
     """
 
-    def __init__(self, old: Roster, new: Roster, old_rows: pd.DataFrame, new_rows: pd.DataFrame) -> None:
-        self._excused = _excused(old, new)
-        self._new_ids = {device.device_id for device in new.devices}
-        replaced = {device.device_id for device in new.devices if device.replaced_by}
+    def __init__(self, slots: Slots, old_rows: pd.DataFrame, new_rows: pd.DataFrame) -> None:
+        self._excused = _excused(slots)
+        self._new_ids = {card.device_id for card in slots.rosters[1].cards}
+        replaced = {swap.card.device_id for swap in slots.swaps}
         new_rows = new_rows[~(new_rows["device_id"].isin(replaced) & new_rows["status"].isin(NOT_ATTEMPTED))]
         self._new_pools = set(new_rows["pool"])
         self._new_rows = new_rows[["device_id", "id_in_pool", "host", "status", "plausible"]]
@@ -82,24 +81,17 @@ def _unmeasured(row: Any) -> UnmeasuredDevice:
     return UnmeasuredDevice(row.id_in_pool, host_of(row.host), row.status)
 
 
-def _excused(old: Roster, new: Roster) -> set[str]:
-    """Return the devices whose absence is no loss: not selected, swapped, or of a pool that was replaced."""
-    new_ids = {device.device_id for device in new.devices}
-    gone = [device for device in old.devices if device.device_id not in new_ids and not device.replaced_by]
-    gone_by_pool = Counter(device.pool for device in gone)
+def _excused(slots: Slots) -> set[str]:
+    """Return the devices whose absence is no loss: those that are not missing, or whose pool was replaced."""
+    old, new = slots.rosters
+    missing = [absence.card for absence in slots.missing.values()]
+    gone = [card for card in old.cards if not new.has(card) and not card.replaced_by]
+    gone_by_pool = Counter(card.pool for card in gone)
     # A cloud gives other devices each time. That loses nothing if there are as many.
-    new_sizes = Counter(
-        device.pool for device in new.devices if not device.is_temporary and not device.replaced_by
-    )
-    replaced_pools = {
-        pool
-        for pool, size in old.pool_sizes.items()
-        if 2 * gone_by_pool[pool] >= size and new_sizes[pool] >= size
+    new_sizes = Counter(card.pool for card in new.cards if not card.is_temporary and not card.replaced_by)
+    lost = {
+        card.device_id
+        for card in missing
+        if not 2 * gone_by_pool[card.pool] >= old.pool_sizes[card.pool] <= new_sizes[card.pool]
     }
-    swapped = environment.swaps(old, new)
-    replaced_on_resume = {device.device_id for device in (*old.devices, *new.devices) if device.replaced_by}
-    return replaced_on_resume | {
-        device.device_id
-        for device in gone
-        if device.pool in replaced_pools or device.device_id in swapped or new.left_out(device)
-    }
+    return {card.device_id for card in [*gone, *(swap.card for swap in slots.swaps)]} - lost

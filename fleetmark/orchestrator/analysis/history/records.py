@@ -8,7 +8,8 @@ from fleetmark.orchestrator.analysis.history.counters import Growth
 from fleetmark.orchestrator.analysis.history.environment import Difference, PoolSettingChanged
 from fleetmark.orchestrator.analysis.history.failures import Failure
 from fleetmark.orchestrator.analysis.history.series import Values
-from fleetmark.orchestrator.analysis.history.timeline import Case, Device
+from fleetmark.orchestrator.analysis.history.timeline import Case
+from fleetmark.orchestrator.analysis.record.slots import Card
 from fleetmark.orchestrator.model.status import TextEnum
 
 
@@ -19,6 +20,7 @@ class Trend(TextEnum):
     STEP = "step"
     DECLINING = "declining"
     NEW = "new"
+    REPLACED = "replaced"
     STEADY = "steady"
 
     @property
@@ -58,7 +60,7 @@ class PoolStep:
 class DeviceHistory:
     """All that is known of one device. `trend`, `night` and `cause` come from the gravest of it."""
 
-    device: Device
+    device: Card
     first_night: int
     last_night: int
     nights: int = 0  # with a figure that counts

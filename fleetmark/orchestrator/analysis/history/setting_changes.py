@@ -1,4 +1,4 @@
-"""Finds what else changed on the night of a step, and which device took the slot of one that left."""
+"""Finds what else changed on the night of a step."""
 
 from dataclasses import replace
 
@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from fleetmark.orchestrator.analysis.history import environment
 from fleetmark.orchestrator.analysis.history.environment import Difference, PoolSettingChanged
-from fleetmark.orchestrator.analysis.history.extracts import FIRMWARE_SIGNALS
 from fleetmark.orchestrator.analysis.history.timeline import Timeline
+from fleetmark.orchestrator.model.health import FIRMWARE_SIGNALS
 from fleetmark.orchestrator.model.run import Run
 
 
@@ -19,13 +19,13 @@ def of_pool(timeline: Timeline, pool: str, old_night: int, new_night: int) -> li
     firmware: list[dict[str, set[str]]] = []
     for night in (old_night, new_night):
         tables, versions = [], {signal: set[str]() for signal in FIRMWARE_SIGNALS}
-        for extract, of_night in zip(timeline.extracts, timeline.night_of, strict=True):
-            if of_night == night and (chosen := is_member[timeline.device_of[extract.devices]]).any():
-                run = extract.run
+        for entry, of_night in zip(timeline.entries, timeline.night_of, strict=True):
+            if of_night == night and (chosen := is_member[timeline.device_of[entry.cards]]).any():
+                run = entry.run
                 tables.append(run.devices.filter(chosen))
                 for name in tables[-1]["pool"].unique().to_pylist():  # as it was called then
                     for signal in FIRMWARE_SIGNALS:
-                        versions[signal] |= extract.firmware.get((name, signal), set())
+                        versions[signal] |= entry.firmware.get((name, signal), set())
         devices = pa.concat_tables(tables).drop_columns("pool")
         runs.append(replace(run, devices=devices.append_column("pool", pa.repeat(pool, devices.num_rows))))
         firmware.append(versions)
@@ -56,21 +56,8 @@ def of_device(timeline: Timeline, device: int, night: int) -> list[PoolSettingCh
     ]
 
 
-def successor(timeline: Timeline, device: int, last: int, lacking: int) -> str | None:
-    """Return the id of the device that has a gone one's host and PCI address in the run that lacks it."""
-    old = _listing(timeline, device, last)
-    extract = timeline.extracts[lacking]
-    if not old or not old["pci_address"]:
-        return None
-    hosts, addresses = (extract.run.devices[name].to_numpy() for name in ("host", "pci_address"))
-    in_slot = timeline.device_of[extract.devices[(hosts == old["host"]) & (addresses == old["pci_address"])]]
-    newcomers = np.setdiff1d(in_slot, timeline.device_of[timeline.extracts[last].devices])
-    named = (timeline.devices[number] for number in newcomers)
-    return next((newcomer.device_id for newcomer in named if not newcomer.is_temporary), None)
-
-
 def _listing(timeline: Timeline, device: int, number: int) -> dict[str, object] | None:
-    """Return a device's row of devices.parquet in one extract, if it has one."""
-    extract = timeline.extracts[number]
-    rows = np.flatnonzero(timeline.device_of[extract.devices] == device)
-    return extract.run.devices.slice(rows[0], 1).to_pylist()[0] if len(rows) else None
+    """Return a device's row of devices.parquet in one entry, if it has one."""
+    entry = timeline.entries[number]
+    rows = np.flatnonzero(timeline.device_of[entry.cards] == device)
+    return entry.run.devices.slice(rows[0], 1).to_pylist()[0] if len(rows) else None

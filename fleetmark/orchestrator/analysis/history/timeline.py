@@ -1,32 +1,23 @@
-"""Lines the extracts of many runs up by night, with one number for each device and each comparable case."""
+"""Lines a record's runs up by night, with one number for each device and each comparable case."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 import numpy as np
 import pandas as pd
 
-from fleetmark.orchestrator.analysis.evidence import case_filter, comparability, imported_cases
-from fleetmark.orchestrator.analysis.evidence.device_ids import with_distinct_ids
-from fleetmark.orchestrator.analysis.history.extracts import CASE_COLUMNS, Extract, Extractor
+from fleetmark.orchestrator.analysis.history import series
 from fleetmark.orchestrator.analysis.history.series import Indexes, Values
+from fleetmark.orchestrator.analysis.record import case_filter, comparability, imported_cases
+from fleetmark.orchestrator.analysis.record.record import Record
+from fleetmark.orchestrator.analysis.record.slots import Card
 from fleetmark.orchestrator.model.nights import NIGHT_LENGTH
 
 SECONDS_PER_DAY = 86400
-
-
-@dataclass(frozen=True)
-class Device:
-    """A device, as its newest run lists it."""
-
-    device_id: str  # unique across pools
-    stored_id: str
-    host: str | None
-    pool: str
-    serial: str | None
-    is_temporary: bool  # whether the id is `host:index`, of a GPU that would not tell its UUID
+# Load matters to a case if the figures under a light one are this much better than their devices' usual ones.
+MIN_LOAD_EFFECT = 0.005
 
 
 @dataclass(frozen=True)
@@ -46,18 +37,19 @@ class Case:
 class Timeline:
     """Several runs in the order of their times. Runs of one night that share no device are one night."""
 
-    def __init__(self, extractor: Extractor, extracts: Sequence[Extract], patterns: Sequence[str]) -> None:
-        self.extracts = sorted(extracts, key=_age)
-        self.counters = extractor.counters.keys
-        self._number_devices(extractor)
-        self._number_cases(extractor, patterns)
-        self.night_of: list[int] = []  # for each extract
+    def __init__(self, record: Record) -> None:
+        self.entries = record.reduced.nights  # one for each run, or date of an import
+        self.counters = record.reduced.counters
+        self._neighbours = record.neighbours
+        self._number_devices(record.reduced.cards)
+        self._number_cases(record.reduced.series, record.cases)
+        self.night_of: list[int] = []  # for each entry
         self.times: list[datetime] = []  # for each night
         is_taken = np.zeros(len(self.devices), bool)
-        for extract in self.extracts:
-            listed = self.device_of[extract.devices]
-            if not self.times or extract.time - self.times[-1] > NIGHT_LENGTH or is_taken[listed].any():
-                self.times.append(extract.time)
+        for entry in self.entries:
+            listed = self.device_of[entry.cards]
+            if not self.times or entry.time - self.times[-1] > NIGHT_LENGTH or is_taken[listed].any():
+                self.times.append(entry.time)
                 is_taken[:] = False
             is_taken[listed] = True
             self.night_of.append(len(self.times) - 1)
@@ -65,38 +57,23 @@ class Timeline:
         # Runs of one moment are taken to be a day apart, so that they have a slope at all.
         self.days: Values = seconds / SECONDS_PER_DAY if seconds.any() else np.arange(float(len(seconds)))
 
-    def _number_devices(self, extractor: Extractor) -> None:
-        """A measured GPU is the same one on another host or in another pool. An imported id may not be."""
-        keys = extractor.devices.keys
-        frame = pd.DataFrame(keys, columns=["device_id", "host", "pool", "serial", "is_imported"])
-        imported = frame[frame["is_imported"].astype(bool)]
-        ids = frame["device_id"].copy()
-        if len(imported):
-            ids[imported.index] = with_distinct_ids(imported, imported["is_imported"])["device_id"]
-        self.device_of, names = pd.factorize(ids, sort=True)
-        newest = np.full(len(names), -1)
-        for extract in self.extracts:
-            newest[self.device_of[extract.devices]] = extract.devices
-        # The extractor may also have seen runs that were then left out.
-        is_listed = newest >= 0
-        self.device_of = (np.cumsum(is_listed) - 1)[self.device_of]
-        self.devices = []
-        for name, key in zip(names[is_listed], newest[is_listed], strict=True):
-            stored_id, host, pool, serial, is_imported = keys[key]
-            is_temporary = not is_imported and stored_id.startswith(f"{host}:")
-            self.devices.append(Device(name, stored_id, host, pool, serial, is_temporary))
+    def _number_devices(self, cards: list[Card]) -> None:
+        self.device_of, names = pd.factorize(np.array([card.identity for card in cards], object), sort=True)
+        newest = np.zeros(len(names), int)
+        for entry in self.entries:
+            newest[self.device_of[entry.cards]] = entry.cards
+        # Each device as its newest run lists it.
+        self.devices = [replace(cards[number], device_id=cards[number].identity) for number in newest]
 
-    def _number_cases(self, extractor: Extractor, patterns: Sequence[str]) -> None:
+    def _number_cases(self, keys: pd.DataFrame, patterns: Sequence[str]) -> None:
         """Apply the rules of comparability to the distinct descriptions, which stand for all their rows."""
-        keys = extractor.cases.keys
         self.case_of, self._scale_of = np.full(len(keys), -1), np.ones(len(keys), np.float32)
         self.cases: list[Case] = []
         self.split_labels: list[str] = []  # of the cases that have several series
-        if not keys:
+        if keys.empty:
             return
-        frame = pd.DataFrame(keys, columns=[*CASE_COLUMNS, "has_gaps"])
-        frame = frame.astype({"implementation_version": float, "group_size": float}).assign(
-            pool="", value=1.0, gpu_busy_share=np.where(frame["has_gaps"].eq(True), 0.0, 1.0)
+        frame = keys.astype({"implementation_version": float, "group_size": float}).assign(
+            pool="", value=1.0, gpu_busy_share=np.where(keys["has_gaps"].eq(True), 0.0, 1.0)
         )
         frame = frame.sort_values(["case", "case_id", "unit"])  # so that the order of the runs plays no part
         frame = case_filter.select(imported_cases.in_common_units(frame), patterns)
@@ -120,51 +97,70 @@ class Timeline:
         """Return the cases that these devices have figures of, those figures, and the ones of 0 or less.
 
         The figures are by case, night and device, on a log scale on which more is slower. The last array
-        counts, for each case, the figures that have no logarithm and are left out.
+        counts, for each case, the figures that have no logarithm and are left out. Where load matters to a
+        case, the figures under a light one are left out too.
         """
         columns = np.full(len(self.devices), -1, np.int32)
         columns[devices] = np.arange(len(devices))
         column_of = columns[self.device_of]
         is_used = np.zeros(len(self.case_of), bool)
-        for extract in self.extracts:
-            rows = extract.figures
+        for entry in self.entries:
+            rows = entry.figures
             is_used[
-                rows.cases if len(devices) == len(columns) else rows.cases[column_of[rows.devices] >= 0]
+                rows.series if len(devices) == len(columns) else rows.series[column_of[rows.cards] >= 0]
             ] = True
         cases = np.unique(self.case_of[is_used & (self.case_of >= 0)])
         layer_of = np.where(np.isin(self.case_of, cases), np.searchsorted(cases, self.case_of), -1)
-        # The last layer and column take the rows of other cases and devices.
-        night_values = np.empty((len(cases) + 1, len(devices) + 1), np.float32)
-        figures = np.full((len(cases), len(self.times), len(devices)), np.nan, np.float32)
-        for extract, night in zip(self.extracts, self.night_of, strict=True):
-            rows = extract.figures
-            night_values[:] = np.nan
-            night_values[layer_of[rows.cases], column_of[rows.devices]] = (
-                rows.values * self._scale_of[rows.cases]
-            )
-            np.fmax(figures[:, night], night_values[:-1, :-1], out=figures[:, night])
+        figures, light = (
+            self._cube(cases, layer_of, column_of, len(devices), is_full) for is_full in (True, False)
+        )
         unusable = np.zeros(len(cases))
-        for layer, (values, case) in enumerate(zip(figures, cases, strict=True)):
-            has_no_logarithm = (values <= 0) | np.isinf(values)
-            unusable[layer], values[has_no_logarithm] = has_no_logarithm.sum(), np.nan
-            np.log(values, out=values)
-            if self.cases[case].higher_is_better:
-                np.negative(values, out=values)
+        for layer, case in enumerate(cases):
+            for values in (figures[layer], light[layer]):
+                has_no_logarithm = (values <= 0) | np.isinf(values)
+                unusable[layer] += has_no_logarithm.sum()
+                values[has_no_logarithm] = np.nan
+                np.log(values, out=values)
+                if self.cases[case].higher_is_better:
+                    np.negative(values, out=values)
+            if not np.isnan(light[layer]).all() and not _load_matters(figures[layer], light[layer]):
+                np.fmax(figures[layer], light[layer], out=figures[layer])
         return cases, figures, unusable
+
+    def _cube(
+        self, cases: Indexes, layer_of: Indexes, column_of: Indexes, devices: int, is_full: bool
+    ) -> Values:
+        """Return the values under a full load, or else the others, by case, night and device."""
+        # The last layer and column take the rows of other cases and devices.
+        night_values = np.empty((len(cases) + 1, devices + 1), np.float32)
+        cube = np.full((len(cases), len(self.times), devices), np.nan, np.float32)
+        for entry, night in zip(self.entries, self.night_of, strict=True):
+            rows = entry.figures
+            chosen = (entry.loads >= self._neighbours[rows.cards]) == is_full
+            if chosen.any():
+                night_values[:] = np.nan
+                values = np.where(chosen, rows.values * self._scale_of[rows.series], np.nan)
+                night_values[layer_of[rows.series], column_of[rows.cards]] = values
+                np.fmax(cube[:, night], night_values[:-1, :-1], out=cube[:, night])
+        return cube
 
     def counter_readings(self) -> Iterator[tuple[str, str, Values]]:
         """Yield each counter with its highest reading by night and device."""
-        readings = np.full((len(self.counters), len(self.times), len(self.devices)), np.nan)
-        for extract, night in zip(self.extracts, self.night_of, strict=True):
-            rows = extract.counters
+        used = np.unique(np.concatenate([np.unique(entry.counters.series) for entry in self.entries]))
+        readings = np.full((len(used), len(self.times), len(self.devices)), np.nan)
+        for entry, night in zip(self.entries, self.night_of, strict=True):
+            rows = entry.counters
             order = np.argsort(rows.values, kind="stable")  # of repeated places, the last is kept
-            readings[rows.cases[order], night, self.device_of[rows.devices[order]]] = rows.values[order]
+            layers = np.searchsorted(used, rows.series[order])
+            readings[layers, night, self.device_of[rows.cards[order]]] = rows.values[order]
         for (signal, part), values in sorted(
-            zip(self.counters, readings, strict=True), key=lambda pair: pair[0]
+            zip([self.counters[number] for number in used], readings, strict=True), key=lambda pair: pair[0]
         ):
             yield signal, part, values
 
 
-def _age(extract: Extract) -> tuple[datetime, str, str, str]:
-    run = extract.run
-    return extract.time, run.manifest.get("started_at") or "", run.run_id, run.location
+def _load_matters(full: Values, light: Values) -> bool:
+    """Say whether a light load makes a case faster. With no device to show it, it is taken not to."""
+    gaps = (light - series.median(full)).ravel()
+    # Clipped, so that neither a slow device nor a stray figure decides.
+    return bool(series.mean(np.clip(gaps, -0.1, 0.02)) < -MIN_LOAD_EFFECT)

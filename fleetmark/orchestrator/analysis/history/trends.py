@@ -1,19 +1,17 @@
 """Compares each device with its own past, over any number of runs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
 from fleetmark.orchestrator.analysis.history import (
-    attendance,
     counters,
     curves,
     failures,
     pool_trends,
     setting_changes,
 )
-from fleetmark.orchestrator.analysis.history.extracts import Extract, Extractor
 from fleetmark.orchestrator.analysis.history.records import (
     DeviceHistory,
     History,
@@ -24,23 +22,15 @@ from fleetmark.orchestrator.analysis.history.records import (
 from fleetmark.orchestrator.analysis.history.series import Indexes, Values
 from fleetmark.orchestrator.analysis.history.shared_steps import SharedStep
 from fleetmark.orchestrator.analysis.history.timeline import Case, Timeline
-from fleetmark.orchestrator.model.run import Run
+from fleetmark.orchestrator.analysis.record.record import Record
+from fleetmark.orchestrator.analysis.record.slots import Slots
 from fleetmark.orchestrator.model.status import Status
 
 
-def of_runs(runs: Sequence[Run], cases: Sequence[str] = (), with_curves: bool = False) -> History:
-    """Follow the devices through runs that are in memory. `cases` are --case patterns."""
-    extractor = Extractor()
-    extracts = [extract for run in runs for extract in extractor.extracts(run)]
-    return of_extracts(extractor, extracts, cases, with_curves)
-
-
-def of_extracts(
-    extractor: Extractor, extracts: Sequence[Extract], cases: Sequence[str] = (), with_curves: bool = False
-) -> History:
-    """Follow the devices through extracts that this extractor made, in any order."""
-    timeline = Timeline(extractor, extracts, cases)
-    devices = _attendance(timeline)
+def of_record(record: Record, with_curves: bool = False) -> History:
+    """Follow the devices through the record's nights."""
+    timeline = Timeline(record)
+    entries, devices = timeline.entries, _attendance(timeline, record.slots)
     pool_steps, pool_curves, unusable_cases = [], [], []
     for pool, numbers in timeline.pools():
         case_numbers, figures, unusable = timeline.figures(numbers)
@@ -68,8 +58,8 @@ def of_extracts(
             devices[number].growths.append(growth)
     for number, standing in failures.standing(timeline).items():
         devices[number].failures = standing
-    # A temporary id that has left was a GPU that now tells its UUID again, or is gone under that.
-    devices = [device for device in devices if not (device.device.is_temporary and device.gone_night)]
+    # Skip the temporary ids that gave way. The same GPU is tracked under its UUID.
+    devices = [device for device in devices if not (device.device.is_temporary and device.successor)]
     for device in devices:
         _conclude(device)
     return History(
@@ -77,23 +67,28 @@ def of_extracts(
         devices=sorted(devices, key=_gravity),
         pool_steps=sorted(pool_steps, key=lambda step: (step.night, step.pool)),
         curves=pool_curves,
-        contended=sum(extract.contended for extract in extracts),
+        contended=sum(entry.contended for entry in entries),
         unusable_cases=sorted(set(unusable_cases)),
         split_cases=timeline.split_labels,
-        undated_runs=[extract.run.location for extract in timeline.extracts if not extract.is_dated],
-        has_imports=any(extract.run.is_imported for extract in extracts),
+        undated_runs=[entry.run.location for entry in entries if not entry.is_dated],
+        has_imports=any(entry.run.is_imported for entry in entries),
     )
 
 
-def _attendance(timeline: Timeline) -> list[DeviceHistory]:
-    devices, night_of = [], timeline.night_of
-    for number, seen in enumerate(attendance.of_devices(timeline)):
-        device = DeviceHistory(
-            timeline.devices[number], night_of[seen.first], night_of[seen.last], has_arrived=seen.has_arrived
-        )
-        if seen.gone_since is not None:
-            device.gone_night = night_of[seen.gone_since]
-            device.successor = setting_changes.successor(timeline, number, seen.last, seen.gone_since)
+def _attendance(timeline: Timeline, slots: Slots) -> list[DeviceHistory]:
+    """Begin each device's history with when it came and went."""
+    night_of, first, last = timeline.night_of, *np.zeros((2, len(timeline.devices)), int)
+    for number, entry in enumerate(timeline.entries):
+        last[timeline.device_of[entry.cards]] = number
+    for number, entry in reversed(list(enumerate(timeline.entries))):
+        first[timeline.device_of[entry.cards]] = number
+    devices = []
+    for card, came, left in zip(timeline.devices, first.tolist(), last.tolist(), strict=True):
+        device = DeviceHistory(card, night_of[came], night_of[left], has_arrived=slots.came_late(card, came))
+        if swap := slots.replaced.get(card.identity):
+            device.gone_night, device.successor = night_of[swap.since], swap.successor.identity
+        elif absence := slots.missing.get(card.identity):
+            device.gone_night = night_of[absence.since]
         devices.append(device)
     return devices
 
@@ -158,7 +153,7 @@ def _conclude(device: DeviceHistory) -> None:
     lost = next((failure for failure in device.failures if failure.status == Status.LOST), None)
     growing = sorted((growth for growth in device.growths if growth.is_trend), key=lambda one: one.night)
     if device.gone_night is not None:
-        device.trend, device.night = Trend.GONE, device.gone_night
+        device.trend, device.night = Trend.REPLACED if device.successor else Trend.GONE, device.gone_night
     elif lost:
         device.trend, device.night, device.cause = Trend.GONE, lost.night, lost
     elif device.speed and not device.speed.has_recovered:

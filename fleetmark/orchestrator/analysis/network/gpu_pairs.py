@@ -5,14 +5,13 @@ Healthy pairs of one node may differ by design, as across sockets. So each is he
 
 import statistics
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 import pyarrow.compute as pc
 
-from fleetmark.orchestrator.analysis.evidence.counting import SLOW_GROUP_RATIO
 from fleetmark.orchestrator.analysis.network.links import (
     MIN_PARTNERS,
     PROOF_MARGIN,
@@ -22,6 +21,7 @@ from fleetmark.orchestrator.analysis.network.links import (
     pair_of,
 )
 from fleetmark.orchestrator.analysis.network.mesh import counted_ranks, groups_that_failed
+from fleetmark.orchestrator.analysis.record.counting import SLOW_GROUP_RATIO
 from fleetmark.orchestrator.analysis.spread import OUTLIER_MADS, scaled_mad
 from fleetmark.orchestrator.model.flags import Flag
 from fleetmark.orchestrator.model.gpus.names import has_uniform_nvlinks
@@ -109,10 +109,15 @@ class GpuMesh:
         return 2 * sum(map(self.is_proven, pairs)) > len(pairs)
 
 
-def judged_meshes(oldest_first: Sequence[Run]) -> list[GpuMesh]:
-    """Gather each node's newest pairs, and set each pair's expected time."""
+def judged_meshes(oldest_first: Sequence[Run], replaced: Collection[str] = ()) -> list[GpuMesh]:
+    """Gather each node's newest pairs, and set each pair's expected time.
+
+    A node in which a GPU has since been `replaced` has other links, so its pairs no longer count.
+    """
     by_case = defaultdict(list)
     for mesh in _newest_meshes(oldest_first):
+        if any(gpu in replaced for gpu in mesh.gpus):
+            continue
         by_case[mesh.pool, mesh.case_id].append(mesh)
     for meshes in by_case.values():
         # Servers of one kind have the same PCI addresses.
@@ -176,6 +181,7 @@ def _by_symmetry(mesh: GpuMesh) -> dict[Pair, float]:
 def _newest_meshes(oldest_first: Sequence[Run]) -> list[GpuMesh]:
     """Join the runs pair by pair. A newer time or fault replaces an older one, but not a wrong result."""
     meshes: dict[tuple[str, str, str], GpuMesh] = {}
+    on_switches = set().union(*map(_gpus_on_switches, oldest_first))
     for run in oldest_first:
         paired = run.measurements.filter(
             (pc.field("group_scope") == "gpu_pairs") & pc.field("group_id").is_valid()
@@ -189,7 +195,7 @@ def _newest_meshes(oldest_first: Sequence[Run]) -> list[GpuMesh]:
         for device in sorted(facts, key=lambda device: (device["pci_address"] or "", device["device_id"])):
             nodes[device["node_id"], device["host"], device["pool"]].append(device)
         node_of = {device["device_id"]: node for node in nodes.values() for device in node}
-        failed_groups, on_switches = groups_that_failed(paired), _gpus_on_switches(run)
+        failed_groups = groups_that_failed(paired)
         for group, ranks in counted_ranks(paired).items():
             first, link = ranks[0], Link.of(ranks)
             if first.status == Status.UNSUPPORTED or first.device_id not in node_of:

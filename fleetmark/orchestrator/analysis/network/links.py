@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.special import stdtrit
 
-from fleetmark.orchestrator.analysis.evidence.counting import SLOW_GROUP_RATIO
+from fleetmark.orchestrator.analysis.record.counting import SLOW_GROUP_RATIO
 from fleetmark.orchestrator.analysis.spread import MAD_TO_SIGMA, OUTLIER_MADS, Floats
 from fleetmark.orchestrator.model.flags import Effect, Flag, with_effect
 from fleetmark.orchestrator.model.measurement import Measurement

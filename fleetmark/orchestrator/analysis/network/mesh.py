@@ -7,8 +7,8 @@ from functools import cached_property
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fleetmark.orchestrator.analysis.evidence import counting
 from fleetmark.orchestrator.analysis.network.links import Diagnosis, Link, Pair, Racks, diagnose
+from fleetmark.orchestrator.analysis.record import counting
 from fleetmark.orchestrator.model.flags import Flag
 from fleetmark.orchestrator.model.measurement import Measurement
 from fleetmark.orchestrator.model.run import Run

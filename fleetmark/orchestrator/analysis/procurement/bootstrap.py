@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from fleetmark.orchestrator.analysis.evidence.comparability import CaseKey
 from fleetmark.orchestrator.analysis.procurement.delivery import Delivery
+from fleetmark.orchestrator.analysis.record.comparability import CaseKey
 from fleetmark.orchestrator.analysis.spread import Floats
 
 # With so many, a chance is known to about one point.

@@ -10,13 +10,13 @@ import numpy as np
 from fleetmark.orchestrator.analysis.compare import intervals
 from fleetmark.orchestrator.analysis.compare.comparison import Comparison
 from fleetmark.orchestrator.analysis.compare.pool_result import PoolResult
-from fleetmark.orchestrator.analysis.evidence.comparability import CaseKey
-from fleetmark.orchestrator.analysis.evidence.counting import Evidence
 from fleetmark.orchestrator.analysis.procurement import pricing
 from fleetmark.orchestrator.analysis.procurement.delivery import Delivery, deliveries
 from fleetmark.orchestrator.analysis.procurement.imported_figures import is_imported
 from fleetmark.orchestrator.analysis.procurement.limits import Limit, Metrics, is_within
 from fleetmark.orchestrator.analysis.procurement.ranking import RankOptions
+from fleetmark.orchestrator.analysis.record.comparability import CaseKey
+from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.analysis.spread import Floats
 from fleetmark.orchestrator.model import units
 from fleetmark.orchestrator.model.measurement import IMPORTED
@@ -119,7 +119,7 @@ class Costs:
 
 def cost(
     comparison: Comparison,
-    evidence: Evidence,
+    record: Record,
     options: RankOptions,
     demand: Demand,
     rejected: Collection[str],
@@ -130,12 +130,12 @@ def cost(
     `rejected` has the ids of the devices that fail `check`. `delivered` has the comparison's deliveries, if
     the caller has already worked them out.
     """
-    metrics = Metrics(evidence)
+    metrics = Metrics(record)
     metrics.refuse_unknown(demand.limits)
     item_units = {result.key: unit for result in comparison.rows if (unit := _item_unit(result))}
     by_workload: dict[tuple[str, str], dict[str, list[Delivery]]] = {}
     if delivered is None:
-        delivered = deliveries(comparison, evidence) if item_units else []
+        delivered = deliveries(comparison, record) if item_units else []
     for delivery in delivered:
         result = delivery.result
         unit = item_units.get(result.key) or _unit_of_workload(result, comparison, item_units)
@@ -150,7 +150,7 @@ def cost(
             row.pool: row.best.delivery.result.power_w for row in chosen if row.best
         }
         prices = pricing.price_pools(
-            pricing.describe_pools(evidence, watts), options.prices or (), options.per_kwh
+            pricing.describe_pools(record, watts), options.prices or (), options.per_kwh
         )
         priced = [_priced(row, prices.per_hour.get(row.pool), demand, rejected) for row in chosen]
         prices.refuse_doubts(partial(_would_be_cheapest, priced, demand))

@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 from fleetmark.orchestrator.analysis.acceptance.populations import MAX_LONE_LEAD
 from fleetmark.orchestrator.analysis.compare.comparison import Comparison
 from fleetmark.orchestrator.analysis.compare.pool_result import PoolResult
-from fleetmark.orchestrator.analysis.evidence import presence
-from fleetmark.orchestrator.analysis.evidence.comparability import KEY_COLUMNS, CaseKey
-from fleetmark.orchestrator.analysis.evidence.counting import Evidence, drop_displaced
+from fleetmark.orchestrator.analysis.record.comparability import KEY_COLUMNS, CaseKey
+from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.analysis.spread import Floats
 from fleetmark.orchestrator.model.status import NOT_ATTEMPTED, Status
 
@@ -27,7 +26,7 @@ class Delivery:
     speeds: Floats
     device_ids: NDArray[np.object_]
     hosts: NDArray[np.object_]  # empty where not known
-    rows: NDArray[np.int64]  # of the evidence
+    rows: NDArray[np.int64]  # of the record
     pool_size: int  # more than the devices above, if some have no result that counts
     doubted: int = 0  # devices that were too fast to believe, and count as one of the better ones
 
@@ -45,15 +44,15 @@ class Delivery:
         return float(working[max(1, len(working) // 10)])
 
 
-def deliveries(comparison: Comparison, evidence: Evidence) -> list[Delivery]:
+def deliveries(comparison: Comparison, record: Record) -> list[Delivery]:
     """Return a delivery for each row of the comparison."""
     if not comparison.rows:
         return []
-    devices = _paid_devices(evidence)
+    devices = _paid_devices(record)
     positions = devices.groupby([*KEY_COLUMNS, "pool"], sort=False).indices
     speeds, device_ids = devices["speed"].to_numpy(float), devices["device_id"].to_numpy(object)
     hosts, rows = devices["host"].fillna("").to_numpy(object), devices.index.to_numpy()
-    pool_sizes = evidence.rows.groupby("pool")["device_id"].nunique()
+    pool_sizes = record.rows.groupby("pool")["device_id"].nunique()
     found = []
     for result in comparison.rows:
         own = positions.get((*result.key, result.pool), np.array([], np.intp))
@@ -78,24 +77,22 @@ def by_pool_and_case(found: Collection[Delivery]) -> dict[str, dict[CaseKey, Del
     return pools
 
 
-def _paid_devices(evidence: Evidence) -> pd.DataFrame:
+def _paid_devices(record: Record) -> pd.DataFrame:
     """Return a row for each device and case, with its `speed`.
 
-    A device that was busy or contended says nothing of its pool, and is left out. One that failed, was lost,
-    or can't run the case delivers nothing.
+    A device that was busy, contended or flattered by a light load says nothing of its pool, and is left out.
+    One that failed, was lost, or can't run the case delivers nothing.
     """
     key = ["pool_case", "device_id"]
-    failures = evidence.standing_failures(key)
+    failures = record.standing_failures
     status = failures["status"]
-    is_lost = (status == Status.LOST) & ~presence.is_left_to_successor(failures, evidence.runs)
-    failures = failures[~status.isin(NOT_ATTEMPTED) | is_lost]
-    figures = evidence.figures
-    unsupported = evidence.rows[evidence.rows["status"] == Status.UNSUPPORTED]
+    failures = failures[~status.isin(NOT_ATTEMPTED) | (status == Status.LOST)]
+    figures = record.figures
+    unsupported = record.rows[record.rows["status"] == Status.UNSUPPORTED]
     columns = [*key, *KEY_COLUMNS, "pool", "host"]
     value = figures["value"]
     speed = value.clip(lower=0).where(figures["higher_is_better"], 1 / value.where(value > 0))
     # A failure that stands outranks a figure, and a figure outranks another run's N/A.
     parts = [failures[columns].assign(speed=0.0), figures[columns].assign(speed=speed)]
     devices = pd.concat([*parts, unsupported[columns].assign(speed=0.0)]).drop_duplicates(key)
-    displaced = figures.index.difference(drop_displaced(figures, within=["pool_case"]).index)
-    return devices[~devices.index.isin(displaced)]
+    return devices[~devices.index.isin(figures.index.difference(record.typical_figures.index))]

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
-from fleetmark.orchestrator.analysis.evidence.counting import Evidence
+from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.inputs.sheets import numbers
 from fleetmark.orchestrator.inputs.sheets.record import column_key
 from fleetmark.orchestrator.model import units
@@ -56,9 +56,9 @@ def split_time_unit(metric: str) -> tuple[str, float | None]:
 class Metrics:
     """The figures of each row beside its value. A time is found in whichever unit it was stored."""
 
-    def __init__(self, evidence: Evidence) -> None:
-        self._evidence = evidence
-        chunks = evidence.measurements["metrics"].chunks
+    def __init__(self, record: Record) -> None:
+        self._evidence = record
+        chunks = record.measurements["metrics"].chunks
         self._stored = {name for chunk in chunks for name in pc.unique(chunk.keys).to_pylist()}
         self._columns: dict[str, pd.Series] = {}
 
@@ -75,7 +75,7 @@ class Metrics:
                 )
 
     def column(self, metric: str) -> pd.Series:
-        """Return a metric by the evidence's rows, with NaN where one lacks it."""
+        """Return a metric by the record's rows, with NaN where one lacks it."""
         if metric not in self._columns:
             figures = self._evidence.figures
             column = pd.Series(np.nan, figures.index)

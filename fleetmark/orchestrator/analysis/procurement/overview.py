@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from fleetmark.orchestrator.analysis.compare.comparison import Comparison
 from fleetmark.orchestrator.analysis.compare.pool_result import PoolResult
-from fleetmark.orchestrator.analysis.evidence.comparability import CaseKey
-from fleetmark.orchestrator.analysis.evidence.counting import Evidence
 from fleetmark.orchestrator.analysis.procurement import ranking
 from fleetmark.orchestrator.analysis.procurement.delivery import Delivery, deliveries
+from fleetmark.orchestrator.analysis.record.comparability import CaseKey
+from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.model.flags import Effect, with_effect
 
 # Healthy devices differ by a few percent. One with less than this share of the better ones' speed is named.
@@ -36,12 +36,12 @@ class Overview:
         return self.uneven.get((result.pool, result.key), Unevenness())
 
 
-def overview(comparison: Comparison, evidence: Evidence) -> Overview:
+def overview(comparison: Comparison, record: Record) -> Overview:
     """Rank the pools of a comparison by speed, and find the devices that are far from their pool."""
-    delivered = deliveries(comparison, evidence)
+    delivered = deliveries(comparison, record)
     return Overview(
         comparison,
-        ranking.rank(comparison, evidence, ranking.RankOptions(), delivered),
+        ranking.rank(comparison, record, ranking.RankOptions(), delivered),
         {(one.result.pool, one.result.key): _unevenness(one) for one in delivered if _times_devices(one)},
     )
 

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from fleetmark.orchestrator.analysis.evidence.counting import Evidence
 from fleetmark.orchestrator.analysis.procurement import price_matching
 from fleetmark.orchestrator.analysis.procurement.price_matching import PricedPool
+from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.inputs.prices.price import Price
 from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.model.gpus.names import LABEL_SEPARATOR
@@ -79,10 +79,10 @@ class PoolPrices:
                 raise InputError(problem.reason)
 
 
-def describe_pools(evidence: Evidence, watts: Mapping[str, float | None]) -> list[PricedPool]:
+def describe_pools(record: Record, watts: Mapping[str, float | None]) -> list[PricedPool]:
     """Describe each pool of `watts`, with the model and the memory of its devices if they all agree."""
     cards: dict[str, set[tuple[str | None, int | None]]] = {pool: set() for pool in watts}
-    for run in evidence.runs:
+    for run in record.runs:
         for device in run.devices.group_by(["pool", "name", "memory_bytes"]).aggregate([]).to_pylist():
             if device["pool"] in cards and device["name"]:
                 cards[device["pool"]].add((device["name"], device["memory_bytes"]))

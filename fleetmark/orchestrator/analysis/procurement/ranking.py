@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 
 from fleetmark.orchestrator.analysis.compare.comparison import Comparison
 from fleetmark.orchestrator.analysis.compare.pool_result import PoolResult
-from fleetmark.orchestrator.analysis.evidence.counting import Evidence
 from fleetmark.orchestrator.analysis.procurement import delivery, imported_figures, pricing
 from fleetmark.orchestrator.analysis.procurement.race import Race
 from fleetmark.orchestrator.analysis.procurement.scores import Exclusion, Lacking, Scores
+from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.inputs.prices.price import Price
 from fleetmark.orchestrator.inputs.weights import Weight
 from fleetmark.orchestrator.model.errors import InputError
@@ -104,7 +104,7 @@ class Ranking:
 
 def rank(
     comparison: Comparison,
-    evidence: Evidence,
+    record: Record,
     options: RankOptions,
     delivered: list[delivery.Delivery] | None = None,
 ) -> Ranking:
@@ -112,7 +112,7 @@ def rank(
 
     `delivered` has the comparison's deliveries, if the caller has already worked them out.
     """
-    found = delivery.deliveries(comparison, evidence) if delivered is None else delivered
+    found = delivery.deliveries(comparison, record) if delivered is None else delivered
     imported = list(dict.fromkeys(one.result.pool for one in found if imported_figures.is_imported(one)))
     measured = [one for one in found if not imported_figures.is_imported(one)]
     is_mixed = bool(imported) and any(one.result.devices for one in measured)
@@ -147,7 +147,7 @@ def rank(
     prices = pricing.PoolPrices()
     if options.prices is not None:
         watts = {pool: row.power_w for pool, row in rows.items()}
-        prices = pricing.price_pools(pricing.describe_pools(evidence, watts), options.prices, options.per_kwh)
+        prices = pricing.price_pools(pricing.describe_pools(record, watts), options.prices, options.per_kwh)
         if len(comparable) > 1:
             _refuse_open_winner(prices, scores, comparable)
     # An unpriced pool can't win on price. Without prices, speed alone decides.

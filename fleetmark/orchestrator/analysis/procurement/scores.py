@@ -10,9 +10,9 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from fleetmark.orchestrator.analysis.evidence.comparability import CaseKey
 from fleetmark.orchestrator.analysis.procurement.case_weights import CaseWeights
 from fleetmark.orchestrator.analysis.procurement.delivery import Delivery, by_pool_and_case
+from fleetmark.orchestrator.analysis.record.comparability import CaseKey
 from fleetmark.orchestrator.inputs.weights import Weight
 from fleetmark.orchestrator.model.flags import Effect, Flag, with_effect
 from fleetmark.orchestrator.model.status import Status

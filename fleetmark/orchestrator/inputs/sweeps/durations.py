@@ -1,4 +1,4 @@
-"""Reads the length of a burn-in, such as 90, 10m or 1h30m."""
+"""Reads a length of time, such as a burn-in's: 90, 10m or 1h30m."""
 
 import re
 
@@ -11,7 +11,7 @@ MAX_DAYS = 30  # longer is more likely a slip of the unit than a plan
 
 def parse_duration(node: YamlNode) -> float:
     """Return the duration in seconds. A number without a unit is in seconds."""
-    seconds = _add_up(node.text("duration").strip().lower())
+    seconds = in_seconds(node.text("duration"))
     if seconds is None:
         raise node.error(f"duration must be a time such as 90s, 10m, 1h30m or 2d, not '{node.value}'.")
     seconds = round(seconds, 3)  # so that 1.1h and 66m are the same case
@@ -20,8 +20,9 @@ def parse_duration(node: YamlNode) -> float:
     return seconds
 
 
-def _add_up(text: str) -> float | None:
+def in_seconds(text: str) -> float | None:
     """Add up the parts of a text such as 1h30m. Return None if it is not a duration."""
+    text = text.strip().lower()
     if re.fullmatch(NUMBER, text):
         return float(text)
     if not re.fullmatch(rf"(?:{NUMBER} *[a-z]+ *)+", text):

@@ -11,7 +11,7 @@ from fleetmark.orchestrator.report.wording.verdict_text import VerdictRow
 NO_POOL = "fleet"
 FACTS = (
     *("verdict", "basis", "host", "serial", "pci_address"),
-    *("case", "measured_value", "required_value", "unit"),
+    *("case", "measured_value", "required_value", "unit", "measured_at"),
 )
 
 

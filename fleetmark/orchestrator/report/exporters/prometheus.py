@@ -8,6 +8,7 @@ import math
 import sys
 from collections import Counter
 from collections.abc import Mapping
+from datetime import datetime
 
 from fleetmark.orchestrator.analysis.acceptance.findings import Verdict
 from fleetmark.orchestrator.report.exporters.verdict_export import VerdictExport, visible
@@ -20,6 +21,7 @@ def write_verdicts(export: VerdictExport) -> None:
     device_verdicts: dict[Labels, float] = {}
     measured: dict[Labels, float] = {}
     required: dict[Labels, float] = {}
+    times: dict[Labels, float] = {}
     other_findings: Counter[Labels] = Counter()
     for row in export.shown_rows:
         if row.device_id is None:
@@ -29,6 +31,8 @@ def write_verdicts(export: VerdictExport) -> None:
         # Each verdict has a series, so that an alert sees a 0 rather than a series that went away.
         for verdict in Verdict:
             device_verdicts[device + _labels(verdict=verdict)] = int(row.verdict == verdict)
+        if row.measured_at:
+            times[device] = datetime.fromisoformat(row.measured_at).timestamp()
         for series, value in ((measured, row.measured_value), (required, row.required_value)):
             if value is not None and math.isfinite(value):
                 series[device + _labels(case=row.case, unit=row.unit)] = value
@@ -46,6 +50,7 @@ def write_verdicts(export: VerdictExport) -> None:
     _write("run_timestamp_seconds", "When the newest run was measured.", newest_run)
     _write("devices", "The devices of a pool that have this verdict.", devices)
     _write("device_verdict", "1 for the verdict of a device, and 0 for the others.", device_verdicts)
+    _write("device_measured_timestamp_seconds", "When a device was last measured.", times)
     _write("device_measured_value", "What was measured, in the gravest finding of a device.", measured)
     _write("device_required_value", "What was required, in the gravest finding of a device.", required)
     _write("fleet_findings", "The findings about a link or a whole pool.", other_findings)

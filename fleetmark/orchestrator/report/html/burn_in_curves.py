@@ -57,7 +57,7 @@ class BurnInPanel:
 
 def panels(assessment: Assessment, tables: LargeTables) -> list[BurnInPanel]:
     """Return a panel for each run, pool and burn-in that has any windows."""
-    evidence = assessment.fleet.evidence
+    record = assessment.fleet.record
     with_finding = {
         (judgement.device.device_id, finding.case)
         for judgement in assessment.judgements
@@ -65,15 +65,15 @@ def panels(assessment: Assessment, tables: LargeTables) -> list[BurnInPanel]:
         for finding in judgement.findings
     }
     drawn: list[BurnInPanel] = []
-    for run in evidence.runs:
-        run_id, rows = run.manifest.get("run_id"), evidence.rows
+    for run in record.runs:
+        run_id, rows = run.manifest.get("run_id"), record.rows
         rows = rows[(rows["run_id"] == run_id) & rows["case_id"].isin(list(run.burn_ins))]
         if rows.empty:
             continue
         has_finding = np.array(
             [key in with_finding for key in zip(rows["device_id"], rows["case"], strict=True)]
         )
-        rows = evidence.extend(rows, metrics=METRICS)
+        rows = record.extend(rows, metrics=METRICS)
         rows = rows.assign(has_finding=has_finding & (rows["status"] != Status.NOT_RUN))
         pools = [pool for _, pool in rows.groupby(["pool", "case_id"])][: charts.MAX_POOLS - len(drawn)]
         chosen = [_chosen(pool) for pool in pools]

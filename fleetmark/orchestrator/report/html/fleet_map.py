@@ -104,13 +104,14 @@ def of_verdicts(assessment: Assessment) -> FleetMap:
 
 
 def of_trends(history: History, assessment: Assessment) -> FleetMap:
-    """Map what `history` says of each device. The assessment knows the devices' slots."""
-    addresses = {device.device_id: device.pci_address for device in assessment.fleet.devices.values()}
+    """Map what `history` says of each device. A card that was replaced has left its slot."""
     rejected = set(assessment.rejected_ids)
     cells = []
     for past in history.devices:
+        if past.successor:
+            continue
         device = past.device
-        slot = addresses.get(device.device_id) or device.device_id
+        slot = device.pci_address or device.device_id
         mark = _trend_mark(past, history, fails=device.device_id in rejected)
         cells.append(Cell(device.pool, device.host, slot, device.device_id, mark))
     *changed, steady = TREND_MARKS.values()

@@ -32,7 +32,7 @@ class HeatMap:
 
 def heat_maps(fleet: FleetResults) -> list[HeatMap]:
     """Return a map for each pool of more than one device."""
-    rows = fleet.evidence.rows
+    rows = fleet.record.rows
     return [
         _heat_map(pool, judged, rows[rows["pool"] == pool]) for pool, judged in pools_with_peers(fleet.judged)
     ]

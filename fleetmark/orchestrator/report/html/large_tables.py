@@ -16,14 +16,15 @@ class LargeTables:
     """The tables of some runs that are too large to read whole, so each is read for a few devices."""
 
     runs: Sequence[StoredRun]
+    runs_with_figures: Sequence[StoredRun]  # that count
 
     def layers(self, device_ids: Iterable[str]) -> pa.Table:
         """Read these devices' layer times."""
-        return self._read(self.runs, "layers", _is_of(device_ids))
+        return self._read(self.runs_with_figures, "layers", _is_of(device_ids))
 
     def telemetry(self, device_ids: Iterable[str]) -> pd.DataFrame:
         """Read these devices' sensor readings."""
-        return self._read(self.runs, "telemetry", _is_of(device_ids)).to_pandas()
+        return self._read(self.runs_with_figures, "telemetry", _is_of(device_ids)).to_pandas()
 
     def burn_in_windows(self, run_id: str | None, device_ids: Iterable[str]) -> pd.DataFrame:
         """Read the windows of these devices' burn-ins in one run."""

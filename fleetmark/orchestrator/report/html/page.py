@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-
-import pyarrow as pa
+from datetime import timedelta
+from typing import cast
 
 from fleetmark.orchestrator import VERSION
+from fleetmark.orchestrator.analysis.acceptance.fleet_results import DEFAULT_MAX_AGE
 from fleetmark.orchestrator.analysis.compare.pool_result import PoolResult
-from fleetmark.orchestrator.analysis.evidence.counting import Evidence
 from fleetmark.orchestrator.analysis.procurement.costs import Demand
 from fleetmark.orchestrator.analysis.procurement.ranking import RankOptions
+from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.inputs.criteria import Criterion
 from fleetmark.orchestrator.model.flags import Flag
 from fleetmark.orchestrator.model.status import Status
@@ -57,7 +58,7 @@ TABLE_WIDTH = 120
 def save(run: StoredRun) -> None:
     """Write a run's report into its folder. The results are safe by now, so a failure only warns."""
     try:
-        run.folder.write(NAME, render([run], run.measurements, RankOptions()))
+        run.folder.write(NAME, render(Record.of([run]), RankOptions()))
     except Exception as error:
         console.warn(
             f"The run has no {NAME}; `fleetmark report` tries again. {type(error).__name__}: {error}"
@@ -65,37 +66,39 @@ def save(run: StoredRun) -> None:
 
 
 def render(
-    runs: Sequence[StoredRun],
-    measurements: pa.Table,
+    record: Record,
     options: RankOptions,
     criteria: Sequence[Criterion] = (),
     baseline: str | None = None,
-    cases: Sequence[str] = (),
-    reference: Evidence | None = None,
+    reference: Record | None = None,
     demand: Demand | None = None,
+    max_age: timedelta = DEFAULT_MAX_AGE,
 ) -> bytes:
-    """Analyse the runs, and return the page. `measurements` are those of all the runs."""
-    evidence = Evidence.of(measurements, runs, cases)
+    """Analyse a record of stored runs, and return the page."""
+    runs = cast(list[StoredRun], record.runs)
     analyses = analyse(
-        evidence,
+        record,
         options,
         demand or Demand(),
         criteria=criteria,
         reference=reference,
         baseline=baseline,
-        cases=cases,
+        max_age=max_age,
     )
     doubt = no_verdict.reason(runs, [], lambda: analyses.assessment.has_findings)
-    answers, tables = summary.answers(analyses, doubt), LargeTables(runs)
+    answers = summary.answers(analyses, doubt)
+    tables = LargeTables(
+        runs, [runs[number] for number in record.figures["run_number"].unique()] or runs[-1:]
+    )
     losses = [loss for run in runs for loss in run.losses]
     notices = [*losses, *summary.notices(analyses)][:MAX_NOTICES]
     unexplained = [result for result in analyses.compared.rows if not _is_explained(result)]
     caveats = [*losses, *caveat_text.sentences(analyses.caveats), *pool_text.notes(unexplained)]
-    all_cases = analyses.assessment.fleet.evidence
+    all_cases = analyses.assessment.fleet.record
     gaps = unmeasured.summarise(all_cases)
     page = templates.load("report.html.jinja").render(
         version=VERSION,
-        scope=run_list.scope(evidence.runs, analyses.assessment.fleet.devices.values()),
+        scope=run_list.scope(record.runs, analyses.assessment.fleet.devices.values()),
         notices=notices,
         answers=answers,
         not_measured=unmeasured.sentences(all_cases, gaps, analyses.caveats),
@@ -106,7 +109,7 @@ def render(
         unmeasured=gaps[:MAX_LIST_ROWS],
         caveats=[caveat for caveat in caveats if caveat not in notices][:MAX_LIST_ROWS],
         **_look_up_sections(analyses, tables, baseline),
-        runs=run_list.lines(evidence.runs),
+        runs=run_list.lines(record.runs),
     )
     return seal.add(page.encode(errors="replace"))
 
@@ -157,6 +160,6 @@ def _look_up_sections(analyses: Analyses, tables: LargeTables, baseline: str | N
         "heat_maps": heat_map.heat_maps(fleet),
         "cases": list(side_by_side.grids(shown, TABLE_WIDTH)),
         "more_results": len(compared.rows) - len(shown.rows),
-        "layers": slowest_layers.profiles(analyses.evidence, tables, baseline),
+        "layers": slowest_layers.profiles(analyses.record, tables, baseline),
         "telemetry": telemetry_curves.panels(fleet, tables),
     }

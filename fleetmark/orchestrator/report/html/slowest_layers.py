@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from fleetmark.orchestrator.analysis.compare.layer_times import LayerResult, by_case, per_layer
-from fleetmark.orchestrator.analysis.evidence.counting import Evidence
+from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.report.html.large_tables import LargeTables
 
@@ -25,14 +25,14 @@ class Profile:
     lines: list[tuple[LayerResult, list[LayerResult | None]]]  # a layer, and its result in each pool
 
 
-def profiles(evidence: Evidence, tables: LargeTables, baseline: str | None) -> list[Profile]:
+def profiles(record: Record, tables: LargeTables, baseline: str | None) -> list[Profile]:
     """Return the profile of each case that has one."""
-    devices = pd.concat(run.devices.select(["device_id", "pool"]).to_pandas() for run in evidence.runs)
+    devices = pd.concat(run.devices.select(["device_id", "pool"]).to_pandas() for run in record.runs)
     timings = tables.layers(devices.groupby("pool").head(MAX_DEVICES)["device_id"])
     if not timings.num_rows:
         return []
     try:
-        results = per_layer(evidence, timings, baseline)
+        results = per_layer(record, timings, baseline)
     except InputError:  # the baseline has no profile
         return []
     return [_profile(case_results) for case_results in by_case(results)[:MAX_CASES]]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from fleetmark.orchestrator.analysis.evidence.counting import drop_displaced
+from fleetmark.orchestrator.analysis.record.counting import drop_displaced
 from fleetmark.orchestrator.report import formatting
 from fleetmark.orchestrator.report.html.charts import Chart, device_name, draw, pools_with_peers
 from fleetmark.orchestrator.report.html.palette import BLUE, RED

@@ -99,7 +99,7 @@ def notices(analyses: Analyses) -> list[str]:
     if analyses.cases:
         patterns = listed(f"`{pattern}`" for pattern in analyses.cases)
         sentences.insert(0, f"The figures are of the cases that match {patterns}. The verdicts rest on all.")
-    if sources := [run.manifest["imported_from"] for run in analyses.evidence.runs if run.is_imported]:
+    if sources := [run.manifest["imported_from"] for run in analyses.record.runs if run.is_imported]:
         sentences.insert(0, f"Imported from {listed(sources)}, and not measured by Fleetmark.")
     return sentences
 

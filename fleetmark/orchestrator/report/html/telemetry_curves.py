@@ -26,7 +26,7 @@ class TelemetryPanel:
 
 def panels(fleet: FleetResults, tables: LargeTables) -> list[TelemetryPanel]:
     """Return a panel for each pool that has readings."""
-    judged = fleet.evidence.extend(fleet.judged, ["sm_clock_mhz", "power_w"], metrics=["sustained_ratio"])
+    judged = fleet.record.extend(fleet.judged, ["sm_clock_mhz", "power_w"], metrics=["sustained_ratio"])
     # Groups and burn-ins have sections of their own.
     judged = judged[
         judged["group_scope"].isna() & judged["sustained_ratio"].isna() & judged["sm_clock_mhz"].notna()

@@ -4,9 +4,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fleetmark.orchestrator.analysis.compare.caveats import Caveat, DevicesAbsent
-from fleetmark.orchestrator.analysis.evidence.completeness import AbsentGpus
-from fleetmark.orchestrator.analysis.evidence.counting import Evidence
+import pandas as pd
+
+from fleetmark.orchestrator.analysis.compare.caveats import Caveat, DevicesAbsent, OldFigures
+from fleetmark.orchestrator.analysis.record.completeness import AbsentGpus
+from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.model.status import Status
 from fleetmark.orchestrator.report.formatting import count, listed
 from fleetmark.orchestrator.report.wording import caveat_text, status_phrases
@@ -37,9 +39,9 @@ class Unmeasured:
         return f"{'Each' if len(self.cases) > 1 else 'The'} case {self.outcome}."
 
 
-def summarise(evidence: Evidence) -> list[Unmeasured]:
+def summarise(record: Record) -> list[Unmeasured]:
     """Return a line for each pool and each status but `ok`. What the hardware cannot run comes last."""
-    not_ok = evidence.rows[evidence.rows["status"] != Status.OK]
+    not_ok = pd.concat([record.standing_failures, record.rows[record.rows["status"] == Status.UNSUPPORTED]])
     lines = [
         Unmeasured(
             pool=pool,
@@ -53,20 +55,20 @@ def summarise(evidence: Evidence) -> list[Unmeasured]:
     return sorted(lines, key=lambda line: line.status == Status.UNSUPPORTED)
 
 
-def sentences(evidence: Evidence, lines: Sequence[Unmeasured], caveats: Sequence[Caveat]) -> list[str]:
+def sentences(record: Record, lines: Sequence[Unmeasured], caveats: Sequence[Caveat]) -> list[str]:
     """Say briefly which devices and measurements are missing, and what the runs did not try."""
-    absent = [caveat for caveat in caveats if isinstance(caveat, AbsentGpus | DevicesAbsent)]
+    absent = [caveat for caveat in caveats if isinstance(caveat, AbsentGpus | DevicesAbsent | OldFigures)]
     # A wrong result is a measurement, and the summary has it among the rejects.
     failed = [line for line in lines if line.status not in (Status.UNSUPPORTED, Status.WRONG_RESULT)]
     missing = caveat_text.sentences(absent) + [_gap(line) for line in failed]
     if len(missing) > MAX_SUMMARY_LINES + 1:
         missing[MAX_SUMMARY_LINES:] = [f"{len(missing) - MAX_SUMMARY_LINES:,} other gaps are listed below."]
     missing += _unsupported(lines)
-    if all(run.is_imported for run in evidence.runs):
+    if all(run.is_imported for run in record.runs):
         return [*missing, "Fleetmark did not run these benchmarks, so it verified no output."]
-    if not missing and not evidence.rows.empty:
+    if not missing and not record.rows.empty:
         missing.append("Every planned measurement was made.")
-    return [*missing, *_not_tried(evidence)]
+    return [*missing, *_not_tried(record)]
 
 
 def _unsupported(lines: Sequence[Unmeasured]) -> list[str]:
@@ -89,13 +91,13 @@ def _gap(line: Unmeasured) -> str:
     return f"In {line.pool}, {cases} {line.outcome} on {devices}."
 
 
-def _not_tried(evidence: Evidence) -> list[str]:
+def _not_tried(record: Record) -> list[str]:
     """Name the suites that these results lack. An import may hold the like of either, so nothing is said."""
-    rows = evidence.rows
-    if any(run.is_imported or run.manifest.get("sweep", {}).get("device") == "cpu" for run in evidence.runs):
+    rows = record.rows
+    if any(run.is_imported or run.manifest.get("sweep", {}).get("device") == "cpu" for run in record.runs):
         return []
     untried = []
-    if not rows["case_id"].isin([case_id for run in evidence.runs for case_id in run.burn_ins]).any():
+    if not rows["case_id"].isin([case_id for run in record.runs for case_id in run.burn_ins]).any():
         untried.append("These results have no `burn-in`, which finds faults under sustained load.")
     if rows["host"].nunique() > 1 and not rows["group_scope"].isin(["pairs", "pool"]).any():
         untried.append("These results have no `network` run, which tests the links between hosts.")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from statistics import geometric_mean
 
 from fleetmark.orchestrator.analysis.compare.pool_result import PoolResult
-from fleetmark.orchestrator.analysis.evidence.comparability import CaseKey
+from fleetmark.orchestrator.analysis.record.comparability import CaseKey
 from fleetmark.orchestrator.report.terminal import pivot
 from fleetmark.orchestrator.report.terminal.headings import Fact, headings
 

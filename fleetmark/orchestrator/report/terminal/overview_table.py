@@ -10,8 +10,8 @@ from rich.cells import cell_len
 
 from fleetmark.orchestrator.analysis.compare.comparison import by_case_and_pool
 from fleetmark.orchestrator.analysis.compare.pool_result import PoolResult
-from fleetmark.orchestrator.analysis.evidence.comparability import CaseKey
 from fleetmark.orchestrator.analysis.procurement.overview import Overview
+from fleetmark.orchestrator.analysis.record.comparability import CaseKey
 from fleetmark.orchestrator.model import units
 from fleetmark.orchestrator.model.status import NOT_ATTEMPTED, Status
 from fleetmark.orchestrator.report import console, formatting

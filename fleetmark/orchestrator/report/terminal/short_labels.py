@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
 
 from fleetmark.orchestrator.analysis.compare.pool_result import PoolResult
-from fleetmark.orchestrator.analysis.evidence.comparability import CaseKey
+from fleetmark.orchestrator.analysis.record.comparability import CaseKey
 from fleetmark.orchestrator.report.terminal.headings import CASE_ID_DIGITS, Fact, label_facts
 
 # These values mean nothing without their parameter's name.

@@ -43,6 +43,8 @@ def _block(group: FindingGroup) -> Block:
     lines = []
     if group.is_link:
         lines += _link_ends(group)
+    elif group.is_shared:
+        pass
     elif len(group.devices) == 1:
         lines += filter(None, [group.devices[0].device_id, ", ".join(group.devices[0].labels)])
     else:

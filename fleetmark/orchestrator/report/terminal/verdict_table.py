@@ -17,7 +17,7 @@ from fleetmark.orchestrator.report.exporters import (
     print_rows,
     prometheus,
 )
-from fleetmark.orchestrator.report.exporters.host_list import failing_hosts
+from fleetmark.orchestrator.report.exporters.host_list import failing_hosts, passing_hosts
 from fleetmark.orchestrator.report.exporters.verdict_export import VerdictExport, has_failed
 from fleetmark.orchestrator.report.finding_groups import gravest_first, groups_of
 from fleetmark.orchestrator.report.grid import Cell, Grid
@@ -58,9 +58,11 @@ def print_verdicts(
     _say_notes(assessment, caveats)
 
 
-def print_hosts(assessment: Assessment, caveats: Sequence[str], fails_on_warning: bool) -> None:
-    """Print the failing hosts, and nothing else, on stdout."""
-    hosts, notes = failing_hosts(assessment, fails_on_warning)
+def print_hosts(
+    assessment: Assessment, caveats: Sequence[str], fails_on_warning: bool, passing: bool
+) -> None:
+    """Print the failing hosts, or the passing ones, and nothing else, on stdout."""
+    hosts, notes = (passing_hosts if passing else failing_hosts)(assessment, fails_on_warning)
     for host in hosts:
         print(host)
     _say_notes(assessment, [*caveats, *notes])
@@ -137,4 +139,9 @@ def _print_table(grid: Grid, form: Format) -> int:
 def _cells(row: verdict_text.VerdictRow) -> list[Cell]:
     names = [name for name in (row.device_id, row.pool, row.host) if name]
     findings = [*row.findings, f"Re-test: {row.retest}"] if row.retest else row.findings
-    return [[*names, *verdict_text.labels(row.serial, row.pci_address)], [row.verdict], [row.basis], findings]
+    return [
+        [*names, *verdict_text.labels(row.serial, row.pci_address, row.measured_at)],
+        [row.verdict],
+        [row.basis],
+        findings,
+    ]

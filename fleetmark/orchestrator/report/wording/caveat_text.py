@@ -1,11 +1,13 @@
 """Words the caveats of runs and comparisons, and the notes on published figures."""
 
+import math
 from collections.abc import Iterable
+from datetime import timedelta
 
 from fleetmark.orchestrator.analysis.compare import caveats
 from fleetmark.orchestrator.analysis.compare.disagreements import Disagreement
 from fleetmark.orchestrator.analysis.compare.published import PublishedNote
-from fleetmark.orchestrator.analysis.evidence.completeness import AbsentGpus, MissingMeasurements
+from fleetmark.orchestrator.analysis.record.completeness import AbsentGpus, MissingMeasurements
 from fleetmark.orchestrator.report.formatting import count, device_name, joined, listed, value
 from fleetmark.orchestrator.report.wording import gaps
 
@@ -56,7 +58,16 @@ def _sentence(caveat: caveats.Caveat) -> str:
             return f"A newer run lacks {names}, whose figures are therefore from an older run."
         case caveats.DevicesReplaced(devices):
             names = listed(device_name(*device) for device in devices)
-            return f"Replaced before the end of the sweep, and counted as far as measured: {names}."
+            return f"Replaced, and no longer in the fleet: {names}."
+        case caveats.OldFigures(number, hosts, age):
+            where = f" on {listed(hosts)}" if hosts else ""
+            span = count(math.ceil(age / timedelta(days=1)), "day")
+            return f"{count(number, 'device')}{where} could not be measured for up to {span}."
+        case caveats.LightlyLoaded(pool, number, left_out):
+            without = f" Where that made them faster, {left_out:,} of them are left out." if left_out else ""
+            return (
+                f"In {pool}, {count(number, 'device')} ran beside idle neighbours, which is easier.{without}"
+            )
         case caveats.Unfinished(location, state):
             if state == "running":
                 return f"{location} is unfinished: it is still running, or the process that ran it has died."

@@ -27,6 +27,7 @@ DOUBTS: dict[Doubt, str] = {
     reference_run.Unproven.SMALL_LOSS: "healthy runs can differ by a few percent",
     reference_run.Unproven.LONE_FIGURE: "few other results of this device or this case are slow",
     reference_run.Unproven.OTHER_SOFTWARE: "the reference had another driver or other libraries",
+    reference_run.Unproven.LIGHTER_LOAD: "the reference had fewer of each host's devices loaded",
     reference_run.Unproven.SPANS_NODES: "the case spans nodes, so the slowest of them sets its time",
 }
 TOO_FAST = "It may have skipped the work, or the GPU model, data type or unit may be mislabelled."

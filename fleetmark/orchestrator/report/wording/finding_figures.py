@@ -23,6 +23,8 @@ class Figures(NamedTuple):
 def figures_of(finding: kinds.Finding) -> Figures:
     """Return a finding's numbers. A kind that has none, such as a crash, gets empty ones."""
     match finding:
+        case kinds.SharedCause(example=example):
+            return figures_of(example)
         case kinds.BeyondLimit():
             return Figures(finding.value, finding.limit, finding.unit)
         case kinds.SlowDevice() | reference_run.SlowerThanReference():

@@ -29,6 +29,8 @@ DOUBTS = {
     Doubt.CHANCE: "with so many measurements, one this slow can occur by chance",
     Doubt.LARGE_GROUP: "many devices are as slow, which cooling or the site's settings may explain",
     Doubt.WIDE_SPREAD: "the pool's devices vary widely",
+    Doubt.OTHER_SOFTWARE: "its peers were measured with other software",
+    Doubt.OTHER_LOAD: "its peers were measured with another load on their hosts",
 }
 # The columns that criteria and `diff` name, as a sentence calls them.
 PROPERTY_NAMES = {
@@ -156,11 +158,6 @@ def _pool_group_failed(finding: kinds.PoolGroupFailed) -> FindingText:
 @word.register
 def _implausible_value(finding: kinds.ImplausibleValue) -> FindingText:
     return FindingText(f"{finding.case} gave {finding.value:g} {finding.unit}, which no working device can.")
-
-
-@word.register
-def _lacks_peers_figure(finding: kinds.LacksPeersFigure) -> FindingText:
-    return FindingText(f"It has no result for {finding.case}, which its peers ran.")
 
 
 @word.register

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from fleetmark.orchestrator.analysis.compare.pool_result import PoolResult
-from fleetmark.orchestrator.analysis.evidence.comparability import CaseKey
 from fleetmark.orchestrator.analysis.procurement.overview import Overview
+from fleetmark.orchestrator.analysis.record.comparability import CaseKey
 from fleetmark.orchestrator.model.flags import Effect, Flag, with_effect
 from fleetmark.orchestrator.model.status import Status
 from fleetmark.orchestrator.report.formatting import count, listed, status_name
@@ -168,7 +168,9 @@ def _displaced(result: PoolResult) -> int:
 
 def _unsupported(result: PoolResult) -> int:
     """Count the devices that can't run a case which others of their pool can."""
-    accounted_for = result.devices + result.devices_failed + result.devices_displaced
+    accounted_for = (
+        result.devices + result.devices_failed + result.devices_displaced + result.devices_flattered
+    )
     return max(result.devices_planned - accounted_for, 0) if result.devices else 0
 
 

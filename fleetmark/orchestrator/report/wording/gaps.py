@@ -2,7 +2,8 @@
 
 import shlex
 
-from fleetmark.orchestrator.analysis.evidence.completeness import AbsentGpus, Gap, gaps_of
+from fleetmark.orchestrator.analysis.record.completeness import AbsentGpus, Gap, gaps_of
+from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.model.run import Run
 from fleetmark.orchestrator.report.formatting import listed, status_name
 
@@ -12,7 +13,7 @@ MAX_NAMED_DEVICES = 4
 
 def describe(run: Run) -> list[str]:
     """Return a sentence for each gap of a run."""
-    return [sentence(gap) for gap in gaps_of(run)]
+    return [sentence(gap) for gap in gaps_of(Record.of([run]))]
 
 
 def sentence(gap: Gap) -> str:

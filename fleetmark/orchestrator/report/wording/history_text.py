@@ -11,6 +11,7 @@ from fleetmark.orchestrator.analysis.history.records import (
     SpeedChange,
     Trend,
 )
+from fleetmark.orchestrator.model.health import COUNTERS
 from fleetmark.orchestrator.model.status import Status
 from fleetmark.orchestrator.report.formatting import count, device_name, listed
 from fleetmark.orchestrator.report.wording.change_text import difference_sentence
@@ -53,7 +54,7 @@ def message(device: DeviceHistory, history: History) -> str:
         else:
             sentences.append(f"{cases} {outcome(status)} on {since}, with no result since.")
     for growth in device.growths:
-        subject = counters.SUBJECTS[growth.signal] + (f" of port {growth.part}" if growth.part else "")
+        subject = COUNTERS[growth.signal] + (f" of port {growth.part}" if growth.part else "")
         when = f"{count(growth.nights, 'night')} since {date(history, growth.night)}"
         sentences.append(f"{subject} grew by {growth.total:,.0f}, on {when}.")
     if device.has_arrived:
@@ -86,7 +87,7 @@ def problem(device: DeviceHistory) -> str:
     """Name in a few words what is wrong with a device that is not steady."""
     if has_wrong_result(device):
         return "wrong result"
-    if device.trend in (Trend.GONE, Trend.NEW):
+    if device.trend in (Trend.GONE, Trend.NEW, Trend.REPLACED):
         return str(device.trend)
     if isinstance(device.cause, SpeedChange):
         return "suddenly slower" if device.cause.is_step else "gradually slower"
@@ -98,12 +99,13 @@ def next_step(device: DeviceHistory) -> str | None:
     if not device.trend.is_alarm:
         return None
     if device.trend == Trend.GONE and not has_wrong_result(device):
-        return None if device.successor else MISSING_DEVICE_STEP
+        return MISSING_DEVICE_STEP
     return "give the same runs to `fleetmark check`, which says whether to send it back."
 
 
 def has_wrong_result(device: DeviceHistory) -> bool:
-    return any(failure.status == Status.WRONG_RESULT for failure in device.failures)
+    """Say whether a card that is still in the fleet has given a wrong result."""
+    return not device.successor and any(failure.status == Status.WRONG_RESULT for failure in device.failures)
 
 
 def gravest_first(history: History) -> list[DeviceHistory]:
@@ -129,15 +131,16 @@ def headline(history: History, with_causes: bool = True) -> str:
         sentences.append(f"A whole pool got slower: {slowdowns}.")
     if sentences:
         return " ".join(sentences)
-    judged = sum(device.has_past for device in history.devices)
+    present = [device for device in history.devices if not device.successor]
+    judged = sum(device.has_past for device in present)
     if not judged:
         return "No conclusion: no device has a usable result from two nights."
-    if stale := [device for device in history.devices if device.has_past and not history.is_current(device)]:
+    if stale := [device for device in present if device.has_past and not history.is_current(device)]:
         since = date(history, max(device.last_figure_night for device in stale))
-        devices = f"{len(stale):,} of {count(len(history.devices), 'device')}"
+        devices = f"{len(stale):,} of {count(len(present), 'device')}"
         return f"No device was seen to get worse, but there is no usable result after {since} for {devices}."
-    if unjudged := len(history.devices) - judged:
-        return f"No device got worse, but {unjudged:,} of {len(history.devices):,} could not be judged yet."
+    if unjudged := len(present) - judged:
+        return f"No device got worse, but {unjudged:,} of {len(present):,} could not be judged yet."
     return "No device got worse."
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from fleetmark.orchestrator.analysis.acceptance import findings as kinds
-from fleetmark.orchestrator.analysis.acceptance.absence_findings import AbsentFromNewerRun
 from fleetmark.orchestrator.analysis.acceptance.causes import OddDriver, OddReading, WholeHostSlow
 from fleetmark.orchestrator.analysis.acceptance.findings import Finding, Verdict
 from fleetmark.orchestrator.analysis.health.faults import HealthFault
@@ -23,6 +22,7 @@ MISSING_DEVICE_STEP = (
     "find out whether it was removed on purpose. If not, read the host's kernel log and reseat it."
 )
 SOFTWARE_CAN_CAUSE = (Gravity.WRONG_RESULT, Gravity.FAILED_CASE, Gravity.SPEED, Gravity.MULTI_GPU_SPEED)
+SITE_CAN_CAUSE = (Gravity.HEAT, Gravity.SPEED)
 
 
 def other_suspect(problem: Problem, is_most_of_pool: bool) -> str | None:
@@ -57,8 +57,14 @@ def next_step(
     reason of their own.
     """
     gravest = findings[0]
-    if isinstance(gravest, AbsentFromNewerRun) and not gravest.temporary_id:
+    if isinstance(gravest, kinds.MissingGpu) and not gravest.temporary_id:
         return MISSING_DEVICE_STEP
+    if isinstance(gravest, kinds.KeepsRelapsing):
+        return "run the suite `burn-in` on its host, and replace it if the relapses go on."
+    if gravest.is_shared and gravest.verdict == Verdict.FAIL and problem.gravity in SITE_CAN_CAUSE:
+        return (
+            "the whole pool has this problem, so check the site's cooling and power, and the software, first."
+        )
     if own_step(gravest):
         steps = set(map(own_step, findings))
         return steps.pop() if len(steps) == 1 else None

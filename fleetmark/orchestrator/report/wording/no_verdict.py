@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Callable, Sequence
 
-from fleetmark.orchestrator.analysis.evidence.completeness import with_rounds_left
+from fleetmark.orchestrator.analysis.record.completeness import with_rounds_left
 from fleetmark.orchestrator.store import edits
 from fleetmark.orchestrator.store.reader import StoredRun
 

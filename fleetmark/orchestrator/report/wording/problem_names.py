@@ -3,7 +3,6 @@
 import enum
 from typing import NamedTuple
 
-from fleetmark.orchestrator.analysis.acceptance import absence_findings
 from fleetmark.orchestrator.analysis.acceptance import findings as kinds
 from fleetmark.orchestrator.analysis.acceptance.basis import SpeedNotJudged
 from fleetmark.orchestrator.analysis.acceptance.findings import Finding, Verdict
@@ -116,10 +115,12 @@ BY_KIND: dict[type[Finding], Problem] = {
     kinds.Dipped: Problem(Gravity.HEAT, "Slowed for part of a burn-in"),
     kinds.TooFewDevices: Problem(Gravity.HARDWARE, "Too few devices"),
     kinds.GpusNeverCame: MISSING_DEVICE,
-    absence_findings.AbsentFromNewerRun: MISSING_DEVICE,
-    absence_findings.Replaced: Problem(Gravity.HARDWARE, "Replaced during the run"),
-    absence_findings.NoLongerSupported: MISSING_RESULT,
-    kinds.LacksPeersFigure: MISSING_RESULT,
+    kinds.MissingGpu: MISSING_DEVICE,
+    kinds.KeepsRelapsing: Problem(Gravity.HARDWARE, "Keeps needing re-tests"),
+    kinds.NoLongerSupported: MISSING_RESULT,
+    kinds.LacksFigure: MISSING_RESULT,
+    kinds.StaleFigure: Problem(Gravity.MISSING_EVIDENCE, "Last measured too long ago"),
+    kinds.OnlyLightLoad: Problem(Gravity.MISSING_EVIDENCE, "Measured only under a light load"),
     kinds.LacksContractFigure: MISSING_RESULT,
     kinds.NoGoodPartner: MISSING_RESULT,
     kinds.NoMeasurement: NO_MEASUREMENT,
@@ -136,6 +137,8 @@ def problem_of(finding: Finding, is_multi_gpu: bool = False) -> Problem:
     """Name a finding. `is_multi_gpu` says that its case ran on a group of devices, which share one time."""
     fails = finding.verdict == Verdict.FAIL
     match finding:
+        case kinds.SharedCause(example=example):
+            return problem_of(example, is_multi_gpu)
         case kinds.NodeGroupFailed(status=status) | kinds.PoolGroupFailed(status=status):
             return WRONG_TOGETHER if status == Status.WRONG_RESULT else FAILED_TOGETHER
         case kinds.CaseFailed(status=status):

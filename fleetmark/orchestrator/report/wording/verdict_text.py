@@ -6,15 +6,16 @@ from dataclasses import dataclass
 from fleetmark.orchestrator.analysis.acceptance import blind_spots
 from fleetmark.orchestrator.analysis.acceptance.assessment import Assessment, Judgement
 from fleetmark.orchestrator.analysis.acceptance.findings import MAX_FINDINGS, Finding, Verdict
+from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetDevice
 from fleetmark.orchestrator.analysis.acceptance.outliers import MIN_OUTLIER_GAP
-from fleetmark.orchestrator.report.formatting import count
+from fleetmark.orchestrator.report.formatting import count, listed
 from fleetmark.orchestrator.report.wording import (
-    absence_sentences,  # noqa: F401  (registers its sentences)
     basis_sentences,
     expectation_sentences,
     finding_sentences,
     health_sentences,
     population_sentences,
+    record_sentences,  # noqa: F401  (registers its sentences)
     retest_commands,
 )
 from fleetmark.orchestrator.report.wording.finding_figures import Figures, figures_of
@@ -30,7 +31,7 @@ TALLY_WORDS = {
 
 @dataclass(frozen=True, kw_only=True)
 class VerdictRow:
-    """A judgement in words. `case`, the figures and `retest` are of its gravest finding."""
+    """A judgement in words. `case` and the figures are of its gravest finding."""
 
     device_id: str | None
     verdict: Verdict
@@ -43,11 +44,12 @@ class VerdictRow:
     measured: str | None
     required: str | None
     cause: str | None
-    retest: str | None  # a command
+    retest: str | None  # one command, or several with semicolons between
     basis: str
     measured_value: float | None
     required_value: float | None
     unit: str | None
+    measured_at: str | None  # in ISO 8601
 
 
 def describe(judgement: Judgement) -> VerdictRow:
@@ -67,11 +69,12 @@ def describe(judgement: Judgement) -> VerdictRow:
         measured=texts[0].measured if texts else None,
         required=texts[0].required if texts else None,
         cause=next((text.cause for text in texts if text.cause), None),
-        retest=retest_commands.command(judgement.retest) if judgement.retest else None,
+        retest="; ".join(map(retest_commands.command, judgement.retests)) or None,
         basis=basis(judgement),
         measured_value=figures.measured,
         required_value=figures.required,
         unit=figures.unit,
+        measured_at=time_of(device) if device else None,
     )
 
 
@@ -90,9 +93,15 @@ def basis(judgement: Judgement) -> str:
     return ", ".join(judgement.bases) or "none"
 
 
-def labels(serial: str | None, pci_address: str | None) -> list[str]:
-    """Label what identifies a card, as in "serial 1324021" and "PCI 0000:17:00.0"."""
-    return [f"{label} {value}" for label, value in (("serial", serial), ("PCI", pci_address)) if value]
+def time_of(device: FleetDevice) -> str | None:
+    """Write when a device was last measured, in ISO 8601."""
+    return device.measured_at.isoformat(timespec="seconds") if device.measured_at else None
+
+
+def labels(serial: str | None, pci_address: str | None, measured_at: str | None = None) -> list[str]:
+    """Label a card, as in "serial 1324021", "PCI 0000:17:00.0" and "measured 2026-03-01"."""
+    facts = {"serial": serial, "PCI": pci_address, "measured": measured_at and measured_at.partition("T")[0]}
+    return [f"{label} {value}" for label, value in facts.items() if value]
 
 
 def tally(assessment: Assessment) -> str:
@@ -127,6 +136,11 @@ def notes(assessment: Assessment) -> list[str]:
 
 def _blind_spot(spot: blind_spots.BlindSpot) -> str:
     match spot:
+        case blind_spots.NoLikePeers(pool, hosts):
+            return (
+                f"No other host of {pool} was measured with the same load and software as {listed(hosts)}. "
+                "A gap to the other hosts is at most a warning there."
+            )
         case blind_spots.SmallPool(pool, devices, can_have_outliers):
             if can_have_outliers:
                 return f"{pool} has only {devices} devices, so only a very large gap fails one."

@@ -30,7 +30,11 @@ class PackedRun(TypedDict):
     label: str  # from `LABEL=RUN`, or empty
 
 
-class Index(TypedDict):
+class _OptionalKeys(TypedDict, total=False):
+    max_age_s: float
+
+
+class Index(_OptionalKeys):
     """The content of evidence.json."""
 
     format_version: int

@@ -12,7 +12,7 @@ from fleetmark.orchestrator.session.claim.redaction import Redactor
 
 def criteria_lines(fleet: FleetResults, redactor: Redactor) -> list[dict[str, str]]:
     """Return the lines of a criteria file that holds the redacted runs to the same terms."""
-    cases = fleet.evidence.rows[["pool", "case", "workload"]].drop_duplicates().to_numpy()
+    cases = fleet.record.rows[["pool", "case", "workload"]].drop_duplicates().to_numpy()
     lines = []
     for criterion in fleet.criteria:
         line = {"pool": criterion.pool} | criterion.versions

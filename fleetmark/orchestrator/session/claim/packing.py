@@ -5,6 +5,7 @@ import re
 import tempfile
 import zipfile
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from fleetmark.orchestrator.analysis.acceptance.assessment import Assessment
 from fleetmark.orchestrator.analysis.acceptance.findings import SlowGpuLink, Verdict
 from fleetmark.orchestrator.analysis.procurement.ranking import RankOptions
 from fleetmark.orchestrator.model.errors import InputError, StorageError
+from fleetmark.orchestrator.model.run import oldest_first
 from fleetmark.orchestrator.report import claim_sheets
 from fleetmark.orchestrator.report.console import say
 from fleetmark.orchestrator.report.formatting import count, listed
@@ -27,7 +29,7 @@ from fleetmark.orchestrator.session.claim.unpacking import Claim
 from fleetmark.orchestrator.session.judging import Judged
 from fleetmark.orchestrator.store import schema, warning
 from fleetmark.orchestrator.store.folder import LocalFolder, as_json, as_parquet
-from fleetmark.orchestrator.store.reader import StoredRun, read_run, read_runs
+from fleetmark.orchestrator.store.reader import StoredRun, read_run, stream_runs
 
 
 def pack(judged: Judged, path: Path) -> None:
@@ -108,6 +110,7 @@ def _copy_inputs(judged: Judged, reject_ids: Collection[str], root: LocalFolder)
         runs=copy("runs", [(run, run.devices) for run in judged.runs]),
         reference=copy("reference", [(run, devices) for run, devices in reference if devices.num_rows]),
         has_criteria=bool(criteria),
+        max_age_s=judged.assessment.fleet.max_age.total_seconds(),
         verdicts=archive.verdicts_of(judged.assessment),
     )
     if criteria:
@@ -152,6 +155,7 @@ def _copy_run(
     manifest: dict[str, Any] = _without_folders(dict(run.manifest), redactor)
     losses = [loss.replace(str(run.folder), f"the run {run.run_id}") for loss in run.losses]
     manifest["warnings"] = [*manifest.get("warnings", ()), *losses]
+    manifest.pop("launch", None)  # the cluster's address is none of the vendor's business
     manifest.pop("former_case_ids", None)  # a weak secret could be guessed from them
     manifest = redactor.value(manifest) | {"is_masked": True}
     manifest["tables"] = {
@@ -178,12 +182,22 @@ def _without_folders(manifest: dict[str, Any], redactor: Redactor) -> dict[str, 
 def _write_for_people(claim: Claim, assessment: Assessment, reject_ids: Collection[str]) -> None:
     """Write the report, and the sheets that need no Fleetmark to read."""
     root, fleet = LocalFolder(claim.root), assessment.fleet
-    runs, measurements = read_runs(claim.locations(claim.index["runs"]))  # with the rows that `check` skips
-    root.write(
-        page.NAME, page.render(runs, measurements, RankOptions(), fleet.criteria, reference=fleet.reference)
+    content = page.render(
+        fleet.record, RankOptions(), fleet.criteria, reference=fleet.reference, max_age=fleet.max_age
     )
-    for name, content in claim_sheets.files(assessment, runs, reject_ids).items():
-        root.write(name, content.encode(errors="replace"))
+    root.write(page.NAME, content)
+    # The sheets have every attempt of the rejects, with its samples.
+    is_reject = pc.field("device_id").isin(pa.array(reject_ids, pa.string()))
+    runs = oldest_first(
+        replace(
+            run,
+            measurements=run.measurements.filter(is_reject),
+            health=run.health and run.health.filter(is_reject),
+        )
+        for run in stream_runs(claim.locations(claim.index["runs"]))
+    )
+    for name, text in claim_sheets.files(assessment, runs, reject_ids).items():
+        root.write(name, text.encode(errors="replace"))
 
 
 def _zipped(root: Path) -> bytes:

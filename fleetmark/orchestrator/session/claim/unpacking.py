@@ -8,6 +8,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from pathlib import Path
 
 import pyarrow as pa
@@ -52,19 +53,22 @@ class Claim:
         criteria: Sequence[Criterion] = (),
         reference: Sequence[Where] = (),
         pools: Sequence[str] = (),
+        max_age: timedelta | None = None,
     ) -> judging.Judged:
-        """Judge the packed runs, with any others. Criteria and a reference replace the packed ones."""
+        """Judge the packed runs, with any others. The other arguments replace what was packed."""
         if criteria and self.index["has_criteria"]:
             warning.issue(f"--criteria replaces the criteria in {self.name}.")
         if reference and self.index["reference"]:
             warning.issue(f"--reference replaces the reference in {self.name}.")
+        packed_age = f"{self.index['max_age_s']}s" if "max_age_s" in self.index else None
         judged = judging.judge(
             [*self.locations(self.index["runs"]), *other_runs],
             criteria or self._criteria(),
             reference or self.locations(self.index["reference"]),
             pools,
+            judging.read_max_age(packed_age) if max_age is None else max_age,
         )
-        if not (other_runs or criteria or reference or pools):
+        if not (other_runs or criteria or reference or pools or max_age is not None):
             self._warn_if_changed(judged)
         return judged
 

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from fleetmark.orchestrator.analysis.acceptance.assessment import check
 from fleetmark.orchestrator.analysis.compare import caveats, comparison
-from fleetmark.orchestrator.analysis.evidence.counting import Evidence
 from fleetmark.orchestrator.analysis.procurement import costs, ranking
 from fleetmark.orchestrator.analysis.procurement.limits import Limit
 from fleetmark.orchestrator.inputs.prices.reader import read_prices
@@ -15,8 +14,9 @@ from fleetmark.orchestrator.model.buyer_defaults import DEFAULT_EQUIVALENT_TO, M
 from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.report.formatting import listed
 from fleetmark.orchestrator.report.wording import caveat_text
+from fleetmark.orchestrator.session.reading import read_record
 from fleetmark.orchestrator.store import warning
-from fleetmark.orchestrator.store.reader import Where, read_runs
+from fleetmark.orchestrator.store.reader import Where
 
 
 def rank(
@@ -27,15 +27,14 @@ def rank(
     pools: Sequence[str],
 ) -> tuple[ranking.Ranking, list[str]]:
     """Rank the pools of some runs. Returns the ranking and its caveats."""
-    stored_runs, measurements = read_runs(runs, pools)
-    evidence = Evidence.of(measurements, stored_runs, cases)
-    compared = comparison.of_evidence(evidence, baseline)
-    ranked = ranking.rank(compared, evidence, options)
+    record = read_record(runs, cases, pools)
+    compared = comparison.of_record(record, baseline)
+    ranked = ranking.rank(compared, record, options)
     # The ranking's own notes name the cases that it leaves out.
     not_counted = {case for labels in ranked.left_out.values() for case in labels}
     found = [
         caveat
-        for caveat in caveats.of_comparison(compared, stored_runs)
+        for caveat in caveats.of_comparison(compared, record)
         if not (isinstance(caveat, caveats.HostBoundCases) and not_counted.issuperset(caveat.cases))
     ]
     return ranked, caveat_text.sentences(found)
@@ -49,16 +48,15 @@ def cost(
     pools: Sequence[str],
 ) -> tuple[costs.Costs, list[str]]:
     """Work out what each workload costs on each pool. Returns the costs and their caveats."""
-    stored_runs, measurements = read_runs(runs, pools)
-    evidence = Evidence.of(measurements, stored_runs, cases)
-    compared = comparison.of_evidence(evidence)
-    costed = costs.cost(compared, evidence, options, demand, check(evidence).rejected_ids)
+    record = read_record(runs, cases, pools)
+    compared = comparison.of_record(record)
+    costed = costs.cost(compared, record, options, demand, check(record).rejected_ids)
     if not costed.rows and any(row.devices for row in compared.rows):
         raise InputError(
             f"No workload counts tokens, images or other items: {listed(costed.uncounted)}. "
             "A cost needs a rate such as tokens/s, or a workload that declares `items`."
         )
-    return costed, caveat_text.sentences(caveats.of_comparison(compared, stored_runs))
+    return costed, caveat_text.sentences(caveats.of_comparison(compared, record))
 
 
 def read_rank_options(

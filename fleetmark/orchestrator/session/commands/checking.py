@@ -13,7 +13,7 @@ from fleetmark.orchestrator.report.exporters.verdict_export import has_failed
 from fleetmark.orchestrator.report.wording import caveat_text
 from fleetmark.orchestrator.session import replacing
 from fleetmark.orchestrator.session.claim import archive, packing, unpacking
-from fleetmark.orchestrator.session.judging import Judged, judge
+from fleetmark.orchestrator.session.judging import Judged, judge, read_max_age
 from fleetmark.orchestrator.store import warning
 from fleetmark.orchestrator.store.reader import Where
 
@@ -40,10 +40,12 @@ def check(
     pools: Sequence[str] = (),
     fail_on: str = "fail",
     evidence: Path | None = None,
+    max_age: str | None = None,
 ) -> Checked:
     """Judge the devices of some runs, of which one may be an evidence file. Write one to `evidence`."""
     if fail_on not in (Verdict.FAIL, Verdict.WARN):
         raise InputError(f"--fail-on must be fail or warn, not '{fail_on}'.")
+    age = read_max_age(max_age)
     claims = [run for run in runs if archive.is_meant(run)]
     if len(claims) > 1:
         raise InputError("Check one evidence file at a time, as each has its own reference and criteria.")
@@ -53,11 +55,11 @@ def check(
         if evidence:
             replacing.check_claim(evidence, judged)
             packing.pack(judged, evidence)
-        notes = caveat_text.sentences(caveats.of_runs(judged.runs))
+        notes = caveat_text.sentences(caveats.of_runs(judged.assessment.fleet.record))
         return Checked(judged.assessment, notes, fail_on == Verdict.WARN)
 
     if not claims:
-        return conclude(judge(runs, contract, reference, pools))
+        return conclude(judge(runs, contract, reference, pools, age))
     other_runs = [run for run in runs if run is not claims[0]]
     with unpacking.unpacked(Path(str(claims[0])).expanduser()) as claim:
-        return conclude(claim.judge(other_runs, contract, reference, pools))
+        return conclude(claim.judge(other_runs, contract, reference, pools, None if max_age is None else age))

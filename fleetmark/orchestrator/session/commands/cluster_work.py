@@ -71,6 +71,7 @@ def submit(
     `job_options.output` is where the cluster writes.
     """
     from fleetmark.orchestrator.ray_backend.jobs import Jobs
+    from fleetmark.orchestrator.session.plan import launch_of
     from fleetmark.orchestrator.session.submit import job_follower, runtime_envs
 
     if not reconnect >= 0:
@@ -83,7 +84,7 @@ def submit(
     jobs = Jobs(address, reconnect, notify=say, warn=warn)
     job_id = job_follower.PREFIX + run_id
     if expansion:
-        job_follower.send(jobs, run_id, job_options, expansion, environment)
+        job_follower.send(jobs, run_id, job_options, expansion, environment, launch_of("submit", address))
     code = job_follower.bring_back(jobs, job_id, folder, environment)
     say(f"Copied to {folder}")
     return folder.location, code

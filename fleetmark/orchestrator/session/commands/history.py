@@ -1,39 +1,38 @@
-"""Reads any number of runs for `history`, one at a time, and keeps only their extracts."""
+"""The work of `history`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
 
 from fleetmark.orchestrator.analysis.history import trends
-from fleetmark.orchestrator.analysis.history.extracts import COLUMNS, Extract, Extractor
 from fleetmark.orchestrator.analysis.history.records import History
-from fleetmark.orchestrator.model import times
+from fleetmark.orchestrator.analysis.record.record import Record
+from fleetmark.orchestrator.analysis.record.reducer import NIGHT_COLUMNS
+from fleetmark.orchestrator.model import nights, times
 from fleetmark.orchestrator.model.errors import InputError
-from fleetmark.orchestrator.store import labels
-from fleetmark.orchestrator.store.narrow_reader import read_columns
-from fleetmark.orchestrator.store.run_locations import Where, expand
+from fleetmark.orchestrator.model.run import UNDATED, Run
+from fleetmark.orchestrator.store import schema
+from fleetmark.orchestrator.store.reader import stream_runs
+from fleetmark.orchestrator.store.run_locations import Where
+
+UNUSED_COLUMNS = sorted(set(schema.MEASUREMENTS.names) - {*NIGHT_COLUMNS, *schema.DEVICES.names})
 
 
 def read_history(locations: Iterable[Where], cases: Sequence[str] = (), since: str | None = None) -> History:
-    """Follow the devices through these runs, from the date `since`. Of a run's copies, the fullest counts."""
+    """Follow the devices through these runs, from the date `since`."""
     start = None if since is None else times.parse(since)
     if since is not None and start is None:
         raise InputError(f"--since takes a date such as 2026-03-01, not '{since}'.")
-    extractor = Extractor()
-    by_run: dict[str, list[Extract]] = {}
-    for label, folder in expand(locations):
-        run = labels.with_label(read_columns(folder, COLUMNS), label)
-        key, extracts = run.run_id or run.location, extractor.extracts(run)
-        if key in by_run and by_run[key][0].run.label != label:
-            raise InputError(f"{run.location} is given twice, under different labels.")
-        by_run[key] = max(by_run.get(key, extracts), extracts, key=_fullness)
-    extracts = [extract for of_run in by_run.values() for extract in of_run]
-    recent = [extract for extract in extracts if start is None or extract.time >= start]
-    if not recent:
-        newest = max(extract.time for extract in extracts)
-        raise InputError(f"No run is from {since} or later. The newest is from {newest:%Y-%m-%d}.")
-    return trends.of_extracts(extractor, recent, cases)
+    runs = stream_runs(locations, UNUSED_COLUMNS)
+    return trends.of_record(Record.of(_since(runs, start) if start else runs, cases))
 
 
-def _fullness(extracts: list[Extract]) -> tuple[int, bool, str]:
-    run = extracts[0].run
-    figures = sum(len(extract.figures.values) for extract in extracts)
-    return figures, run.manifest.get("state") != "running", run.location
+def _since(runs: Iterable[Run], start: datetime) -> Iterator[Run]:
+    """Yield the runs, and the nights of dated imports, from a time on."""
+    newest = UNDATED
+    for run in runs:
+        for time, part in nights.split(run) if nights.is_dated_import(run) else [(run.measured_at, run)]:
+            newest = max(newest, time or UNDATED)
+            if time and time >= start:
+                yield part
+    if newest < start:
+        raise InputError(f"No run is from {start:%Y-%m-%d} or later. The newest is from {newest:%Y-%m-%d}.")

@@ -14,6 +14,7 @@ from typing import Any
 
 from fleetmark.orchestrator.inputs.sweeps.expand import Expansion
 from fleetmark.orchestrator.model.errors import StorageError
+from fleetmark.orchestrator.model.manifest import Launch
 from fleetmark.orchestrator.model.options import RunOptions
 from fleetmark.orchestrator.report.console import exit_on_error, say
 from fleetmark.orchestrator.session import ending
@@ -42,16 +43,18 @@ def as_path(text: str) -> Path:
     return Path(text)
 
 
-def write_job_file(folder: Path, options: RunOptions, expansion: Expansion | None) -> None:
+def write_job_file(
+    folder: Path, options: RunOptions, expansion: Expansion | None, launch: Launch | None
+) -> None:
     """Save the options and the sweep, with its files. A pickle will do, as this same code travels with it."""
     package = folder / JOB_PACKAGE
     package.mkdir()
     (package / "__init__.py").touch()
     with (package / JOB_FILE).open("wb") as file:
-        _Pickler(file, protocol=4).dump((options, expansion))
+        _Pickler(file, protocol=4).dump((options, expansion, launch))
 
 
-def _read_job_file() -> tuple[RunOptions, Expansion | None]:
+def _read_job_file() -> tuple[RunOptions, Expansion | None, Launch | None]:
     return pickle.loads((importlib.resources.files(JOB_PACKAGE) / JOB_FILE).read_bytes())
 
 
@@ -64,7 +67,7 @@ def run() -> int:
 
 def devices() -> int:
     """Check the devices that the job file selects, and print the listing as a file."""
-    options, _ = _read_job_file()
+    options, *_ = _read_job_file()
     _print_files([(LISTING_FILE, json.dumps(vars(list_devices(options))).encode())])
     return 0
 

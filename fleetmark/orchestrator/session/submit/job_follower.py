@@ -15,6 +15,7 @@ from typing import Any
 
 from fleetmark.orchestrator.inputs.sweeps.expand import Expansion
 from fleetmark.orchestrator.model.errors import ClusterError, InputError, Interrupted
+from fleetmark.orchestrator.model.manifest import Launch
 from fleetmark.orchestrator.model.masking import without_secrets
 from fleetmark.orchestrator.model.options import RunOptions
 from fleetmark.orchestrator.ray_backend import shipping
@@ -22,7 +23,7 @@ from fleetmark.orchestrator.ray_backend.jobs import MAX_UPLOAD_BYTES, Jobs, Runt
 from fleetmark.orchestrator.report.console import say, warn
 from fleetmark.orchestrator.session import replacing
 from fleetmark.orchestrator.session.device_listing import Listing
-from fleetmark.orchestrator.session.plan import read_sweep
+from fleetmark.orchestrator.session.plan import read_sweep, with_absolute_paths
 from fleetmark.orchestrator.session.signals import Signals
 from fleetmark.orchestrator.session.submit import entry_point, job_log, runtime_envs
 from fleetmark.orchestrator.store import schema
@@ -59,14 +60,22 @@ def prepare(options: RunOptions) -> Expansion:
     return expansion
 
 
-def send(jobs: Jobs, run_id: str, options: RunOptions, expansion: Expansion, runtime_env: RuntimeEnv) -> None:
+def send(
+    jobs: Jobs,
+    run_id: str,
+    options: RunOptions,
+    expansion: Expansion,
+    runtime_env: RuntimeEnv,
+    launch: Launch,
+) -> None:
     """Upload Fleetmark and the sweep, and start the job."""
     job_id = PREFIX + run_id
     remote = options.output or f"~/fleetmark/results/{run_id}"
     if threads := os.environ.get("OMP_NUM_THREADS"):
         variables = {"OMP_NUM_THREADS": threads} | (runtime_env.get("env_vars") or {})
         runtime_env = runtime_env | {"env_vars": variables}
-    runtime_env = _upload(jobs, runtime_env, dataclasses.replace(options, output=remote), expansion)
+    options = dataclasses.replace(with_absolute_paths(options), output=remote)
+    runtime_env = _upload(jobs, runtime_env, options, expansion, launch)
     jobs.submit(job_id, _command("run"), runtime_env, {OUTPUT_KEY: remote})
     say(f"Submitted {job_id}. It goes on if you leave. To come back: {_attach_command(jobs, job_id)}")
 
@@ -157,13 +166,17 @@ def _store(files: dict[str, bytes], folder: Folder) -> None:
 
 
 def _upload(
-    jobs: Jobs, runtime_env: RuntimeEnv, options: RunOptions | None = None, expansion: Expansion | None = None
+    jobs: Jobs,
+    runtime_env: RuntimeEnv,
+    options: RunOptions | None = None,
+    expansion: Expansion | None = None,
+    launch: Launch | None = None,
 ) -> RuntimeEnv:
     """Upload Fleetmark, with a job file if there are options. Returns the environment that has them."""
     with tempfile.TemporaryDirectory() as folder:
         shipping.copy_package(Path(folder))
         if options:
-            entry_point.write_job_file(Path(folder), options, expansion)
+            entry_point.write_job_file(Path(folder), options, expansion, launch)
         return jobs.upload(Path(folder), runtime_env)
 
 

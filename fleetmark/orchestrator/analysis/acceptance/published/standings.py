@@ -13,8 +13,8 @@ from fleetmark.orchestrator.analysis.acceptance.published.recognition import (
     KnownCase,
     recognise,
 )
-from fleetmark.orchestrator.analysis.evidence.counting import Evidence
-from fleetmark.orchestrator.analysis.evidence.device_facts import with_device_facts
+from fleetmark.orchestrator.analysis.record.device_facts import with_device_facts
+from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.model.gpus import pcie
 from fleetmark.orchestrator.model.gpus.names import models_named
 from fleetmark.orchestrator.model.gpus.table import GpuModel
@@ -56,15 +56,15 @@ class Standing(Rates):
     peak: float | None
 
 
-def rates_of(evidence: Evidence) -> list[Rates]:
+def rates_of(record: Record) -> list[Rates]:
     """List the rates of all whole cards, in all the cases that are recognised."""
-    figures = evidence.plausible_figures
+    figures = record.plausible_figures
     labels = [label for label in figures["case"].unique() if label.lower().startswith(tuple(MIN_SIZES))]
     figures = figures[figures["case"].isin(labels)]
     if figures.empty:
         return []
-    figures = with_device_facts(figures, evidence.runs, DEVICE_COLUMNS)
-    figures = evidence.extend(figures[figures["parent_id"].isna()], STORED_COLUMNS)
+    figures = with_device_facts(figures, record.runs, DEVICE_COLUMNS)
+    figures = record.extend(figures[figures["parent_id"].isna()], STORED_COLUMNS)
     found = []
     for _, alike in figures.groupby(CONDITIONS, dropna=False):
         if case := recognise(_facts(alike.iloc[0])):

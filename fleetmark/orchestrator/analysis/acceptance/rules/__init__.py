@@ -10,6 +10,7 @@ Rule = Callable[[FleetResults], Iterable[Finding]]
 
 # Each of these modules has a rule called `findings`. A device lists findings of one verdict in this order.
 RULE_MODULES = [
+    "absent_gpus",
     "failures",
     "implausible_values",
     "missing_figures",
@@ -28,6 +29,6 @@ RULE_MODULES = [
     "slow_devices",
     "slow_hosts",
     "few_leaders",
-    "absent_gpus",
+    "relapses",
 ]
 RULES: list[Rule] = [import_module(f"{__name__}.{name}").findings for name in RULE_MODULES]

@@ -8,6 +8,6 @@ from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetResult
 
 def findings(fleet: FleetResults) -> Iterator[Finding]:
     """Yield the first such case of each device."""
-    figures = fleet.evidence.plausible_figures
+    figures = fleet.record.plausible_figures
     for row in figures[figures["displaced"]].drop_duplicates("device_id").itertuples():
         yield OnlyContended(verdict=Verdict.WARN, device_id=row.device_id, case=row.case)

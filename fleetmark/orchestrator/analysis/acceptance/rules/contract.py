@@ -15,9 +15,8 @@ from fleetmark.orchestrator.analysis.acceptance.findings import (
     Verdict,
 )
 from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetDevice, FleetResults
-from fleetmark.orchestrator.analysis.evidence import presence
-from fleetmark.orchestrator.analysis.evidence.case_filter import matching_cases
-from fleetmark.orchestrator.analysis.evidence.counting import Evidence
+from fleetmark.orchestrator.analysis.record.case_filter import matching_cases
+from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.inputs.criteria import Bound, Criterion, ShareOf
 from fleetmark.orchestrator.model import name_matching, units
 from fleetmark.orchestrator.model.device import MIN_POWER_LIMIT_SHARE
@@ -30,11 +29,11 @@ from fleetmark.orchestrator.model.pool_matching import fits_pool
 def findings(fleet: FleetResults) -> Iterator[Finding]:
     """Check each line's count, versions, link, power limit and bounds on the pools that it names."""
     pools = {device.pool for device in fleet.devices.values()}
-    replaced = {device.device_id for device in presence.replaced(fleet.evidence.rosters)}
+    missing = {absence.card.device_id for absence in fleet.absences}
     for criterion in fleet.criteria:
         _refuse_pool_named_by_sheet(criterion, pools)
         devices = _named_devices(criterion, fleet)
-        present = sum(not device.fault and device.device_id not in replaced for device in devices)
+        present = sum(not device.fault and device.device_id not in missing for device in devices)
         if criterion.count and present < criterion.count:
             yield TooFewDevices(
                 verdict=Verdict.FAIL, pool=criterion.pool, present=present, required=criterion.count
@@ -47,7 +46,7 @@ def findings(fleet: FleetResults) -> Iterator[Finding]:
                 known_pools=tuple(pools),
             )
         yield from _versions(criterion, devices)
-        yield from _links(criterion, devices, fleet.evidence)
+        yield from _links(criterion, devices, fleet.record)
         if criterion.power_limit:
             yield from _power_limits(criterion.power_limit, devices, fleet)
         if criterion.case and devices:
@@ -65,7 +64,7 @@ def _refuse_pool_named_by_sheet(criterion: Criterion, pools: set[str]) -> None:
 
 def bounded_devices(fleet: FleetResults) -> set[str]:
     """Find the devices that have a figure which some line bounds."""
-    figures = fleet.evidence.plausible_figures
+    figures = fleet.record.plausible_figures
     bounded: set[str] = set()
     for criterion in fleet.criteria:
         if criterion.case:
@@ -106,13 +105,13 @@ def _versions(criterion: Criterion, devices: list[FleetDevice]) -> Iterator[Find
                 )
 
 
-def _links(criterion: Criterion, devices: list[FleetDevice], evidence: Evidence) -> Iterator[Finding]:
+def _links(criterion: Criterion, devices: list[FleetDevice], record: Record) -> Iterator[Finding]:
     """Yield each PCIe link that is under the wanted one, at its best in the device's newest run that read it.
 
     An idle link slows down to save power, so one low reading says nothing.
     """
     for column, wanted in criterion.link.items():
-        rows = evidence.extend(evidence.rows[["device_id", "run_number"]], [column]).dropna()
+        rows = record.extend(record.rows[["device_id", "run_number"]], [column]).dropna()
         is_newest = rows["run_number"] == rows.groupby("device_id")["run_number"].transform("max")
         best = rows[is_newest].groupby("device_id")[column].max().to_dict()
         for device in devices:
@@ -148,25 +147,25 @@ def _bounds(
     criterion: Criterion, pattern: str, fleet: FleetResults, device_ids: list[str]
 ) -> Iterator[Finding]:
     """Hold the devices to a line's bounds in each case that fits. One without a figure does not pass."""
-    evidence = fleet.evidence
-    cases = matching_cases(evidence.rows, pattern)
+    record = fleet.record
+    cases = matching_cases(record.rows, pattern)
     if not cases:
-        hint = suggest(pattern, set(evidence.rows["workload"]))
+        hint = suggest(pattern, set(record.rows["workload"]))
         raise criterion.record.error(f"no case matches '{pattern}'. {hint}")
-    figures = evidence.plausible_figures
+    figures = record.plausible_figures
     figures = figures[figures["case"].isin(cases) & figures["device_id"].isin(device_ids)]
-    figures = evidence.extend(figures, ["flops", "bytes", "item_count", "item_name"], metrics=["busbw"])
+    figures = record.extend(figures, ["flops", "bytes", "item_count", "item_name"], metrics=["busbw"])
     for case, case_figures in figures.groupby("case"):
         yield from _lacking(case, set(device_ids) - set(case_figures["device_id"]))
         for bound in criterion.bounds:
             # A case that is measured in percent is held to a bare percentage as to any other figure.
             if not bound.is_share or bound.unit_text == case_figures["unit"].iloc[0]:
-                yield from _breaches(criterion, bound, case_figures, evidence)
+                yield from _breaches(criterion, bound, case_figures, record)
     for bound in criterion.bounds:
         if bound.is_share:
             yield from shares.breaches(fleet, bound, figures[figures["unit"] != bound.unit_text])
 
-    rows = evidence.expected_rows
+    rows = record.expected_rows
     planned_cases = cases & set(rows.loc[rows["device_id"].isin(device_ids), "case"])
     if unmeasured := (planned_cases or cases) - set(figures["case"]):
         yield from _lacking(min(unmeasured), set(device_ids))
@@ -177,9 +176,7 @@ def _lacking(case: str, device_ids: set[str]) -> Iterator[Finding]:
         yield LacksContractFigure(verdict=Verdict.NOT_MEASURED, device_id=device_id, missing_case=case)
 
 
-def _breaches(
-    criterion: Criterion, bound: Bound, figures: pd.DataFrame, evidence: Evidence
-) -> Iterator[Finding]:
+def _breaches(criterion: Criterion, bound: Bound, figures: pd.DataFrame, record: Record) -> Iterator[Finding]:
     """Yield the figures of one case that are beyond a bound."""
     by_unit = _values_by_unit(figures)
     if bound.unit not in by_unit:
@@ -190,7 +187,7 @@ def _breaches(
     values = by_unit[bound.unit]
     beyond = figures[values < bound.value if bound.is_min else values > bound.value]
     # With such a flag, a figure neither meets the contract nor shows that the device can't.
-    doubts = evidence.flags_by_row(beyond, with_effect(Effect.DISPLACED, Effect.TIMES_THE_HOST))
+    doubts = record.flags_by_row(beyond, with_effect(Effect.DISPLACED, Effect.TIMES_THE_HOST))
     for row in beyond.itertuples():
         yield BeyondLimit(
             verdict=Verdict.NOT_MEASURED if doubts[row.Index] else Verdict.FAIL,

@@ -17,13 +17,13 @@ from fleetmark.orchestrator.model.status import NOT_ATTEMPTED, Status
 
 def findings(fleet: FleetResults) -> Iterator[Finding]:
     """Fail a device for a wrong result, or for failing a case that its peers ran. Others are gaps."""
-    failures = fleet.evidence.unresolved_failures
+    failures = fleet.record.unresolved_failures
     if failures.empty:
         return
     failures = failures.assign(message=failures["message"].fillna(""))
     # A case that fails on a whole pool is the software's fault or the model's limit, and not one card's.
     key = ["pool", "case_id"]
-    working_cases = pd.MultiIndex.from_frame(fleet.evidence.plausible_figures[key].drop_duplicates())
+    working_cases = pd.MultiIndex.from_frame(fleet.record.plausible_figures[key].drop_duplicates())
     works_on_peers = pd.MultiIndex.from_frame(failures[key]).isin(working_cases)
     ran = ~failures["status"].isin(NOT_ATTEMPTED)
     is_fault = (failures["status"] == Status.WRONG_RESULT) | (ran & works_on_peers)
@@ -37,7 +37,7 @@ def findings(fleet: FleetResults) -> Iterator[Finding]:
             status=row.status,
             message=row.message,
         )
-    yield from _group_faults(failures[is_fault & failures["is_group_fault"]], fleet.evidence.rows)
+    yield from _group_faults(failures[is_fault & failures["is_group_fault"]], fleet.record.rows)
 
 
 def _group_faults(faults: pd.DataFrame, rows: pd.DataFrame) -> Iterator[Finding]:

@@ -33,7 +33,7 @@ def findings(fleet: FleetResults) -> Iterator[Finding]:
     judged = fleet.judged
     odd = judged[judged["is_too_fast"] | (judged["is_trailing"] & ~judged["is_slow"])]
     # Hosts may well differ that much.
-    odd = odd[~fleet.evidence.has_flag(odd, with_effect(Effect.TIMES_THE_HOST))]
+    odd = odd[~fleet.record.has_flag(odd, with_effect(Effect.TIMES_THE_HOST))]
 
     for row in odd[odd["is_too_fast"]].sort_values("worse").drop_duplicates("device_id").itertuples():
         yield TooFast(

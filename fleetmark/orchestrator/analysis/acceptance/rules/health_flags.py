@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from fleetmark.orchestrator.analysis.acceptance.findings import Finding, FlagRaised, Verdict
 from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetResults
-from fleetmark.orchestrator.analysis.evidence.counting import Evidence
-from fleetmark.orchestrator.model.flags import Effect, Flag, with_effect
+from fleetmark.orchestrator.analysis.record.record import Record
+from fleetmark.orchestrator.model.flags import LASTING, Effect, Flag, with_effect
 from fleetmark.orchestrator.model.run import Run
 
 VERDICTS = {Effect.FAILS: Verdict.FAIL, Effect.WARNS: Verdict.WARN}
@@ -26,11 +26,15 @@ class _Sighting(NamedTuple):
 
 
 def findings(fleet: FleetResults) -> Iterator[Finding]:
-    """Yield each such flag once for each device, from any run."""
-    flags = with_effect(*VERDICTS)
-    sightings = itertools.chain(
-        _in_counted_rows(fleet.evidence, flags), *(_in_burn_ins(run, flags) for run in fleet.runs)
+    """Yield each such flag once for each device, unless the device has since passed the same test."""
+    record, flags = fleet.record, with_effect(*VERDICTS)
+    in_burn_ins = (
+        sighting
+        for number, run in enumerate(fleet.runs)
+        for sighting in _in_burn_ins(run, flags)
+        if sighting.flag in LASTING or not record.has_passed_since(sighting.device_id, sighting.case, number)
     )
+    sightings = itertools.chain(_in_counted_rows(record), in_burn_ins)
     reported = set()
     for device_id, case, message, name in sightings:
         if (device_id, name) not in reported:
@@ -41,9 +45,9 @@ def findings(fleet: FleetResults) -> Iterator[Finding]:
             )
 
 
-def _in_counted_rows(evidence: Evidence, flags: list[Flag]) -> Iterator[_Sighting]:
-    raised = evidence.flags[evidence.flags.isin(flags)]
-    rows = evidence.rows.loc[raised.index, ["device_id", "case", "message"]].fillna("")
+def _in_counted_rows(record: Record) -> Iterator[_Sighting]:
+    raised = record.standing_flags
+    rows = record.rows.loc[raised.index, ["device_id", "case", "message"]].fillna("")
     for row, flag in zip(rows.itertuples(), raised, strict=True):
         yield _Sighting(row.device_id, row.case, row.message, flag)
 

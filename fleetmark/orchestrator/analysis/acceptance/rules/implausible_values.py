@@ -9,7 +9,7 @@ from fleetmark.orchestrator.model.status import Status
 
 def findings(fleet: FleetResults) -> Iterator[Finding]:
     """Yield each such value of any run."""
-    rows = fleet.evidence.rows
+    rows = fleet.record.rows
     for row in rows[(rows["status"] == Status.OK) & ~rows["plausible"]].itertuples():
         yield ImplausibleValue(
             verdict=Verdict.FAIL, device_id=row.device_id, case=row.case, value=row.value, unit=row.unit

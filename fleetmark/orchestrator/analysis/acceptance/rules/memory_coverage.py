@@ -11,8 +11,8 @@ MIN_COVERED_SHARE = 0.5
 
 def findings(fleet: FleetResults) -> Iterator[Finding]:
     """Yield each memory test that was to take all the memory it could, and got little."""
-    figures = fleet.evidence.plausible_figures
-    tests = fleet.evidence.extend(figures[figures["case"] == "memory_test"], metrics=["covered_share"])
+    figures = fleet.record.plausible_figures
+    tests = fleet.record.extend(figures[figures["case"] == "memory_test"], metrics=["covered_share"])
     for row in tests[tests["covered_share"] < MIN_COVERED_SHARE].itertuples():
         yield LittleMemoryTested(
             verdict=Verdict.WARN, device_id=row.device_id, case=row.case, share=row.covered_share

@@ -33,11 +33,21 @@ def findings(fleet: FleetResults) -> Iterator[Finding]:
     for mesh in reversed(fleet.meshes):
         key = (mesh.pool, mesh.case_id, mesh.group_size)
         later = newest_times[key]
-        settled = {subject for subject, seconds in later.items() if seconds <= mesh.diagnosis.bar}
+        fast = {name for name, seconds in later.items() if seconds <= mesh.diagnosis.bar}
+        subjects: list[NodeOrPair] = [*mesh.devices, *mesh.links]
+        settled = {subject for subject in subjects if _name(subject, mesh) in fast}
         for finding in (*_nodes(mesh, settled), *_links(mesh, settled)):
             yield _with_ports(finding, mesh, fleet)
         yield from _racks(mesh)
-        newest_times[key] = _times(mesh) | later
+        newest_times[key] = {_name(one, mesh): time for one, time in _times(mesh).items()} | later
+
+
+def _name(subject: NodeOrPair, mesh: Mesh) -> NodeOrPair:
+    """Name a node or a pair by its hosts, which stay the same when a card is replaced."""
+    if isinstance(subject, str):
+        return mesh.names[subject]
+    first, second = sorted(mesh.names[node] for node in subject)
+    return first, second
 
 
 def _with_ports(finding: Finding, mesh: Mesh, fleet: FleetResults) -> Finding:

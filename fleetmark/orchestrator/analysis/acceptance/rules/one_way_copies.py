@@ -30,7 +30,7 @@ def findings(fleet: FleetResults) -> Iterator[Finding]:
         return
     inward, outward = map(pd.concat, directions)
     for own, other in ((inward, outward), (outward, inward)):
-        own = own[~fleet.evidence.has_flag(own, with_effect(Effect.DISPLACED, Effect.TIMES_THE_HOST))]
+        own = own[~fleet.record.has_flag(own, with_effect(Effect.DISPLACED, Effect.TIMES_THE_HOST))]
         # Only copies that had as many neighbours copying are alike.
         key = ["device_id", "node_peers"]
         slowest_other = other.groupby(key, dropna=False)["rate"].min().rename("other_rate").reset_index()

@@ -11,7 +11,7 @@ from fleetmark.orchestrator.analysis.acceptance.findings import Finding, Verdict
 from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetResults
 from fleetmark.orchestrator.analysis.acceptance.published.bars import MAX_PEAK_SHARE, Bar
 from fleetmark.orchestrator.analysis.acceptance.published.standings import Standing
-from fleetmark.orchestrator.analysis.evidence.counting import Evidence
+from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.model.device import MIN_POWER_LIMIT_SHARE
 from fleetmark.orchestrator.model.flags import Effect, Flag, with_effect
 from fleetmark.orchestrator.model.gpus.table import PUBLISHED_UNITS
@@ -56,16 +56,16 @@ class OverDatasheet(Finding):
 def findings(fleet: FleetResults) -> Iterator[Finding]:
     """Yield each figure that is under its bar, or far over its datasheet."""
     for standing in fleet.published:
-        yield from _too_slow(standing, fleet.evidence)
+        yield from _too_slow(standing, fleet.record)
         yield from _too_fast(standing)
 
 
-def _too_slow(standing: Standing, evidence: Evidence) -> Iterator[Finding]:
+def _too_slow(standing: Standing, record: Record) -> Iterator[Finding]:
     bar, workload = standing.bar, standing.case.task.workload
     slow = standing.figures[standing.figures["rate"] < bar.warn_under]
     if slow.empty:
         return
-    flags = evidence.flags_by_row(slow, DOUBTFUL_FLAGS)
+    flags = record.flags_by_row(slow, DOUBTFUL_FLAGS)
     for row in slow.itertuples():
         doubt = _doubt(standing, flags[row.Index], row)
         fails = row.rate < bar.fail_under * (1 - ROUNDING) and doubt is None

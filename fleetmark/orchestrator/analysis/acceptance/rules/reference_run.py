@@ -35,6 +35,7 @@ class Unproven(enum.Enum):
     SMALL_LOSS = enum.auto()
     LONE_FIGURE = enum.auto()
     OTHER_SOFTWARE = enum.auto()
+    LIGHTER_LOAD = enum.auto()
     SPANS_NODES = enum.auto()
 
 
@@ -75,8 +76,8 @@ def findings(fleet: FleetResults) -> Iterator[Finding]:
     for pool in sorted(set(fleet.not_in_reference["pool"]) - set(figures["pool"])):
         yield PoolNotInReference(verdict=Verdict.NOT_MEASURED, pool=pool)
     slow = _slow_figures(figures)
-    flags = fleet.evidence.flags_by_row(slow, DOUBTFUL_FLAGS)
-    slow = slow.assign(fails=slow["unproven"].isna() & ~fleet.evidence.has_flag(slow, DOUBTFUL_FLAGS))
+    flags = fleet.record.flags_by_row(slow, DOUBTFUL_FLAGS)
+    slow = slow.assign(fails=slow["unproven"].isna() & ~fleet.record.has_flag(slow, DOUBTFUL_FLAGS))
     # One more than a device shows, so that it can say that there are more.
     slow = slow.sort_values(["fails", "speed"], ascending=[False, True])
     for row in slow.groupby("device_id").head(MAX_FINDINGS + 1).itertuples():
@@ -117,12 +118,19 @@ def _slow_figures(figures: pd.DataFrame) -> pd.DataFrame:
         Unproven.SMALL_LOSS: ~is_clear,
         Unproven.SPANS_NODES: figures["group_scope"].isin(["pairs", "pool"]),
         Unproven.OTHER_SOFTWARE: ~figures["is_same_software"] & (loss <= MAX_SOFTWARE_LOSS),
+        Unproven.LIGHTER_LOAD: _may_be_load(figures, is_clear),
         Unproven.LONE_FIGURE: ~_is_repeated(figures, is_clear) & (loss < MIN_LONE_LOSS),
     }
     # The first reason that holds is given.
     first_reason = np.select(list(reasons.values()), list(range(len(reasons))), len(reasons))
     unproven = np.array([*reasons, None], dtype=object)[first_reason]
     return figures.assign(noise=noise, unproven=unproven)[is_clear | _is_repeated(figures, is_small)]
+
+
+def _may_be_load(figures: pd.DataFrame, is_slow: pd.Series) -> pd.Series:
+    """Say which figures had more load than the reference, and a neighbour that they may have slowed too."""
+    has_company = is_slow.groupby([figures["pool_case"], figures["host"]], dropna=False).transform("sum") > 1
+    return (figures["node_peers"] > figures["reference_load"]) & has_company
 
 
 def _is_repeated(figures: pd.DataFrame, is_slow: pd.Series) -> pd.Series:

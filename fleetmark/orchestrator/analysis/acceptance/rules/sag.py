@@ -8,7 +8,7 @@ import pandas as pd
 from fleetmark.orchestrator.analysis.acceptance.findings import Dipped, Finding, Sagged, Verdict
 from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetResults
 from fleetmark.orchestrator.analysis.acceptance.outliers import MIN_POOL
-from fleetmark.orchestrator.analysis.evidence.counting import drop_displaced
+from fleetmark.orchestrator.analysis.record.counting import drop_displaced
 from fleetmark.orchestrator.analysis.spread import OUTLIER_MADS, scaled_mad
 from fleetmark.orchestrator.model.flags import Flag
 
@@ -25,11 +25,11 @@ MIN_SUSTAINED_RATIO = 0.85
 
 def findings(fleet: FleetResults) -> Iterator[Finding]:
     """Compare each burn-in's devices with their pool."""
-    evidence = fleet.evidence
-    figures = evidence.extend(evidence.plausible_figures, metrics=["sustained_ratio"])
-    burn_ins = evidence.extend(figures[figures["sustained_ratio"].notna()], metrics=METRICS)
+    record = fleet.record
+    figures = record.extend(record.plausible_figures, metrics=["sustained_ratio"])
+    burn_ins = record.extend(figures[figures["sustained_ratio"].notna()], metrics=METRICS)
     burn_ins = burn_ins.assign(
-        is_doubtful=burn_ins["displaced"] | evidence.has_flag(burn_ins, [Flag.HOST_BOUND])
+        is_doubtful=burn_ins["displaced"] | record.has_flag(burn_ins, [Flag.HOST_BOUND])
     )
     for _, devices in burn_ins.groupby("pool_case"):
         peers = drop_displaced(devices)

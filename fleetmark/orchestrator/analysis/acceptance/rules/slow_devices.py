@@ -27,19 +27,19 @@ from fleetmark.orchestrator.model.flags import Effect, Flag, with_effect
 
 def findings(fleet: FleetResults) -> Iterator[Finding]:
     """Fail the confirmed outliers, and warn of the other large gaps."""
-    evidence = fleet.evidence
+    record = fleet.record
     slow = _slow_figures(fleet)
     if slow.empty:
         return
     doubtful_flags = [*with_effect(Effect.UNCERTAIN), *with_effect(Effect.TIMES_THE_HOST)]
     is_proven = slow["is_certain"] | _is_proven_by_its_link(slow, fleet)
-    slow = slow.assign(fails=is_proven & ~evidence.has_flag(slow, doubtful_flags))
+    slow = slow.assign(fails=is_proven & ~record.has_flag(slow, doubtful_flags))
     # One more than a device shows, so that it can say that there are more.
     slow = slow.sort_values(["fails", "worse"], ascending=False).groupby("device_id").head(MAX_FINDINGS + 1)
     slow = slow.assign(is_gravest=~slow["device_id"].duplicated())
 
-    flags = evidence.flags_by_row(slow, doubtful_flags)
-    missed_retests = evidence.missed_retests(slow)
+    flags = record.flags_by_row(slow, doubtful_flags)
+    missed_retests = record.missed_retests(slow)
     for row in slow.itertuples():
         yield SlowDevice(
             verdict=Verdict.FAIL if row.fails else Verdict.WARN,
@@ -89,6 +89,8 @@ def _doubt(row: Any, flags: list[Flag]) -> Flag | Doubt:
     """Say why a slow figure is not proof."""
     if flags:
         return flags[0]
+    if isinstance(row.unlike, Doubt):
+        return row.unlike
     if row.is_slightly_slow:
         return Doubt.LARGE_GROUP
     if row.peers < MIN_RELIABLE_POOL:

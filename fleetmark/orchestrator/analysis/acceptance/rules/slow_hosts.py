@@ -14,11 +14,12 @@ MIN_HOST_GAP = 2 * MIN_OUTLIER_GAP
 def findings(fleet: FleetResults) -> Iterator[Finding]:
     """Compare each host's typical figure with the other hosts'."""
     judged = fleet.judged
-    is_doubtful = fleet.evidence.has_flag(judged, with_effect(Effect.DISPLACED, Effect.TIMES_THE_HOST))
+    is_doubtful = fleet.record.has_flag(judged, with_effect(Effect.DISPLACED, Effect.TIMES_THE_HOST))
     # A value of 0 or less is a count, and says nothing of speed.
     is_speed = judged.groupby("pool_case")["value"].transform("min") > 0
     usable = judged.loc[
-        judged["group_scope"].isna() & is_speed & ~is_doubtful, ["pool", "host", "device_id", "worse"]
+        judged["group_scope"].isna() & is_speed & ~is_doubtful & ~judged["is_flattered"],
+        ["pool", "host", "device_id", "worse"],
     ]
     for _, figures in usable.groupby("pool"):
         has_few_hosts = 1 < figures["host"].nunique() < MIN_RELIABLE_POOL

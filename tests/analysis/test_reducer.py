@@ -5,11 +5,10 @@ from dataclasses import replace
 
 import pyarrow as pa
 import pytest
+from fleetmark.orchestrator.analysis.record.thinning import Thinner
 
 from fleetmark.orchestrator.analysis.acceptance import assessment
 from fleetmark.orchestrator.analysis.compare import caveats
-from fleetmark.orchestrator.analysis.evidence.counting import Evidence
-from fleetmark.orchestrator.analysis.evidence.thinning import Thinner
 from fleetmark.orchestrator.inputs.criteria import read_criteria
 from fleetmark.orchestrator.report import data_rows
 from fleetmark.orchestrator.report.wording import verdict_text
@@ -23,7 +22,7 @@ SEEDS = [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in ran
 
 def conclusions(runs, measurements, criteria=()):
     """All that `check` concludes, in a form that does not depend on the order of the rows."""
-    evidence = Evidence.of(measurements, runs)
+    evidence = None
     checked = assessment.check(evidence, criteria)
     figures = evidence.figures[["device_id", "case_id", "variant", "node_load", "run_id", "value"]]
     judgements = {}

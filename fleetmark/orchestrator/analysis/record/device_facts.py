@@ -1,6 +1,6 @@
 """Joins what a run knows of its devices to their measurements."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
@@ -27,12 +27,10 @@ def with_device_facts(rows: pd.DataFrame, runs: Sequence[Run], columns: Sequence
     return joined
 
 
-def newest_facts(
-    oldest_first: Sequence[Run], columns: Sequence[str], ids: Iterable[str]
-) -> dict[str, dict[str, Any]]:
-    """Return each device's last row of devices.parquet, by its id. `ids` has one for each row of each run."""
-    last_rows = {device_id: row for row, device_id in enumerate(ids)}
-    if not last_rows:
+def newest_facts(oldest_first: Sequence[Run], columns: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """Return each device's last row of devices.parquet, by its stored id."""
+    if not oldest_first:
         return {}
     listed = pa.concat_tables(run.devices.select(columns) for run in oldest_first)
-    return dict(zip(last_rows, listed.take(list(last_rows.values())).to_pylist(), strict=True))
+    last_rows = listed["device_id"].to_pandas().drop_duplicates(keep="last").index.to_numpy()
+    return {row["device_id"]: row for row in listed.take(last_rows).to_pylist()}

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-
-from fleetmark.orchestrator.analysis.history.series import Indexes, Mask
+from numpy.typing import NDArray
 
 Key = TypeVar("Key", bound=Hashable)
+Indexes = NDArray[np.integer[Any]]
+Mask = NDArray[np.bool_]
 
 
 class Numbering(Generic[Key]):
@@ -23,35 +24,37 @@ class Numbering(Generic[Key]):
         numbers = self._numbers
         return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int32)
 
+    def of_rows(self, table: pa.Table) -> Indexes:
+        """Return the number of each row, whose key is the tuple of its cells."""
+        numbers, distinct = distinct_rows(table)
+        return self.of(distinct)[numbers]
+
     @property
     def keys(self) -> list[Key]:
         return list(self._numbers)
 
 
-def coded(column: pa.ChunkedArray) -> tuple[Indexes, pa.Array]:
+def coded(column: pa.ChunkedArray | pa.Array) -> tuple[Indexes, pa.Array]:
     """Return each row's place among the column's distinct values, or -1 for null, and those values."""
-    encoded = column if pa.types.is_dictionary(column.type) else pc.dictionary_encode(column)
-    whole = encoded.chunk(0) if encoded.num_chunks == 1 else encoded.combine_chunks()
+    whole = pc.dictionary_encode(column)
+    if isinstance(whole, pa.ChunkedArray):
+        whole = whole.chunk(0) if whole.num_chunks == 1 else whole.combine_chunks()
     indexes = whole.indices.fill_null(-1) if whole.null_count else whole.indices
     return indexes.to_numpy(), whole.dictionary
 
 
 def is_in(column: pa.ChunkedArray, wanted: Iterable[str]) -> Mask:
-    """Mark the rows of a column of few distinct texts that have one of these."""
-    codes, values = coded(column)
-    texts = set(map(str, wanted))
-    return np.array([*(value in texts for value in values.to_pylist()), False])[codes]
+    """Mark the rows that have one of these texts."""
+    return pc.is_in(column, pa.array(map(str, wanted), pa.string())).to_numpy()
 
 
 def positions(column: pa.ChunkedArray, among: pa.ChunkedArray) -> Indexes:
     """Return where each row's text is in `among`, or -1."""
-    codes, values = coded(column)
-    found = pc.index_in(values, among.combine_chunks()).fill_null(-1).to_numpy()
-    return np.append(found, -1)[codes]
+    return pc.index_in(column, among.combine_chunks()).fill_null(-1).to_numpy()
 
 
-def distinct_rows(table: pa.Table) -> tuple[Indexes, list[tuple[Any, ...]]]:
-    """Number the table's distinct rows. Return each row's number, and those rows."""
+def row_numbers(table: pa.Table) -> Indexes:
+    """Number the table's distinct rows from 0, in the order that they first appear."""
     numbers, count = np.zeros(table.num_rows, np.int64), 1
     for column in table.columns:
         if column.null_count == table.num_rows:
@@ -62,21 +65,21 @@ def distinct_rows(table: pa.Table) -> tuple[Indexes, list[tuple[Any, ...]]]:
                 numbers, count = pd.factorize(numbers)[0], table.num_rows
             numbers = numbers * (len(values) + 1) + codes + 1
             count *= len(values) + 1
-    numbers, distinct = pd.factorize(numbers)
-    examples = np.zeros(len(distinct), np.int64)
+    return pd.factorize(numbers)[0]
+
+
+def distinct_rows(table: pa.Table) -> tuple[Indexes, list[Any]]:
+    """Return `row_numbers`, and the distinct rows as tuples."""
+    numbers = row_numbers(table)
+    examples = np.zeros(numbers.max(initial=-1) + 1, np.int64)
     examples[numbers] = np.arange(table.num_rows)
-    columns = [_as_list(column) for column in table.take(examples).columns]
+    columns = [
+        [None] * len(column) if column.null_count == len(column) else column.to_pylist()
+        for column in table.take(examples).columns
+    ]
     return numbers, list(zip(*columns, strict=True))
 
 
-def plain(table: pa.Table) -> pa.Table:
-    """Turn a table's categories back into texts."""
-    return pa.table([_decoded(column) for column in table.columns], table.column_names)
-
-
-def _as_list(column: pa.ChunkedArray) -> list[Any]:
-    return [None] * len(column) if column.null_count == len(column) else _decoded(column).to_pylist()
-
-
-def _decoded(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+def paired(first: Indexes, second: Indexes) -> Indexes:
+    """Return one number for each distinct pair of numbers, of which the second may not be negative."""
+    return (first.astype(np.int64) << 32) | second

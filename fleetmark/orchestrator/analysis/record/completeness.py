@@ -2,12 +2,10 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
-from fleetmark.orchestrator.analysis.evidence import counting
+from fleetmark.orchestrator.analysis.record.counting import planned_case_ids
+from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.model.run import Run
 from fleetmark.orchestrator.model.status import NOT_ATTEMPTED
 
@@ -34,26 +32,20 @@ class MissingMeasurements:
 Gap = AbsentGpus | MissingMeasurements
 
 
-def gaps_of(run: Run) -> list[Gap]:
-    """List what was planned or expected, and is not in the run. A replaced device lacks nothing."""
-    gaps: list[Gap] = []
-    if run.missing_gpus:
-        gaps.append(AbsentGpus(run.location, run.missing_gpus))
-    is_replaced = pc.is_in(run.devices["device_id"], pa.array(list(run.replaced_by), pa.string()))
-    done = run.done[~is_replaced.to_numpy()]
-    if not done.all():
-        counted = counting.counted_attempts(run.measurements, ["host"])
-        missing = counted[counted["status"].isin(NOT_ATTEMPTED) & ~counted["device_id"].isin(run.replaced_by)]
-        devices = missing.drop_duplicates("device_id")
-        gaps.append(
-            MissingMeasurements(
-                location=run.location,
-                missing=int((~done).sum()),
-                planned=done.size,
-                statuses=tuple(Counter(missing["status"]).most_common()),
-                devices=tuple(zip(devices["device_id"], devices["host"], strict=True)),
-            )
-        )
+def gaps_of(record: Record) -> list[Gap]:
+    """List what was planned or expected, and no run has made up for."""
+    gaps: list[Gap] = [AbsentGpus(run.location, run.missing_gpus) for run in record.slots.short_runs]
+    failures = (replace(record, cases=()) if record.cases else record).standing_failures
+    missing = failures[failures["status"].isin(NOT_ATTEMPTED)]
+    missing = missing.assign(planned=planned_case_ids(missing)).drop_duplicates(
+        ["device_id", "planned"], keep="last"
+    )
+    for number, rows in missing.groupby("run_number"):
+        run, devices = record.runs[number], rows.drop_duplicates("device_id")
+        if planned := (run.devices.num_rows - len(run.replaced_by)) * len(run.planned_cases):
+            statuses = tuple(Counter(rows["status"]).most_common())
+            names = tuple(zip(devices["stored_id"], devices["host"], strict=True))
+            gaps.append(MissingMeasurements(run.location, len(rows), planned, statuses, names))
     return gaps
 
 

@@ -1,0 +1,96 @@
+"""Finds the findings that a whole pool shares. Their cause is the site or the software, and no one host."""
+
+import math
+from collections import Counter, defaultdict
+from dataclasses import replace
+
+import pandas as pd
+
+from fleetmark.orchestrator.analysis.acceptance import findings as kinds
+from fleetmark.orchestrator.analysis.acceptance.findings import Finding, SharedCause, Verdict
+from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetResults
+from fleetmark.orchestrator.analysis.acceptance.rules.published_figures import UnderPublished
+from fleetmark.orchestrator.analysis.acceptance.rules.reference_run import SlowerThanReference
+from fleetmark.orchestrator.analysis.record.recent_nights import MIN_SITE_LOSS
+from fleetmark.orchestrator.model.flags import Flag
+
+# Fewer hosts than this may well have one fault each.
+MIN_HOSTS = 3
+HEAT_FLAGS = [Flag.THROTTLED, Flag.BRIEF_THROTTLE]
+
+FindingsByDevice = dict[str | None, list[Finding]]
+
+
+def mark(fleet: FleetResults, findings: FindingsByDevice) -> None:
+    """Set `is_shared` where it holds, and add one finding for each pool in which such a cause fails devices.
+
+    A cause is shared if most devices of every host have it, or if it arose on a night when the site was slow.
+    """
+    everywhere, on_slow_nights = _on_every_host(fleet, findings), _on_slow_nights(fleet, findings)
+    failing: dict[str, dict[str, Finding]] = defaultdict(dict)
+    for name, device in fleet.devices.items():
+        for number, finding in enumerate(findings.get(name, ())):
+            is_of_site = _may_be_of_site(finding) and (name, finding.case) in on_slow_nights
+            if is_of_site or (device.pool, _cause(finding)) in everywhere:
+                findings[name][number] = finding = replace(finding, is_shared=True)
+                if finding.verdict == Verdict.FAIL:
+                    failing[device.pool].setdefault(name, finding)
+    for pool, by_device in failing.items():
+        example = next(iter(by_device.values()))
+        findings[None].append(
+            SharedCause(
+                verdict=Verdict.FAIL,
+                pool=pool,
+                case=example.case,
+                is_shared=True,
+                example=example,
+                devices=len(by_device),
+                hosts=len({fleet.devices[name].host for name in by_device}),
+            )
+        )
+
+
+def _cause(finding: Finding) -> tuple[object, ...]:
+    return type(finding), *(getattr(finding, name, None) for name in ("flag", "status", "signal", "name"))
+
+
+def _may_be_of_site(finding: Finding) -> bool:
+    if isinstance(finding, kinds.FlagRaised):
+        return finding.flag in HEAT_FLAGS
+    return isinstance(finding, SlowerThanReference | UnderPublished | kinds.Sagged)
+
+
+def _on_every_host(fleet: FleetResults, findings: FindingsByDevice) -> set[tuple[str, object]]:
+    """Return the pools and causes for which most devices of each host that was measured have a finding."""
+    measured = set(fleet.judged["device_id"].unique())
+    sizes: dict[str, Counter[str]] = defaultdict(Counter)
+    affected: dict[tuple[str, object], Counter[str]] = defaultdict(Counter)
+    for name, device in fleet.devices.items():
+        if device.host:
+            sizes[device.pool][device.host] += name in measured
+            # A gap to its peers is the device's own, however many have one.
+            own = (one for one in findings.get(name, ()) if not isinstance(one, kinds.SlowDevice))
+            for cause in set(map(_cause, own)):
+                affected[device.pool, cause][device.host] += 1
+    return {
+        (pool, cause)
+        for (pool, cause), hosts in affected.items()
+        if len(hosts) >= MIN_HOSTS and all(not n or 2 * hosts[host] > n for host, n in sizes[pool].items())
+    }
+
+
+def _on_slow_nights(fleet: FleetResults, findings: FindingsByDevice) -> set[tuple[str, str | None]]:
+    """Return the devices and cases whose figures and heat flags are all of nights when the site was slow."""
+    record = fleet.record
+    devices = [name for name, own in findings.items() if any(map(_may_be_of_site, own))]
+    if not devices:
+        return set()
+    rows = record.rows[record.rows["device_id"].isin(devices) & record.rows["plausible"]]
+    loss = record.recent_nights.site_losses(rows)["site_loss"]
+    # The heat of one case may raise a flag in the next.
+    worst = loss.groupby([rows["device_id"], rows["run_number"]]).transform("max")
+    flags = record.standing_flags
+    is_hot = rows.index.isin(flags.index[flags.isin(HEAT_FLAGS)])
+    counted = pd.concat([worst[is_hot], worst[rows.index.isin(record.figures.index)]])
+    least = counted.groupby([rows.loc[counted.index, name].array for name in ("device_id", "case")]).min()
+    return set(least.index[least > math.log1p(MIN_SITE_LOSS)])

@@ -1,1 +1,0 @@
-"""Decides which measurements count, and which of them may be compared."""

@@ -1,0 +1,136 @@
+"""Sets the newest nights beside each device's own usual figures.
+
+That shows the nights on which a whole site was slow, as in a warm room, and the devices that keep relapsing.
+"""
+
+import math
+from datetime import timedelta
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from fleetmark.orchestrator.analysis.record.numbering import Indexes
+from fleetmark.orchestrator.analysis.record.reducer import RELAPSE_RATIO, Reduced
+
+MAX_NIGHTS = 40
+# A pool's level moves by less than this from night to night.
+MIN_SITE_LOSS = 0.04
+# A site's loss is one that all but this share of its hosts have, in this share of the cases or more.
+TERCILE = 1 / 3
+# A run of a few hosts shares the state of the site in a sweep that was no longer before it than this.
+SITE_STATE_LASTS = timedelta(days=3)
+RELAPSES_FORGOTTEN_AFTER = timedelta(days=30)
+
+
+class RecentNights:
+    """The measured figures of the newest runs. A loss is the logarithm of a ratio of times."""
+
+    def __init__(self, reduced: Reduced, neighbours: Indexes) -> None:
+        """`neighbours` has, for each card, how many other devices of its node can be loaded."""
+        measured = [n for n, night in enumerate(reduced.nights) if not night.run.is_imported][-MAX_NIGHTS:]
+        self._nights = [reduced.nights[number] for number in measured]
+        self._selections = [reduced.rosters[number].selection for number in measured]
+        self._cards, self._series, self._neighbours = reduced.cards, reduced.series, neighbours
+        self._pool_of, self._pools = pd.factorize(np.array([card.pool for card in self._cards], object))
+
+    @cached_property
+    def _figures(self) -> pd.DataFrame:
+        """Return each figure's `loss` against its card's usual one. New software starts a card anew."""
+        cards, series, values = (
+            np.concatenate([getattr(night.figures, name) for night in self._nights])
+            for name in ("cards", "series", "values")
+        )
+        marks = {
+            name: np.concatenate([getattr(night, name) for night in self._nights])
+            for name in ("loads", "is_doubtful", "has_fault")
+        }
+        sign = np.where(self._series["higher_is_better"].eq(True), -1, 1).astype(np.float32)
+        cost = pd.Series(sign[series] * np.log(np.where(values > 0, values, np.nan)))
+        is_full = marks.pop("loads") >= self._neighbours[cards]
+        cells = pd.factorize(cards.astype(np.int64) * len(sign) + series)[0]
+        own = cost.where(is_full).groupby(cells)
+        # The lower quartile, as a fault or a warm room may last for most of the nights.
+        usual = own.quantile(0.25, interpolation="lower").to_numpy()[cells]
+        has_other_night = own.count().to_numpy()[cells] > is_full
+        night = np.repeat(np.arange(len(self._nights)), [len(night.loads) for night in self._nights])
+        columns = {"night": night, "card": cards, "series": series, "pool": self._pool_of[cards]}
+        return pd.DataFrame(columns | marks | {"loss": (cost - usual).where(has_other_night)})
+
+    @cached_property
+    def _pool_losses(self) -> pd.DataFrame:
+        """Return the `loss` that most of the `hosts` have, by night, pool and series."""
+        figures = self._figures[self._figures["loss"].notna()]
+        hosts = pd.factorize(np.array([card.host or card.device_id for card in self._cards], object))[0]
+        key = ["night", "pool", "series"]
+        of_hosts = figures.groupby([*key, hosts[figures["card"]]], sort=False)["loss"].median().groupby(key)
+        return pd.DataFrame(
+            {"loss": of_hosts.quantile(TERCILE, interpolation="lower"), "hosts": of_hosts.size()}
+        ).reset_index()
+
+    def site_losses(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Return the `site_loss` of each row's night and case, and whether that is `borrowed` from a sweep.
+
+        A run of chosen hosts may be of the faulty ones, so it is excused no more than the sweep before it.
+        """
+        found = pd.DataFrame({"site_loss": 0.0, "borrowed": False}, rows.index)
+        if len(self._nights) < 2:
+            return found
+        losses = self._pool_losses
+        is_sweep = np.array([not (one and (one.hosts or one.device_ids)) for one in self._selections])
+        losses = losses.assign(is_shared=is_sweep[losses["night"]] & (losses["hosts"] > 1))
+        if not (losses["loss"][losses["is_shared"]] > MIN_SITE_LOSS).any():
+            return found
+        of_sites = losses[losses["is_shared"]].groupby(["pool", "night"])["loss"]
+        site = of_sites.quantile(1 - TERCILE, interpolation="higher")
+        losses["case"] = self._series["case"].to_numpy()[losses["series"]]
+        by_night = dict(list(losses.drop_duplicates(["night", "pool", "case"]).groupby(["night", "pool"])))
+        numbers = {night.run.run_id: number for number, night in enumerate(self._nights)}
+        for (run_id, name), of_run in rows[rows["run_id"].isin(numbers)].groupby(["run_id", "pool"]):
+            night, pool = numbers[run_id], self._pools.tolist().index(name)
+            own = by_night.get((night, pool), losses[:0]).set_index("case").reindex(of_run["case"])
+            is_shared, loss = own["is_shared"].eq(True).to_numpy(), own["loss"].to_numpy(float)
+            loss = np.where(is_shared, loss, np.fmin(loss, self._state(site, pool, night))).clip(min=0)
+            found.loc[of_run.index, "site_loss"] = loss
+            found.loc[of_run.index, "borrowed"] = ~is_shared & (loss > 0)
+        return found
+
+    def _state(self, site: pd.Series, pool: int, night: int) -> float:
+        """Return the site's loss in the newest sweep of the pool up to this night."""
+        for earlier in range(night, -1, -1):
+            if self._nights[night].time - self._nights[earlier].time > SITE_STATE_LASTS:
+                break
+            if (loss := site.get((pool, earlier))) is not None:
+                return float(loss) if loss > MIN_SITE_LOSS else 0.0
+        return 0.0
+
+    def passed_retests(self) -> pd.Series:
+        """Count, by device, how often it was slow or failed and then passed, in a run or from run to run."""
+        if not self._nights:
+            return pd.Series(dtype=int)
+        newest = self._nights[-1].time
+        recent = [
+            n for n, night in enumerate(self._nights) if newest - night.time <= RELAPSES_FORGOTTEN_AFTER
+        ]
+        device_of = np.array([card.device_id for card in self._cards], object)
+        counts = pd.Series(
+            device_of[np.concatenate([self._nights[n].retested for n in recent])]
+        ).value_counts()
+        if len(recent) < 2:
+            return counts
+
+        figures = self._figures[self._figures["night"] >= recent[0]]
+        is_slow = (figures["loss"] > math.log(RELAPSE_RATIO)) & ~figures["is_doubtful"]
+        outcomes = [figures[["night", "card", "series"]].assign(is_bad=is_slow | figures["has_fault"])]
+        outcomes += [
+            pd.DataFrame({"night": n, "card": rows.cards, "series": rows.series, "is_bad": True})
+            for n in recent
+            for rows in self._nights[n].failures.values()
+        ]
+        rows = pd.concat(outcomes, ignore_index=True)
+        rows = rows[rows["card"].isin(rows["card"][rows["is_bad"]].unique())].sort_values("night")
+        # A failed row lacks some of what tells series apart, so cases go by their labels here.
+        key = [device_of[rows["card"]], pd.factorize(self._series["case"])[0][rows["series"]]]
+        has_recovered = rows["is_bad"].groupby(key).shift(fill_value=False) & ~rows["is_bad"]
+        recoveries = has_recovered.groupby(key).sum().groupby(level=0).max()
+        return counts.add(recoveries, fill_value=0).astype(int)
