@@ -6,12 +6,14 @@ import pytest
 
 from fleetmark.orchestrator.analysis.compare import intervals
 from fleetmark.orchestrator.analysis.compare.comparison import compare
+from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.model import pool_matching
 from fleetmark.orchestrator.model.errors import InputError
+from fleetmark.orchestrator.model.run import Run
 from fleetmark.orchestrator.report.data_rows import comparison_row
 from fleetmark.orchestrator.report.terminal import pool_cells
 from fleetmark.orchestrator.store import schema
-from tests.support.fleets import simulated
+from tests.support.fleets import record_of, simulated
 from tests.support.runs import case, device, result
 
 A, B, C = (device(name) for name in "abc")
@@ -19,9 +21,15 @@ FAST = device("x", pool="NVIDIA A100-SXM4-40GB")
 CONTENDED = {"warnings": ["contended"]}
 
 
-def compared(*results, **options):
+def compared(*results, baseline=None, cases=()):
     """The rows as in JSON, and whether `compare` exits with 1."""
-    comparison = compare(schema.table(results, schema.MEASUREMENTS), **options)
+    runs = []
+    for run_id in dict.fromkeys(row["run_id"] for row in results):
+        rows = [row for row in results if row["run_id"] == run_id]
+        devices = {row["device_id"]: device(row["device_id"], row["pool"], row["host"]) for row in rows}
+        tables = schema.table(devices.values(), schema.DEVICES), schema.table(rows, schema.MEASUREMENTS)
+        runs.append(Run(run_id, {"run_id": run_id}, *tables))
+    comparison = compare(Record.of(runs, cases), baseline)
     return SimpleNamespace(
         rows=list(map(comparison_row, comparison.rows)), has_findings=comparison.has_findings
     )
@@ -161,7 +169,7 @@ def test_intervals_hold_the_truth_even_when_hosts_differ(devices, hosts):
 def test_an_interval_over_two_hosts_is_neither_zero_nor_absurd(second_host, text):
     one_host = np.array([[0.99], [1], [1], [1.01]])
     run = simulated(np.vstack([one_host, second_host * one_host]), per_host=4)
-    (row,) = compare(run.measurements).rows
+    (row,) = compare(record_of(run)).rows
     assert re.search(text, " ".join(pool_cells.full(row, with_speedup=False)))
 
 

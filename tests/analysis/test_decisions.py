@@ -126,7 +126,7 @@ def test_faults_fail_and_what_is_missing_never_passes():
         "fail",
         "not_measured",
     ]
-    assert rows["GPU-T4-0"]["retest"] == "fleetmark run standard --device-id GPU-T4-0"
+    assert rows["GPU-T4-0"]["retest"] == "fleetmark run standard --pool T4 --host T4-host0"
 
 
 def test_the_cause_comes_from_the_evidence(generator):
@@ -205,7 +205,7 @@ def test_published_figures_are_marked_and_another_scene_is_said():
         {"scene": "large", "dtype": "f16", "phase": "forward", "algo": "default", "scan": "synthetic"}
     )
     run = simulated([[0.1287]], "mine", workload="spconv_net", params=params, implementation="spconv")
-    shown, notes = published.beside(comparison.compare(run.measurements))
+    shown, notes = published.beside(comparison.compare(record_of(run)))
     rows = {row.pool: data_rows.comparison_row(row) for row in shown.rows}
     notes = [caveat_text.PUBLISHED_NOTES[note] for note in notes]
     assert (

@@ -12,7 +12,7 @@ from fleetmark.orchestrator.analysis.compare import caveats
 from fleetmark.orchestrator.analysis.compare.comparison import compare
 from fleetmark.orchestrator.report import data_rows
 from fleetmark.orchestrator.report.wording import caveat_text
-from tests.support.fleets import checked_together, healthy
+from tests.support.fleets import checked_together, healthy, record_of
 from tests.support.timelines import on_day, selecting, statuses, with_temporary_id
 
 ONES = np.ones((8, 2))
@@ -34,11 +34,11 @@ def gaps(*runs):
 
 
 def compared(*runs):
-    return compare(pa.concat_tables(run.measurements for run in runs), runs=runs)
+    return compare(record_of(*runs))
 
 
 def notes(*runs):
-    return " ".join(caveat_text.sentences(caveats.of_comparison(compared(*runs), runs)))
+    return " ".join(caveat_text.sentences(caveats.of_comparison(compared(*runs), record_of(*runs))))
 
 
 def first_device(day, status, **options):

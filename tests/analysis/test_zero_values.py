@@ -4,14 +4,14 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from fleetmark.orchestrator.analysis.acceptance import outliers
+from fleetmark.orchestrator.analysis.acceptance import peers
 from fleetmark.orchestrator.analysis.compare import comparison
 from fleetmark.orchestrator.analysis.history import changes
 from fleetmark.orchestrator.analysis.procurement import ranking
 from fleetmark.orchestrator.inputs.criteria import read_criteria
 from fleetmark.orchestrator.report.html import page
 from fleetmark.orchestrator.report.wording import change_text, ranking_text
-from fleetmark.orchestrator.store import reader
+from fleetmark.orchestrator.session.reading import read_record
 from tests.support.fleets import checked, healthy, record_of, simulated
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")  # such as a division by zero
@@ -54,7 +54,7 @@ def test_errors_among_peers_with_none_fail_beside_timed_cases_and_are_retested()
         "work0[n=0] is worse than the pool's median: 5.00 errors against 0.00 errors. "
         "The maximum allowed is 0.00 errors."
     ]
-    assert ("GPU-T4-0", "work0[n=0]") in outliers.suspects(run.measurements)
+    assert ("GPU-T4-0", "work0[n=0]") in peers.suspects(record_of(run))
 
 
 @pytest.mark.parametrize("value", [0, -1])
@@ -108,6 +108,6 @@ def test_the_report_gives_no_percentage_of_zero(tmp_path):
     pq.write_table(made.measurements, tmp_path / "measurements.parquet")
     pq.write_table(made.devices, tmp_path / "devices.parquet")
     (tmp_path / "run.json").write_text('{"format_version": 1, "state": "finished"}')
-    html = page.render(*reader.read_runs([tmp_path]), ranking.RankOptions()).decode()
+    html = page.render(read_record([tmp_path]), ranking.RankOptions()).decode()
     assert "Send back or repair 1 of 8 devices." in html and "Its result: 5.00 errors." in html
     assert "≠0!" in html and "GPU-T4-0 of T4-host0: over 0" in html

@@ -107,7 +107,10 @@ def test_busy_lost_and_hanging_gpus_get_rows_the_others_finish_and_a_resume_make
     fleet.fleetmark("run", "--resume", "--output", tmp_path / "run")
     ok = fleetmark.load(tmp_path / "run").query("status == 'ok'")
     assert Counter(ok["device_id"]) == {gpu.uuid: 2 for gpu in fleet.gpus}
-    assert [list(flags).count("light_load") for flags in ok["warnings"]] == [0] * 6 + [1] * 6
+    resumed = ok[ok["attempt_reason"] == "resume"]
+    assert list(resumed["node_peers"]) == [1] * 6 and not any(
+        "light_load" in flags for flags in ok["warnings"]
+    )
 
 
 def test_a_requeued_job_measures_its_new_gpus(fleet, tmp_path):
@@ -121,8 +124,8 @@ def test_a_requeued_job_measures_its_new_gpus(fleet, tmp_path):
     job("first", "3", expect=1)
     rows, done = job("second", "4,5", expect=0)
     assert rows[["host", "status"]].values.tolist() == [["first", "busy"], ["second", "ok"]]
-    assert "Replacing 1 device" in done.stderr and "Replaced before the end" in done.stdout
-    assert "took its place" in (tmp_path / "run" / "report.html").read_text()
+    assert "Replacing 1 device" in done.stderr and fleet.gpus[3].uuid in done.stdout
+    assert "no longer in the fleet" in (tmp_path / "run" / "report.html").read_text()
 
 
 def test_an_nvml_call_that_hangs_costs_only_its_device(fleet, tmp_path):

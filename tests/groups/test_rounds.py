@@ -67,7 +67,7 @@ def test_the_exhaustive_mode_tells_a_link_from_a_node_and_the_report_draws_both(
     run = network.sweep(tmp_path, pairing="exhaustive")
     assert len(set(network.groups)) == 66 and rounds(run) == 12
     assert verdicts(run) == {"host5": "fail", "host3 and host7": "fail", "host3": "warn", "host7": "warn"}
-    html = page.render([run], run.measurements, ranking.RankOptions()).decode()
+    html = page.render(record_of(run), ranking.RankOptions()).decode()
     matrix = html.partition('class="heat matrix"')[2].partition("</table>")[0]
     assert matrix.count('class="slow"') == 2 * (11 + 1) and "host5 (at fault)" in matrix
 
@@ -113,7 +113,7 @@ def test_a_device_whose_partner_was_absent_stays_missing_until_a_resume(tmp_path
     assert network.sweep(tmp_path, group).measurements["status"].to_pylist() == ["unavailable", "aborted"]
     run = Network(2).sweep(tmp_path, group, resume=True)
     assert checked(run).tally == "Of 2 devices: 2 with a warning. Nothing could judge the speed of 2 devices."
-    assert not comparison.compare(run.measurements).has_findings
+    assert not comparison.compare(record_of(run)).has_findings
 
 
 def test_a_node_is_one_unit_of_the_statistics(tmp_path):
@@ -122,7 +122,7 @@ def test_a_node_is_one_unit_of_the_statistics(tmp_path):
     assert run.measurements.to_pandas().query("attempt_reason == 'retest'")["host"].tolist() == ["host6"] * 4
 
     old, new = (Network(2, per_node=8, slow={0: n, 1: n}).sweep(tmp_path / str(n), "node") for n in (1, 1.1))
-    assert comparison.compare(old.measurements).rows[0].ci_low is None
+    assert comparison.compare(record_of(old)).rows[0].ci_low is None
     assert [row.verdict for row in changes.diff(old, new).rows] == ["inconclusive"]
 
 

@@ -6,7 +6,7 @@ from fleetmark.orchestrator.analysis.acceptance.basis import SpeedNotJudged
 from fleetmark.orchestrator.analysis.procurement.ranking import RankOptions
 from fleetmark.orchestrator.report.html import page
 from fleetmark.orchestrator.report.wording.finding_sentences import word
-from tests.support.fleets import checked, checked_together
+from tests.support.fleets import checked, checked_together, record_of
 from tests.support.network_model import verdicts
 from tests.support.wiring_model import H100, L40S, V100, WIRINGS, Servers, racked
 
@@ -65,7 +65,7 @@ def test_a_slow_pcie_switch_is_named_and_drawn(tmp_path, nodes, verdict):
     run = Servers(L40S, nodes, fault=uplink).sweep(tmp_path)
     assert not_passing(run) == {"GPU-0-2": verdict, "GPU-0-3": verdict}
     assert checked(run).rows[0]["cause"].startswith("the PCIe switch that it shares with GPU-0-")
-    drawn = page.render([run], run.measurements, RankOptions()).decode()
+    drawn = page.render(record_of(run), RankOptions()).decode()
     assert "Pairs of GPUs" in drawn and ("GPU-0-2 (at fault)" in drawn) == (verdict == "fail")
 
 

@@ -297,10 +297,12 @@ def test_page_cache_on_a_superchip_is_no_competitor(gpus_of, model, state):
     [
         ({"remap_pending": 1}, {"remap_pending": 0}, "pass"),
         ({"remap_pending": 1}, {"remapped_rows": "!4"}, "fail"),
-        ({"xids": "119"}, {}, "fail"),
+        ({"xids": "119"}, {}, "pass"),
     ],
 )
-def test_a_newer_run_clears_a_repaired_state_but_no_event(gpus_of, fault, afterwards, verdict):
+def test_a_newer_run_clears_a_repaired_state_and_an_event_that_asks_for_a_reset(
+    gpus_of, fault, afterwards, verdict
+):
     gpu = gpus_of()[0]
     old = run_around(lambda: gpu.set(**fault), run_id="1")
     gpu.set(**afterwards)

@@ -152,12 +152,10 @@ def test_alarms_of_fans_and_power_supplies(files, words):
 
 
 def test_an_older_driver_warns():
-    devices = [
-        gpu(str(n), n, driver_version=version) for n, version in enumerate(["550.1", "570.8", "570.8"])
-    ]
-    first, *others = checked(run_with(devices, [[]] * 3)).rows
+    devices = [gpu(str(n), n, driver_version=version) for n, version in enumerate(["550.1", *["570.8"] * 3])]
+    first, *others = checked(run_with(devices, [[]] * 4)).rows
     assert first["findings"][0].startswith("The driver: 550.1; its peers have 570.8.")
-    assert [row["verdict"] for row in (first, *others)] == ["warn", "pass", "pass"]
+    assert [row["verdict"] for row in (first, *others)] == ["warn", "pass", "pass", "pass"]
 
 
 def test_a_slow_node_cites_the_port_that_explains_it(tmp_path):

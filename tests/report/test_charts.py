@@ -72,7 +72,7 @@ def nights(values, pool="T4", hour=0, skipped=()):
 
 
 def timeline_panels(runs):
-    return timelines.section(trends.of_runs(runs, (), with_curves=True)).panels
+    return timelines.section(trends.of_record(record_of(*runs), with_curves=True)).panels
 
 
 def steady(days):

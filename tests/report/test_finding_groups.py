@@ -21,7 +21,7 @@ def fleet(slow=(), wrong=(), devices=64, cases=3, criteria=()):
 def test_a_slow_host_is_one_group_after_a_wrong_result():
     wrong, slow = groups_of(fleet(slow=range(8, 16), wrong=[40]))
     assert (wrong.cause, wrong.host, wrong.extent) == ("Wrong result", "T4-host5", "1 of 8 devices")
-    assert wrong.retests == ["fleetmark run standard --device-id GPU-T4-40"]
+    assert wrong.retests == ["fleetmark run standard --pool T4 --host T4-host5"]
     assert (slow.cause, slow.host, slow.extent) == ("Too slow", "T4-host1", "all 8 devices")
     assert [device.device_id for device in slow.devices] == [f"GPU-T4-{n}" for n in range(8, 16)]
     assert len({device.figure for device in slow.devices}) == 8
@@ -31,7 +31,7 @@ def test_a_slow_host_is_one_group_after_a_wrong_result():
 def test_some_cards_of_a_host_are_not_the_host():
     (group,) = groups_of(fleet(slow=[8, 9]))
     assert not group.is_whole_host and group.extent == "2 of 8 devices"
-    assert group.retests == ["fleetmark run standard --device-id GPU-T4-9 --device-id GPU-T4-8"]
+    assert group.retests == ["fleetmark run standard --pool T4 --host T4-host1"]
 
 
 def test_a_graver_cause_takes_a_card_out_of_its_hosts_group():

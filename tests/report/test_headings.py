@@ -7,7 +7,7 @@ import numpy as np
 
 from fleetmark.orchestrator.analysis.compare.comparison import compare
 from fleetmark.orchestrator.report.terminal import side_by_side
-from tests.support.fleets import simulated
+from tests.support.fleets import record_of, simulated
 
 
 def grid_of(labels, params, files=()):
@@ -15,7 +15,7 @@ def grid_of(labels, params, files=()):
         np.ones((1, len(labels))), workload="net", case=labels, params=list(map(json.dumps, params))
     )
     run = replace(run, manifest={"sweep": {"cases": [{"files": dict(files)}]}})
-    (grid,) = side_by_side.grids(compare(run.measurements, runs=[run]), width=None)
+    (grid,) = side_by_side.grids(compare(record_of(run)), width=None)
     return grid.title, [list(cell) for cell in grid.header[1:]]
 
 

@@ -73,14 +73,11 @@ def test_many_hosts_with_one_cause_share_a_last_block_that_names_every_device(tm
     assert sorted(named) == sorted(slow)
 
 
-def test_a_problem_of_a_whole_pool_is_spelt_out_for_one_host_and_names_the_others(tmp_path):
+def test_a_problem_of_a_whole_pool_is_one_block(tmp_path):
     run = write(tmp_path, {"T4": (16, 1.0)}, changes={"T4": WRONG})
     shown = blocks(printed("check", run, expect=1))
-    assert list(shown) == [
-        "FAIL  Wrong result: all 4 devices on T4-node0 (T4)",
-        "FAIL  Wrong result: 12 more devices on 3 hosts",
-    ]
-    assert list(shown.values())[1][0] == "  Every T4 device on T4-node1, T4-node2, T4-node3."
+    assert list(shown) == ["FAIL  Wrong result: 16 devices of T4"]
+    assert not fleetmark("check", run, "--hosts", expect=1).stdout
 
 
 def test_the_verdict_is_repeated_only_if_it_has_scrolled_out_of_view(tmp_path):
@@ -103,7 +100,9 @@ def test_ids_and_commands_are_never_split_across_lines(tmp_path, monkeypatch, wi
     (row,) = json.loads(fleetmark("check", run, "--rejects", "--format", "json", expect=1).stdout)
     monkeypatch.setenv("COLUMNS", str(width))
     lines = printed("check", run, *options, expect=1)
-    assert row["device_id"] in shlex.split(row["retest"]) and any(row["retest"] in line for line in lines)
-    assert re.findall(r"GPU-[\w-]*", "\n".join(lines)) == [row["device_id"]] * 2
+    assert row["host"] in shlex.split(row["retest"]) and any(row["retest"] in line for line in lines)
+    assert re.findall(r"GPU-[\w-]*", "\n".join(lines)) == [row["device_id"]]
     assert all(line.count("`") % 2 == 0 for line in lines)
-    assert all(len(line) <= width for line in lines if row["device_id"] not in line)
+    assert all(
+        len(line) <= width for line in lines if row["device_id"] not in line and row["retest"] not in line
+    )

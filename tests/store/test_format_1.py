@@ -5,7 +5,6 @@ import shutil
 
 import pandas as pd
 import pytest
-from fleetmark.orchestrator.store.narrow_reader import read_columns
 
 import fleetmark as library
 from fleetmark.orchestrator.model.device import Fleet
@@ -85,8 +84,7 @@ def test_only_the_wrong_results_of_the_graph_that_read_freed_memory_are_cleared(
         writer.add([runs.result(device, 1e-6 if status == "ok" else None, case, **fields)], [])
         runs.finish(writer)
     assert library.load(tmp_path / "1")["status"].tolist() == ["error" if is_cleared else "wrong_result"]
-    narrow = read_columns(open_folder(tmp_path / "1"), {"devices": [], "measurements": [], "health": []})
-    assert narrow.measurements["status"].to_pylist() == ["error" if is_cleared else "wrong_result"]
+    assert ("wrong result" in str(library.history(tmp_path)["message"][0])) != is_cleared
     assert (library.check(tmp_path)["verdict"].tolist() == ["fail"]) != is_cleared
 
 

@@ -82,7 +82,7 @@ def test_a_run_that_stopped_between_rounds_gives_no_pass_until_its_pairs_are_mea
     network = Network(8)
     network.stop_after = 13  # in the fourth round of seven
     stopped = network.sweep(tmp_path / "stopped", pairing="exhaustive")
-    assert stopped.done.all()
+    assert stopped.progress.done.all()
     stopped.folder.write("run.json", as_json(stopped.manifest | {"state": "interrupted"}))
     fleetmark("check", tmp_path / "stopped", expect=2)
     with pytest.raises(StorageError) as refusal:

@@ -165,11 +165,13 @@ def test_a_dropped_column_is_named(run, tmp_path, is_old):
         assert library.compare(run)["value"].equals(before)
 
 
-def test_an_added_column_that_differs_between_runs_is_named(run, tmp_path):
+def test_an_added_column_that_differs_between_runs_matters_only_to_load(run, tmp_path):
     other = shutil.copytree(STORED / "gpu", tmp_path / "other")
     edit(run / "measurements.parquet", lambda frame: frame.assign(note="mine"))
     edit(other / "measurements.parquet", lambda frame: frame.assign(note=1))
-    assert "Field note" in fleetmark("compare", run, other, expect=2).stderr
+    assert len(library.compare(run, other)) == len(library.compare(run)) + len(library.compare(other))
+    with pytest.raises(library.InputError, match="Field note"):
+        library.load(run, other)
 
 
 def test_metrics_as_a_list_of_entries_are_read(run):

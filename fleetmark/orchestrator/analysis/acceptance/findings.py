@@ -238,6 +238,7 @@ class Doubt(enum.Enum):
     CHANCE = enum.auto()  # no test confirms the outlier
     LARGE_GROUP = enum.auto()  # it is in a population that is only slightly slow
     WIDE_SPREAD = enum.auto()  # it is no outlier
+    ONE_NIGHT = enum.auto()  # a small gap in one case, which the run before did not show
     OTHER_SOFTWARE = enum.auto()  # than its peers had, as is the next
     OTHER_LOAD = enum.auto()
 

@@ -90,10 +90,10 @@ def _across_conditions(
 
 
 def _of_earlier_software(record: Record) -> pd.DataFrame:
-    """Return the devices' last figures with a software that they have left, and that others still have."""
+    """Return the devices' last figures with a software that they have left, and one host still has."""
     figures, rows, key = record.plausible_figures, record.rows, ["pool_case", "software"]
-    in_use = figures[key].drop_duplicates()
-    in_use = in_use[in_use.duplicated("pool_case", keep=False)]
+    hosts = figures.groupby(key, as_index=False)["host"].nunique()
+    in_use = hosts.loc[hosts.duplicated("pool_case", keep=False) & (hosts["host"] < 2), key]
     if in_use.empty:
         return figures[:0]
     rows = rows[rows["plausible"] & ~rows["displaced"] & ~rows.index.isin(figures.index)]

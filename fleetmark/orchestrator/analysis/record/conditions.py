@@ -1,5 +1,7 @@
 """The conditions of a figure: how many of its neighbours were loaded, and the software."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -7,6 +9,7 @@ import pyarrow.compute as pc
 
 from fleetmark.orchestrator.analysis.record import numbering
 from fleetmark.orchestrator.analysis.record.numbering import Indexes
+from fleetmark.orchestrator.analysis.record.slots import Card
 
 SOFTWARE = ["driver_version", "torch_version", "spconv_version"]
 FULL_LOAD = np.iinfo(np.int16).max
@@ -21,6 +24,16 @@ def loads_of(measurements: pa.Table) -> Indexes:
     )
     peers = pc.fill_null(measurements["node_peers"], int(FULL_LOAD)).to_numpy()
     return np.where(is_fixed, FULL_LOAD, peers).astype(np.int16)
+
+
+def software_of(measurements: pa.Table, cards: Sequence[Card], card_numbers: Indexes) -> Indexes:
+    """Give each row a number for the versions that its case ran on. A row of no card has the number -1."""
+    stacks = numbering.Numbering[object]()
+    versions = [tuple(map(card.versions.get, SOFTWARE)) for card in cards]
+    with_spconv = np.append(stacks.of(versions), -1)
+    without = np.append(stacks.of(stack[:-1] for stack in versions), -1)
+    uses_spconv = numbering.is_in(measurements["workload"], ["spconv_net"])
+    return np.where(uses_spconv, with_spconv[card_numbers], without[card_numbers])
 
 
 def slowness(figures: pd.DataFrame) -> pd.Series:

@@ -71,7 +71,7 @@ def counted_attempts(measurements: pa.Table, columns: Sequence[str] = ()) -> pd.
     # The highest tier wins, within it the heaviest load, and then the last attempt.
     tier = np.select([frame["status"] == Status.WRONG_RESULT, ran & ~frame["displaced"], ran], [3, 2, 1], 0)
     attempt = frame["attempt"].fillna(1)
-    load = frame["node_peers"].where(ran).fillna(0)
+    load = frame["node_peers"].where(ran & frame["group_id"].isna()).fillna(0)
     priority = (tier * (load.max() + 1) + load) * attempt.max() + attempt
     runner = [frame["run_id"], frame["device_id"], frame["group_id"]]
     if "implementation" in frame and (is_imported := frame["implementation"] == IMPORTED).any():

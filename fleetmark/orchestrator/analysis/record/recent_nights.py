@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from fleetmark.orchestrator.analysis.record.numbering import Indexes
+from fleetmark.orchestrator.analysis.record.numbering import Indexes, Numbering
 from fleetmark.orchestrator.analysis.record.reducer import RELAPSE_RATIO, Reduced
 
 MAX_NIGHTS = 40
@@ -32,7 +32,8 @@ class RecentNights:
         self._nights = [reduced.nights[number] for number in measured]
         self._selections = [reduced.rosters[number].selection for number in measured]
         self._cards, self._series, self._neighbours = reduced.cards, reduced.series, neighbours
-        self._pool_of, self._pools = pd.factorize(np.array([card.pool for card in self._cards], object))
+        self._pool_of = Numbering[str]().of(card.pool for card in self._cards)
+        self._driver_of = Numbering[object]().of(card.versions["driver_version"] for card in self._cards)
 
     @cached_property
     def _figures(self) -> pd.DataFrame:
@@ -58,15 +59,35 @@ class RecentNights:
         return pd.DataFrame(columns | marks | {"loss": (cost - usual).where(has_other_night)})
 
     @cached_property
-    def _pool_losses(self) -> pd.DataFrame:
-        """Return the `loss` that most of the `hosts` have, by night, pool and series."""
+    def _host_losses(self) -> pd.DataFrame:
+        """Return each host's median `loss`, by night, pool, driver and series."""
         figures = self._figures[self._figures["loss"].notna()]
         hosts = pd.factorize(np.array([card.host or card.device_id for card in self._cards], object))[0]
-        key = ["night", "pool", "series"]
-        of_hosts = figures.groupby([*key, hosts[figures["card"]]], sort=False)["loss"].median().groupby(key)
-        return pd.DataFrame(
-            {"loss": of_hosts.quantile(TERCILE, interpolation="lower"), "hosts": of_hosts.size()}
-        ).reset_index()
+        figures = figures.assign(host=hosts[figures["card"]], driver=self._driver_of[figures["card"]])
+        key = ["night", "pool", "driver", "series", "host"]
+        return figures.groupby(key, sort=False, as_index=False)["loss"].median()
+
+    def _common_losses(self, key: list[str]) -> pd.DataFrame:
+        """Return the `loss` that most hosts have, and whether it `is_shared` by several in a sweep."""
+        of_hosts = self._host_losses.groupby([*key, "series"])["loss"]
+        losses = of_hosts.quantile(TERCILE, interpolation="lower").reset_index()
+        is_sweep = np.array([not (one and (one.hosts or one.device_ids)) for one in self._selections])
+        return losses.assign(is_shared=is_sweep[losses["night"]] & (of_hosts.size().to_numpy() > 1))
+
+    @cached_property
+    def _by_driver(self) -> pd.DataFrame:
+        """Return the losses of each driver's hosts. Those upgraded in a warm room have no cool figure yet."""
+        losses = self._common_losses(["night", "pool", "driver"])
+        return losses.assign(case=self._series["case"].to_numpy()[losses["series"]])
+
+    @cached_property
+    def _site(self) -> dict[tuple[int, int], float]:
+        """Return the site's loss in each sweep, by pool and night."""
+        estimates = []
+        for losses, key in ((self._by_driver, ["driver"]), (self._common_losses(["night", "pool"]), [])):
+            of_cases = losses[losses["is_shared"]].groupby(["pool", "night", *key])["loss"]
+            estimates.append(of_cases.quantile(1 - TERCILE, interpolation="higher").reset_index())
+        return pd.concat(estimates).groupby(["pool", "night"])["loss"].max().to_dict()
 
     def site_losses(self, rows: pd.DataFrame) -> pd.DataFrame:
         """Return the `site_loss` of each row's night and case, and whether that is `borrowed` from a sweep.
@@ -74,33 +95,28 @@ class RecentNights:
         A run of chosen hosts may be of the faulty ones, so it is excused no more than the sweep before it.
         """
         found = pd.DataFrame({"site_loss": 0.0, "borrowed": False}, rows.index)
-        if len(self._nights) < 2:
+        if len(self._nights) < 2 or max(self._site.values(), default=0) <= MIN_SITE_LOSS:
             return found
-        losses = self._pool_losses
-        is_sweep = np.array([not (one and (one.hosts or one.device_ids)) for one in self._selections])
-        losses = losses.assign(is_shared=is_sweep[losses["night"]] & (losses["hosts"] > 1))
-        if not (losses["loss"][losses["is_shared"]] > MIN_SITE_LOSS).any():
-            return found
-        of_sites = losses[losses["is_shared"]].groupby(["pool", "night"])["loss"]
-        site = of_sites.quantile(1 - TERCILE, interpolation="higher")
-        losses["case"] = self._series["case"].to_numpy()[losses["series"]]
-        by_night = dict(list(losses.drop_duplicates(["night", "pool", "case"]).groupby(["night", "pool"])))
         numbers = {night.run.run_id: number for number, night in enumerate(self._nights)}
-        for (run_id, name), of_run in rows[rows["run_id"].isin(numbers)].groupby(["run_id", "pool"]):
-            night, pool = numbers[run_id], self._pools.tolist().index(name)
-            own = by_night.get((night, pool), losses[:0]).set_index("case").reindex(of_run["case"])
-            is_shared, loss = own["is_shared"].eq(True).to_numpy(), own["loss"].to_numpy(float)
-            loss = np.where(is_shared, loss, np.fmin(loss, self._state(site, pool, night))).clip(min=0)
-            found.loc[of_run.index, "site_loss"] = loss
-            found.loc[of_run.index, "borrowed"] = ~is_shared & (loss > 0)
+        rows = rows[rows["run_id"].isin(numbers) & (rows["card"] >= 0)]
+        keys = pd.DataFrame({"night": rows["run_id"].map(numbers).astype(int), "case": rows["case"]})
+        keys = keys.assign(pool=self._pool_of[rows["card"]], driver=self._driver_of[rows["card"]])
+        key = list(keys.columns)
+        own = keys.merge(self._by_driver.drop_duplicates(key), "left", on=key)
+        sweeps = list(zip(keys["pool"].tolist(), keys["night"].tolist(), strict=True))
+        states = {sweep: self._state(*sweep) for sweep in set(sweeps)}
+        is_shared, loss = own["is_shared"].eq(True).to_numpy(), own["loss"].to_numpy(float)
+        loss = np.where(is_shared, loss, np.fmin(loss, [states[sweep] for sweep in sweeps])).clip(min=0)
+        found.loc[rows.index, "site_loss"] = loss
+        found.loc[rows.index, "borrowed"] = ~is_shared & (loss > 0)
         return found
 
-    def _state(self, site: pd.Series, pool: int, night: int) -> float:
+    def _state(self, pool: int, night: int) -> float:
         """Return the site's loss in the newest sweep of the pool up to this night."""
         for earlier in range(night, -1, -1):
             if self._nights[night].time - self._nights[earlier].time > SITE_STATE_LASTS:
                 break
-            if (loss := site.get((pool, earlier))) is not None:
+            if (loss := self._site.get((pool, earlier))) is not None:
                 return float(loss) if loss > MIN_SITE_LOSS else 0.0
         return 0.0
 

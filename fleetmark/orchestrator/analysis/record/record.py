@@ -51,6 +51,7 @@ class Record:
     - `pool_case`: a number shared by the rows of one pool and case that may be pooled.
     - `device_id`: unique across pools. `id_in_pool` is so within one, and `stored_id` is as the run has it.
     - `run_number`: higher for a newer run. The rows are in this order.
+    - `card`: its place in `reduced.cards`, or -1.
     - `measured_at`, and `recency`, which numbers the rows from the oldest.
     - `idle`: how many of the device's neighbours were not loaded. `software`: a number for its versions.
     - `displaced`: whether the row has a flag whose effect is DISPLACED.
@@ -106,8 +107,6 @@ class Record:
         """Return `rows`, and the rows of the cards that were replaced, which `has_left` marks."""
         table, kept, cards = self.measurements, self.reduced.kept, self.reduced.cards
         counts = np.concatenate([one.counts for one in kept])
-        stacks = (tuple(map(card.versions.get, conditions.SOFTWARE)) for card in cards)
-        software = numbering.Numbering[object]().of([*stacks, None])
         # A card that gave way to another model stays in the comparison: the hosts may only share a name.
         swaps = self.slots.replaced
         has_left = [
@@ -117,9 +116,10 @@ class Record:
         rows = table.select(ROW_COLUMNS).to_pandas()
         rows = rows.assign(
             run_number=np.repeat(np.arange(len(kept)), [len(one.counts) for one in kept]),
+            card=self._cards,
             measured_at=self._times,
             idle=(self.neighbours[self._cards] - conditions.loads_of(table)).clip(min=0),
-            software=software[self._cards],
+            software=conditions.software_of(table, cards, self._cards),
             displaced=counting.has_flag(table, Effect.DISPLACED),
             has_left=np.array([*has_left, False])[self._cards],
         )

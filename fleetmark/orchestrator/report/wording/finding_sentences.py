@@ -29,6 +29,7 @@ DOUBTS = {
     Doubt.CHANCE: "with so many measurements, one this slow can occur by chance",
     Doubt.LARGE_GROUP: "many devices are as slow, which cooling or the site's settings may explain",
     Doubt.WIDE_SPREAD: "the pool's devices vary widely",
+    Doubt.ONE_NIGHT: "the gap is small, and only its newest run of this one case shows it",
     Doubt.OTHER_SOFTWARE: "its peers were measured with other software",
     Doubt.OTHER_LOAD: "its peers were measured with another load on their hosts",
 }

@@ -104,6 +104,8 @@ def _only_lightly_loaded(record: Record) -> pd.DataFrame:
     figures = figures[figures["group_scope"].isna()]
     light = figures[(figures["idle"] > 1) | ((figures["idle"] > 0) & (figures["node_peers"] == 0))]
     light = light[light["pool_case"].isin(figures.loc[figures["idle"] == 0, "pool_case"])]
+    if light.empty:
+        return light
     least_idle = light[["stored_id", "case"]].join(record.passed_in["idle"], on=["stored_id", "case"])["idle"]
     return light[least_idle >= light["idle"].clip(upper=2)]
 

@@ -15,12 +15,14 @@ from fleetmark.orchestrator.analysis.acceptance.findings import (
 )
 from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetResults
 from fleetmark.orchestrator.analysis.acceptance.outliers import (
+    MIN_LARGE_GAP,
     MIN_OUTLIER_GAP,
     MIN_POOL,
     MIN_RELIABLE_POOL,
     PAIRED_OR_POOL,
 )
 from fleetmark.orchestrator.analysis.acceptance.populations import GROSS_GAP
+from fleetmark.orchestrator.analysis.record.record import FIGURE, Record
 from fleetmark.orchestrator.analysis.spread import OUTLIER_MADS
 from fleetmark.orchestrator.model.flags import Effect, Flag, with_effect
 
@@ -33,6 +35,8 @@ def findings(fleet: FleetResults) -> Iterator[Finding]:
         return
     doubtful_flags = [*with_effect(Effect.UNCERTAIN), *with_effect(Effect.TIMES_THE_HOST)]
     is_proven = slow["is_certain"] | _is_proven_by_its_link(slow, fleet)
+    slow = slow.assign(is_of_one_night=_is_of_one_night(slow, record))
+    is_proven &= ~slow["is_of_one_night"]
     slow = slow.assign(fails=is_proven & ~record.has_flag(slow, doubtful_flags))
     # One more than a device shows, so that it can say that there are more.
     slow = slow.sort_values(["fails", "worse"], ascending=False).groupby("device_id").head(MAX_FINDINGS + 1)
@@ -69,6 +73,19 @@ def _slow_figures(fleet: FleetResults) -> pd.DataFrame:
     return judged[is_slow]
 
 
+def _is_of_one_night(slow: pd.DataFrame, record: Record) -> pd.Series:
+    """Mark a device's only gap, if it is small and its figure before was none.
+
+    The tests of chance allow for one run. A fleet that is checked every night gets many more chances.
+    """
+    small = slow[~slow["device_id"].duplicated(keep=False) & (slow["worse"] < MIN_LARGE_GAP)]
+    rows = record.rows[record.rows["device_id"].isin(small["device_id"])]
+    rows = record.by_time(rows[rows["plausible"] & ~rows["displaced"]])
+    before = rows.groupby(FIGURE)["value"].shift().reindex(slow.index)
+    gap = (before / slow["median"] - 1) * np.where(slow["higher_is_better"], -1, 1)
+    return slow.index.isin(small.index) & (gap <= MIN_OUTLIER_GAP)
+
+
 def _is_proven_by_its_link(slow: pd.DataFrame, fleet: FleetResults) -> pd.Series:
     """Of two devices, one is the odd one after all if it is grossly slower and has the narrower PCIe link."""
     other = 2 * slow["median"] - slow["value"]
@@ -91,6 +108,8 @@ def _doubt(row: Any, flags: list[Flag]) -> Flag | Doubt:
         return flags[0]
     if isinstance(row.unlike, Doubt):
         return row.unlike
+    if row.is_of_one_night:
+        return Doubt.ONE_NIGHT
     if row.is_slightly_slow:
         return Doubt.LARGE_GROUP
     if row.peers < MIN_RELIABLE_POOL:

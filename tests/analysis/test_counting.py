@@ -11,7 +11,7 @@ import pytest
 from fleetmark.orchestrator.analysis.compare.comparison import compare
 from fleetmark.orchestrator.inputs.criteria import read_criteria
 from fleetmark.orchestrator.report.data_rows import comparison_of_run
-from tests.support.fleets import checked, checked_together, simulated
+from tests.support.fleets import checked, checked_together, record_of, simulated
 
 SLOW_FIRST_DEVICE = [[1.3]] + [[1.0]] * 5
 
@@ -26,7 +26,7 @@ def dated(day, values, by, **columns):
 
 
 def compared(runs):
-    return compare(pa.concat_tables(run.measurements for run in runs), runs=runs)
+    return compare(record_of(*runs))
 
 
 def with_rows(run, more):
@@ -54,11 +54,19 @@ def test_a_contended_figure_does_not_replace_an_older_clean_one():
     assert compared(runs).rows[0].worst == 1.3 and checked_together(runs).counts == {"fail": 1, "pass": 5}
 
 
-@pytest.mark.parametrize("fault", [{"status": "wrong_result"}, {"warnings": {(0, 0): ["ecc_errors"]}}])
-def test_a_fault_counts_from_any_run(fault):
+@pytest.mark.parametrize(
+    ("fault", "counts"),
+    [
+        ({"status": "wrong_result"}, {"fail": 1, "pass": 5}),
+        ({"warnings": {(0, 0): ["stray_output"]}}, {"warn": 1, "pass": 5}),
+        ({"warnings": {(0, 0): ["ecc_errors"]}}, {"pass": 6}),
+        ({"warnings": {(0, 0): ["throttled"]}}, {"pass": 6}),
+    ],
+)
+def test_a_later_pass_clears_only_what_a_repair_can_mend(fault, counts):
     runs = [dated(1, [[1.0]], "rows", **fault), dated(2, np.ones((6, 1)), "rows")]
     for order in itertools.permutations(runs):
-        assert checked_together(order).counts == {"fail": 1, "pass": 5}
+        assert checked_together(order).counts == counts
 
 
 @pytest.mark.parametrize("devices", [2, 6])
