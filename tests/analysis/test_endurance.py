@@ -102,7 +102,10 @@ def test_other_models_and_software_may_give_other_bits(tmp_path):
         {"digest": "c"},
         {"digest": "d", "software_stack": "old"},
     ]
-    assert doubted(saved(tmp_path, fields, facts={3: {"name": "L4"}, 4: {"driver_version": "535"}})) == {}
+    rows = checked(saved(tmp_path, fields, facts={3: {"name": "L4"}, 4: {"driver_version": "535"}})).rows
+    # The device with another driver has no peers for its speed, and that is all.
+    assert {row["device_id"]: row["basis"] for row in rows if row["verdict"] != "pass"} == {"4": "none"}
+    assert all(len(row["findings"]) <= 1 for row in rows)
 
 
 @pytest.mark.parametrize(

@@ -59,9 +59,9 @@ def test_a_failure_counts_until_a_newer_run_measures_the_device(status, verdict)
     assert gaps(*runs, retest(3)) == {} and not compared(*runs, retest(3)).has_findings
 
 
-def test_a_retest_clears_no_wrong_result_and_no_health_fault():
+def test_a_retest_clears_a_gpu_that_fell_off_and_no_wrong_result():
     assert gaps(first_device(1, "wrong_result"), retest(2)) == {"GPU-T4-0": "fail"}
-    assert gaps(first_device(1, "error", warnings={(0, 0): ["fell_off"]}), retest(2)) == {"GPU-T4-0": "fail"}
+    assert gaps(first_device(1, "error", warnings={(0, 0): ["fell_off"]}), retest(2)) == {}
 
 
 def test_a_busy_device_keeps_its_figure_and_an_unsupported_one_does_not_pass():

@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import fleetmark as library
+from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.store import parts
 from fleetmark.orchestrator.store.reader import read_run
 from fleetmark.orchestrator.store.warning import RunWarning
@@ -170,7 +171,7 @@ def test_an_added_column_that_differs_between_runs_matters_only_to_load(run, tmp
     edit(run / "measurements.parquet", lambda frame: frame.assign(note="mine"))
     edit(other / "measurements.parquet", lambda frame: frame.assign(note=1))
     assert len(library.compare(run, other)) == len(library.compare(run)) + len(library.compare(other))
-    with pytest.raises(library.InputError, match="Field note"):
+    with pytest.raises(InputError, match="Field note"):
         library.load(run, other)
 
 

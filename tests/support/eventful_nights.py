@@ -27,6 +27,7 @@ MISHAPS = [
     {"pcie_width": 8},
     {"power_limit_w": 250},
     {"started_at": None},
+    *({"node_peers": 0, "value": value} for value in (0.5, 1.0, 1.5)),
 ]
 READINGS = [
     ("remap_failed", 1),
@@ -52,6 +53,7 @@ class History:
     def __init__(self, seed):
         self._random = random.Random(seed)
         self._rate = self._random.choice([0.01, 0.04, 0.15])
+        self._swaps = [0] * DEVICES
         self.runs = [self._night(number) for number in range(self._random.randint(4, 7))]
 
     def _happens(self, chance):
@@ -95,7 +97,8 @@ class History:
         devices = []
         for n in range(DEVICES):
             host, index = f"node{n // PER_HOST}", n % PER_HOST
-            name = f"{host}:{index}" if self._happens(self._rate / 3) else f"GPU-{n}"
+            self._swaps[n] += self._happens(self._rate / 3)
+            name = f"{host}:{index}" if self._happens(self._rate / 3) else f"GPU-{n}.{self._swaps[n]}"
             pool = "spare" if host == relabelled else "A100"
             facts = {"name": nights.MODEL, "kind": "gpu", "index": index, "driver_version": driver}
             facts |= {"power_limit_w": 400, "default_power_limit_w": 400}
@@ -106,12 +109,20 @@ class History:
     def _conditions(self, began):
         """What all of a night's rows of one case have."""
         usual = {"timing": "gated", "gpu_busy_share": 0.99, "digest": "usual", "software_stack": "torch 2"}
-        usual |= {"pcie_width": 16, "pcie_gen": 4, "power_limit_w": 400, "flops": 1e9, "started_at": began}
+        usual |= {
+            "node_peers": 1,
+            "pcie_width": 16,
+            "pcie_gen": 4,
+            "power_limit_w": 400,
+            "flops": 1e9,
+            "started_at": began,
+        }
         changes = [
             {"implementation_version": 2},
             {"software_stack": "torch 3", "digest": "other"},
             {"pcie_width": None},
             {"node_load": "alone"},
+            {"node_peers": 0},
             {"params": '{"n":9}'},
             {"status": "unsupported", "value": None, "started_at": None},
         ]
@@ -166,8 +177,3 @@ class History:
 def _chance_of(case):
     """Pairs are slow to judge, so few nights have them."""
     return 0.15 if case.group in ("pairs", "gpu_pairs") else 0.8
-
-
-def write(seed, folder):
-    """Store a seed's runs in the folder. The names of their folders are not in the order of their times."""
-    return [nights.store(run, folder) for run in History(seed).runs]

@@ -14,7 +14,7 @@ from fleetmark.orchestrator.analysis.acceptance.findings import Doubt
 from fleetmark.orchestrator.analysis.record import conditions
 from fleetmark.orchestrator.analysis.record.counting import planned_case_ids
 from fleetmark.orchestrator.analysis.record.recent_nights import MIN_SITE_LOSS
-from fleetmark.orchestrator.analysis.record.record import Record
+from fleetmark.orchestrator.analysis.record.record import FIGURE, Record
 from fleetmark.orchestrator.model.status import AttemptReason
 
 # Healthy GPUs behind one PCIe switch halve each other's rate in these, so a gap across loads means nothing.
@@ -62,7 +62,7 @@ def judge(record: Record) -> pd.DataFrame:
         has_company = judged["is_slow"].groupby([cohort, host]).transform("sum") > 1
         unlike[~has_bar & judged["is_slow"] & has_company] = Doubt.OTHER_LOAD
     if is_alone[figures.index].any():
-        across = _across_conditions(levelled.loc[figures.index], judged, is_alone, is_flattered)
+        across = _across_conditions(levelled.loc[figures.index], judged, is_alone, is_flattered, record)
         judged.loc[across.index] = across[judged.columns]
         unlike[across.index] = across["unlike"]
 
@@ -78,7 +78,7 @@ def _judge_within(figures: pd.DataFrame, groups: pd.Series, is_no_peer: pd.Serie
 
 
 def _across_conditions(
-    figures: pd.DataFrame, within: pd.DataFrame, is_alone: pd.Series, is_flattered: pd.Series
+    figures: pd.DataFrame, within: pd.DataFrame, is_alone: pd.Series, is_flattered: pd.Series, record: Record
 ) -> pd.DataFrame:
     """Judge against the whole pool the figures that have no like peers, and return the slow ones."""
     is_copy = figures["case"].isin(list(filter(HOST_COPY.match, figures["case"].unique())))
@@ -86,7 +86,15 @@ def _across_conditions(
     is_new = across["is_slow"] & is_alone[figures.index] & ~within["is_certain"][figures.index]
     usual = figures.groupby("pool_case")["software"].transform(lambda software: software.mode().iloc[0])
     unlike = (figures["software"] == usual).map({True: Doubt.OTHER_LOAD, False: Doubt.OTHER_SOFTWARE})
-    return across.assign(unlike=unlike)[is_new]
+    # New software does not explain a gap that the device had with the usual software too.
+    rows = record.by_time(record.rows[record.rows["plausible"] & ~record.rows["displaced"]])
+    before = rows.drop_duplicates([*FIGURE, "software"], keep="last").set_index([*FIGURE, "software"])[
+        "value"
+    ]
+    old_value = figures[FIGURE].assign(software=usual).join(before, on=[*FIGURE, "software"])["value"]
+    old_gap = (old_value / across["median"] - 1) * np.where(figures["higher_is_better"], -1, 1)
+    was_slow = (unlike == Doubt.OTHER_SOFTWARE) & (old_gap > outliers.MIN_LARGE_GAP)
+    return across.assign(unlike=unlike.mask(was_slow, None))[is_new]
 
 
 def _of_earlier_software(record: Record) -> pd.DataFrame:

@@ -92,5 +92,7 @@ def _on_slow_nights(fleet: FleetResults, findings: FindingsByDevice) -> set[tupl
     flags = record.standing_flags
     is_hot = rows.index.isin(flags.index[flags.isin(HEAT_FLAGS)])
     counted = pd.concat([worst[is_hot], worst[rows.index.isin(record.figures.index)]])
-    least = counted.groupby([rows.loc[counted.index, name].array for name in ("device_id", "case")]).min()
+    least = counted.groupby(
+        [rows.loc[counted.index, name].to_numpy() for name in ("device_id", "case")]
+    ).min()
     return set(least.index[least > math.log1p(MIN_SITE_LOSS)])
