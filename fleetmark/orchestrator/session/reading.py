@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import cast
 
+import pyarrow as pa
+
 from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.store import labels
 from fleetmark.orchestrator.store.reader import StoredRun, stream_runs
@@ -15,7 +17,9 @@ def read_record(
     """Read runs, or folders of them. `cases` and `pools` are the patterns of --case and --pool."""
     # The samples can take longer to read than all the rest.
     runs = stream_runs(locations, skipped=["samples"])
-    return Record.of(labels.with_only_pools(runs, pools) if pools else runs, cases)
+    record = Record.of(labels.with_only_pools(runs, pools) if pools else runs, cases)
+    pa.default_memory_pool().release_unused()  # or the analysis would come on top of the reading's peak
+    return record
 
 
 def stored_runs(record: Record) -> list[StoredRun]:

@@ -14,11 +14,12 @@ from fleetmark.orchestrator.analysis.acceptance.findings import Doubt
 from fleetmark.orchestrator.analysis.record import conditions
 from fleetmark.orchestrator.analysis.record.counting import planned_case_ids
 from fleetmark.orchestrator.analysis.record.recent_nights import MIN_SITE_LOSS
-from fleetmark.orchestrator.analysis.record.record import FIGURE, Record
+from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.model.status import AttemptReason
 
 # Healthy GPUs behind one PCIe switch halve each other's rate in these, so a gap across loads means nothing.
 HOST_COPY = re.compile(r"memcpy\[.*host")
+SOFTWARE_COHORT = ["pool_case", "software"]
 
 
 def suspects(record: Record) -> list[tuple[str, str]]:
@@ -42,8 +43,8 @@ def judge(record: Record) -> pd.DataFrame:
     - `unlike`: the Doubt of a figure that is slow only beside those of other conditions, or else None.
     """
     figures = record.plausible_figures
-    earlier = _of_earlier_software(record)
-    both = pd.concat([figures, earlier]) if len(earlier) else figures
+    earlier, as_peers = _of_earlier_software(figures, _lone_software(figures), record)
+    both = pd.concat([figures, as_peers]) if len(as_peers) else figures
     levelled, scale, is_borrowed = _levelled(both, record)
     cohort, is_guest, has_bar = _cohorts(both)
     is_flattered = conditions.is_flattered(levelled, is_guest | is_borrowed, cohort)
@@ -62,7 +63,7 @@ def judge(record: Record) -> pd.DataFrame:
         has_company = judged["is_slow"].groupby([cohort, host]).transform("sum") > 1
         unlike[~has_bar & judged["is_slow"] & has_company] = Doubt.OTHER_LOAD
     if is_alone[figures.index].any():
-        across = _across_conditions(levelled.loc[figures.index], judged, is_alone, is_flattered, record)
+        across = _across_conditions(levelled.loc[figures.index], judged, is_alone, is_flattered, earlier)
         judged.loc[across.index] = across[judged.columns]
         unlike[across.index] = across["unlike"]
 
@@ -78,7 +79,11 @@ def _judge_within(figures: pd.DataFrame, groups: pd.Series, is_no_peer: pd.Serie
 
 
 def _across_conditions(
-    figures: pd.DataFrame, within: pd.DataFrame, is_alone: pd.Series, is_flattered: pd.Series, record: Record
+    figures: pd.DataFrame,
+    within: pd.DataFrame,
+    is_alone: pd.Series,
+    is_flattered: pd.Series,
+    earlier: pd.DataFrame,
 ) -> pd.DataFrame:
     """Judge against the whole pool the figures that have no like peers, and return the slow ones."""
     is_copy = figures["case"].isin(list(filter(HOST_COPY.match, figures["case"].unique())))
@@ -87,27 +92,31 @@ def _across_conditions(
     usual = figures.groupby("pool_case")["software"].transform(lambda software: software.mode().iloc[0])
     unlike = (figures["software"] == usual).map({True: Doubt.OTHER_LOAD, False: Doubt.OTHER_SOFTWARE})
     # New software does not explain a gap that the device had with the usual software too.
-    rows = record.by_time(record.rows[record.rows["plausible"] & ~record.rows["displaced"]])
-    before = rows.drop_duplicates([*FIGURE, "software"], keep="last").set_index([*FIGURE, "software"])[
-        "value"
-    ]
-    old_value = figures[FIGURE].assign(software=usual).join(before, on=[*FIGURE, "software"])["value"]
+    with_usual = earlier[earlier["software"].to_numpy() == usual.reindex(earlier["successor"]).to_numpy()]
+    old_value = with_usual.set_index("successor")["value"].reindex(figures.index)
     old_gap = (old_value / across["median"] - 1) * np.where(figures["higher_is_better"], -1, 1)
     was_slow = (unlike == Doubt.OTHER_SOFTWARE) & (old_gap > outliers.MIN_LARGE_GAP)
     return across.assign(unlike=unlike.mask(was_slow, None))[is_new]
 
 
-def _of_earlier_software(record: Record) -> pd.DataFrame:
-    """Return the devices' last figures with a software that they have left, and one host still has."""
-    figures, rows, key = record.plausible_figures, record.rows, ["pool_case", "software"]
-    hosts = figures.groupby(key, as_index=False)["host"].nunique()
-    in_use = hosts.loc[hosts.duplicated("pool_case", keep=False) & (hosts["host"] < 2), key]
-    if in_use.empty:
-        return figures[:0]
-    rows = rows[rows["plausible"] & ~rows["displaced"] & ~rows.index.isin(figures.index)]
-    rows = rows[pd.MultiIndex.from_frame(rows[key]).isin(pd.MultiIndex.from_frame(in_use))]
-    best_last = pd.concat([rows.sort_values(["idle", "recency"], ascending=[False, True]), figures])
-    return best_last.drop_duplicates([*key, "device_id"], keep="last").drop(figures.index)
+def _lone_software(figures: pd.DataFrame) -> pd.DataFrame:
+    """List the cases and software that only one host has, where others have other software."""
+    hosts = figures.groupby(SOFTWARE_COHORT, as_index=False)["host"].nunique()
+    return hosts.loc[hosts.duplicated("pool_case", keep=False) & (hosts["host"] < 2), SOFTWARE_COHORT]
+
+
+def _of_earlier_software(
+    figures: pd.DataFrame, lone: pd.DataFrame, record: Record
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return the earlier figures of the cases with a `lone` software, and those of them that had that one.
+
+    The last host on an old driver has peers in the figures that the others gave before their upgrade.
+    """
+    if lone.empty:
+        return figures[:0].assign(successor=0), figures[:0]
+    earlier = record.with_earlier_software(figures[figures["pool_case"].isin(lone["pool_case"])])
+    had_it = pd.MultiIndex.from_frame(earlier[SOFTWARE_COHORT]).isin(pd.MultiIndex.from_frame(lone))
+    return earlier, earlier.loc[had_it, figures.columns]
 
 
 def _levelled(figures: pd.DataFrame, record: Record) -> tuple[pd.DataFrame, pd.Series, pd.Series]:

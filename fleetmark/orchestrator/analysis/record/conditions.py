@@ -26,13 +26,13 @@ def loads_of(measurements: pa.Table) -> Indexes:
     return np.where(is_fixed, FULL_LOAD, peers).astype(np.int16)
 
 
-def software_of(measurements: pa.Table, cards: Sequence[Card], card_numbers: Indexes) -> Indexes:
+def software_of(cards: Sequence[Card], card_numbers: Indexes, workloads: pa.ChunkedArray) -> Indexes:
     """Give each row a number for the versions that its case ran on. A row of no card has the number -1."""
     stacks = numbering.Numbering[object]()
     versions = [tuple(map(card.versions.get, SOFTWARE)) for card in cards]
     with_spconv = np.append(stacks.of(versions), -1)
     without = np.append(stacks.of(stack[:-1] for stack in versions), -1)
-    uses_spconv = numbering.is_in(measurements["workload"], ["spconv_net"])
+    uses_spconv = numbering.is_in(workloads, ["spconv_net"])
     return np.where(uses_spconv, with_spconv[card_numbers], without[card_numbers])
 
 

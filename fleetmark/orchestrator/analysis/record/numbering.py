@@ -81,5 +81,27 @@ def distinct_rows(table: pa.Table) -> tuple[Indexes, list[Any]]:
 
 
 def paired(first: Indexes, second: Indexes) -> Indexes:
-    """Return one number for each distinct pair of numbers, of which the second may not be negative."""
-    return (first.astype(np.int64) << 32) | second
+    """Return one number for each distinct pair of numbers under 2**31."""
+    # A shift by 32 bits would do, but pandas hashes such numbers badly, and is then several times slower.
+    return first.astype(np.int64) * 2_654_435_761 + second
+
+
+class GrowingIndex:
+    """Gives each distinct integer a place, from 0, with no Python object for any."""
+
+    def __init__(self) -> None:
+        # An index is hashed anew when it grows, so the keys that came lately have a small one of their own.
+        self._keys = self._late_keys = pd.Index([], dtype=np.int64)
+
+    def __len__(self) -> int:
+        return len(self._keys) + len(self._late_keys)
+
+    def places(self, keys: Indexes) -> Indexes:
+        places = self._keys.get_indexer(keys)
+        if (is_late := places < 0).any():
+            new = pd.Index(keys[is_late]).difference(self._late_keys, sort=False)
+            self._late_keys = self._late_keys.append(new)
+            places[is_late] = len(self._keys) + self._late_keys.get_indexer(keys[is_late])
+            if 8 * len(self._late_keys) > len(self._keys):
+                self._keys, self._late_keys = self._keys.append(self._late_keys), self._late_keys[:0]
+        return places

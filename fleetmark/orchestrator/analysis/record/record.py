@@ -51,7 +51,7 @@ class Record:
     - `pool_case`: a number shared by the rows of one pool and case that may be pooled.
     - `device_id`: unique across pools. `id_in_pool` is so within one, and `stored_id` is as the run has it.
     - `run_number`: higher for a newer run. The rows are in this order.
-    - `card`: its place in `reduced.cards`, or -1.
+    - `card` and `series`: its places in those lists of `reduced`. A row of no listed device has the card -1.
     - `measured_at`, and `recency`, which numbers the rows from the oldest.
     - `idle`: how many of the device's neighbours were not loaded. `software`: a number for its versions.
     - `displaced`: whether the row has a flag whose effect is DISPLACED.
@@ -117,9 +117,10 @@ class Record:
         rows = rows.assign(
             run_number=np.repeat(np.arange(len(kept)), [len(one.counts) for one in kept]),
             card=self._cards,
+            series=np.concatenate([one.series for one in kept]),
             measured_at=self._times,
             idle=(self.neighbours[self._cards] - conditions.loads_of(table)).clip(min=0),
-            software=conditions.software_of(table, cards, self._cards),
+            software=conditions.software_of(cards, self._cards, table["workload"]),
             displaced=counting.has_flag(table, Effect.DISPLACED),
             has_left=np.array([*has_left, False])[self._cards],
         )
@@ -192,6 +193,35 @@ class Record:
         """Return the figures that speak for their pool: not contended, and not flattered by a light load."""
         figures = drop_displaced(self.figures, within=["pool_case"])
         return figures[~conditions.is_flattered(figures, figures["idle"] > 0, figures["pool_case"])]
+
+    def with_earlier_software(self, figures: pd.DataFrame) -> pd.DataFrame:
+        """Return, for some figures, the device's last one under a full load with each other software.
+
+        `successor` is the row of today's figure. The rows are numbered on from those of `measurements`.
+        """
+        cards, series = self.reduced.cards, figures["series"].unique()
+        is_wanted = np.zeros((len(cards), len(self.reduced.series)), bool)
+        is_wanted[:, series] = np.isin([card.device_id for card in cards], figures["device_id"].unique())[
+            :, None
+        ]
+        found = [pd.DataFrame(columns=["card", "series", "value", "run_id"])]
+        for night in reversed(self.reduced.nights):
+            rows = night.figures
+            is_full = night.loads >= self.neighbours[rows.cards]
+            if (chosen := is_wanted[rows.cards, rows.series] & is_full & (rows.values > 0)).any():
+                columns = {"card": rows.cards, "series": rows.series, "value": rows.values.astype(float)}
+                found.append(pd.DataFrame(columns)[chosen].assign(run_id=night.run.run_id))
+                is_wanted[rows.cards[chosen], rows.series[chosen]] = False
+        earlier = pd.concat(found[1:] or found).astype({"card": int, "series": int, "value": float})
+        earlier["device_id"] = np.array([card.device_id for card in cards], object)[earlier["card"]]
+        today = figures.drop(columns=["card", "value", "run_id"]).rename_axis("successor").reset_index()
+        earlier = earlier.merge(today, on=["device_id", "series"])
+        workloads = pa.chunked_array([earlier["workload"].tolist()], pa.string())
+        software = conditions.software_of(cards, earlier["card"].to_numpy(), workloads)
+        full = {"node_peers": earlier["node_peers"] + earlier["idle"], "idle": 0, "displaced": False}
+        earlier = earlier.assign(**full, software=software)[software != earlier["software"]]
+        earlier = earlier.drop_duplicates(["successor", "software"])
+        return earlier.set_axis(pd.RangeIndex(len(earlier)) + self.measurements.num_rows)
 
     @cached_property
     def passed_in(self) -> pd.DataFrame:
@@ -370,4 +400,9 @@ def _without_faults_of(has_left: Mask, kept: Kept) -> Kept:
         return kept
     attempts = numbering.row_numbers(table.select(["group_id", "case_id", "attempt"]))
     stays = ~np.isin(attempts, np.intersect1d(attempts[is_failed], attempts[has_left[kept.cards]]))
-    return Kept(replace(kept.run, measurements=table.filter(stays)), kept.cards[stays], kept.counts[stays])
+    return Kept(
+        replace(kept.run, measurements=table.filter(stays)),
+        kept.cards[stays],
+        kept.series[stays],
+        kept.counts[stays],
+    )

@@ -31,14 +31,25 @@ SERIES_COLUMNS = [
     *("timing", "group_scope", "group_size", "unit", "higher_is_better"),
 ]
 # A newer row stands for an older one of its series only if they agree in these too.
-KIND_COLUMNS = ["status", "group_id", "digest", "software_stack"]
+KIND_COLUMNS = ["status", "group_id"]
+OUTPUT_COLUMNS = ["digest", "software_stack"]
 # All the columns of measurements that the nights are made from.
 NIGHT_COLUMNS = [
     *(*SERIES_COLUMNS, *counting.ATTEMPT_COLUMNS, "host", "pool", "value", "warnings"),
     *("attempt_reason", "started_at", "threads", "gpu_busy_share"),
 ]
 VERSION_COLUMNS = [*conditions.SOFTWARE, "cuda_driver_version", "python_version", "vbios"]
-CARD_COLUMNS = ["device_id", "pool", "host", "index", "pci_address", "serial", "fault", *VERSION_COLUMNS]
+CARD_COLUMNS = [
+    "device_id",
+    "pool",
+    "host",
+    "index",
+    "pci_address",
+    "serial",
+    "name",
+    "fault",
+    *VERSION_COLUMNS,
+]
 TELLING_FLAGS = pa.array(with_effect(Effect.FAILS, Effect.WARNS, Effect.DISPLACED), pa.string())
 # How a row can end without a figure, when that is the device's doing or its software's.
 FAILURES = (Status.WRONG_RESULT, Status.LOST, Status.CRASHED, Status.TIMEOUT, Status.ERROR, Status.OOM)
@@ -80,6 +91,7 @@ class Kept:
 
     run: Run
     cards: Indexes  # of each row of its measurements, or -1
+    series: Indexes
     counts: Mask
 
 
@@ -93,6 +105,7 @@ class Reduced:
     cards: list[Card]
     series: pd.DataFrame  # SERIES_COLUMNS and `has_gaps`
     counters: list[tuple[str, str]]  # each one's signal and part
+    outputs: pd.DataFrame  # each distinct `card` and `series` with OUTPUT_COLUMNS, of any attempt
 
 
 def reduce(runs: Iterable[Run], as_given: bool = False) -> Reduced:
@@ -113,7 +126,7 @@ def reduce(runs: Iterable[Run], as_given: bool = False) -> Reduced:
     shared = {key: [cards[number] for number in numbers.tolist()] for key, numbers in lists.items()}
     rosters = [Roster(night.run, shared[id(night.cards)]) for night in all_nights]
     series = pd.DataFrame(reducer.series.keys, columns=[*SERIES_COLUMNS, "has_gaps"])
-    return Reduced(ordered, all_nights, rosters, cards, series, reducer.counters.keys)
+    return Reduced(ordered, all_nights, rosters, cards, series, reducer.counters.keys, reducer.outputs())
 
 
 def _age(night: Night) -> tuple[datetime, str, str, str, str]:
@@ -139,18 +152,15 @@ class _Newest:
     """Remembers, for each key, the newest row under the heaviest load."""
 
     def __init__(self) -> None:
-        self._keys = pd.Index([], dtype=np.int64)
+        self._keys = numbering.GrowingIndex()
         self._times, self._loads = np.zeros((2, 0), np.int64)
 
     def admit(self, keys: Indexes, times: Indexes, loads: Indexes) -> Mask:
         """Mark the rows for which no newer one with as much load has been seen, and remember them."""
-        places = self._keys.get_indexer(keys)
-        if (is_unknown := places < 0).any():
-            places[is_unknown], new = pd.factorize(keys[is_unknown])
-            places[is_unknown] += len(self._keys)
-            self._keys = self._keys.append(pd.Index(new))
-            self._times = np.append(self._times, np.zeros(len(new), np.int64))
-            self._loads = np.append(self._loads, np.full(len(new), -1))
+        places = self._keys.places(keys)
+        if new := len(self._keys) - len(self._times):
+            self._times = np.append(self._times, np.zeros(new, np.int64))
+            self._loads = np.append(self._loads, np.full(new, -1))
         is_heavier, is_newer = loads > self._loads[places], times >= self._times[places]
         is_best = is_heavier | (is_newer & (loads == self._loads[places]))
         self._times[places[is_best]], self._loads[places[is_best]] = times[is_best], loads[is_best]
@@ -166,7 +176,10 @@ class _Reducer:
         self.series: Numbering[tuple[Any, ...]] = Numbering()
         self.counters: Numbering[tuple[str, str]] = Numbering()
         self._kinds: Numbering[tuple[Any, ...]] = Numbering()
-        self._device_ids: Numbering[str] = Numbering()
+        self._digests: Numbering[tuple[Any, ...]] = Numbering()
+        self._known_outputs, self._outputs = numbering.GrowingIndex(), [np.zeros((0, 2), np.int32)]
+        self._devices: Numbering[tuple[Any, ...]] = Numbering()
+        self._device_of: Indexes = np.zeros(0, np.int32)  # by card, a number for its id, pool and host
         self._rows, self._previous_figures, self._readings = _Newest(), _Newest(), _Newest()
         self._listings: list[tuple[pa.Table, object, Indexes]] = []
 
@@ -175,17 +188,37 @@ class _Reducer:
         run, listed = self._listed(run)
         table = run.measurements
         cards, counts = np.append(listed, -1)[_owners(run)], counting.counts(table)
+        series = self._series_of(table)
+        self._note_outputs(table, cards, series)
+        whole = Kept(run, cards, series, counts)
+        if not as_given and nights.is_dated_import(run):
+            narrow = replace(run, measurements=table.select(sorted({*NIGHT_COLUMNS, *OUTPUT_COLUMNS})))
+            return whole, [self.add(part, as_given=True)[1][0] for _, part in nights.split(narrow)]
+        night, is_news = self._night(whole, listed)
         if as_given or run.is_imported:  # an import is dated by its rows, so none is dropped
-            if as_given or not nights.is_dated_import(run):
-                return Kept(run, cards, counts), [self._night(run, listed, cards, counts)[0]]
-            narrow = replace(run, measurements=table.select(list(dict.fromkeys(NIGHT_COLUMNS))))
-            parts = (self.add(part, as_given=True)[1][0] for _, part in nights.split(narrow))
-            return Kept(run, cards, counts), list(parts)
-
-        night, series, loads, is_news = self._night(run, listed, cards, counts)
-        keep = self._rows_to_keep(run, paired(cards, series), loads, counts) | (cards < 0)
+            return whole, [night]
+        keep = self._rows_to_keep(whole) | (cards < 0)
         slim = replace(run, measurements=_only(table, keep), health=run.health and _only(run.health, is_news))
-        return Kept(slim, cards[keep], counts[keep]), [night]
+        return Kept(slim, cards[keep], series[keep], counts[keep]), [night]
+
+    def outputs(self) -> pd.DataFrame:
+        """Return the distinct outputs of all the runs."""
+        cards, numbers = np.concatenate(self._outputs).T
+        digests = pd.DataFrame(self._digests.keys, columns=[*OUTPUT_COLUMNS, "series"])
+        return digests.take(numbers).assign(card=cards).reset_index(drop=True)
+
+    def _series_of(self, table: pa.Table) -> Indexes:
+        has_gaps = pc.less(table["gpu_busy_share"], comparability.MIN_GAPLESS_SHARE)
+        return self.series.of_rows(table.select(SERIES_COLUMNS).append_column("has_gaps", has_gaps))
+
+    def _note_outputs(self, table: pa.Table, cards: Indexes, series: Indexes) -> None:
+        has_digest = table["digest"].is_valid().to_numpy() & (cards >= 0)
+        if has_digest.any():
+            outputs = table.select(OUTPUT_COLUMNS).append_column("series", pa.array(series))
+            cards, numbers = cards[has_digest], self._digests.of_rows(outputs.filter(has_digest))
+            known = len(self._known_outputs)
+            is_new = self._known_outputs.places(paired(cards, numbers)) >= known
+            self._outputs.append(np.column_stack([cards[is_new], numbers[is_new]]))
 
     def _listed(self, run: Run) -> tuple[Run, Indexes]:
         """Number a run's cards. Runs that list the same devices share their columns."""
@@ -204,12 +237,14 @@ class _Reducer:
             [run.is_imported] * len(nodes),
         ]
         numbers = self.cards.of(zip(*columns, strict=True))
+        self._device_of = self._devices.of(key[:3] for key in self.cards.keys)
         self._listings = [(devices, facts, numbers), *self._listings[:2]]
         return run, numbers
 
-    def _rows_to_keep(self, run: Run, cells: Indexes, loads: Indexes, counts: Mask) -> Mask:
-        """Mark the rows that no newer row stands for. `cells` numbers each row's card and series."""
-        table = run.measurements
+    def _rows_to_keep(self, whole: Kept) -> Mask:
+        """Mark the rows that no newer row stands for."""
+        table, series, counts = whole.run.measurements, whole.series, whole.counts
+        devices, loads = np.append(self._device_of, -1)[whole.cards], conditions.loads_of(table)
         is_retest = numbering.is_in(table["attempt_reason"], [AttemptReason.RETEST])
         is_positive = table["value"].to_numpy() > 0
         # Criteria hold a link to the newest run that read it.
@@ -219,8 +254,8 @@ class _Reducer:
         for mark in (counts, is_positive, is_retest & ~counts, *has_link):
             marks = marks << 1 | mark
         kind = table.select(KIND_COLUMNS).append_column("marks", pa.array(marks))
-        kind = kind.append_column("series", pa.array(cells & 0xFFFFFFFF))
-        keys, times = paired(cells >> 32, self._kinds.of_rows(kind)), recency.microseconds(run)
+        kind = kind.append_column("series", pa.array(series))
+        keys, times = paired(devices, self._kinds.of_rows(kind)), recency.microseconds(whole.run)
         keep = self._rows.admit(keys, times, loads)
 
         # Pairs are judged against the other pairs of their run, so these stay or go together.
@@ -233,13 +268,10 @@ class _Reducer:
         keep[older] = self._previous_figures.admit(keys[older], times[older], loads[older])
         return keep
 
-    def _night(
-        self, run: Run, listed: Indexes, cards: Indexes, counts: Mask
-    ) -> tuple[Night, Indexes, Indexes, Mask]:
-        """Make a run's night. Also returns each row's series and load, and the readings to keep."""
+    def _night(self, whole: Kept, listed: Indexes) -> tuple[Night, Mask]:
+        """Make a run's night. Also returns which of its health readings to keep."""
+        run, cards, series, counts = whole.run, whole.cards, whole.series, whole.counts
         table = run.measurements
-        has_gaps = pc.less(table["gpu_busy_share"], comparability.MIN_GAPLESS_SHARE)
-        series = self.series.of_rows(table.select(SERIES_COLUMNS).append_column("has_gaps", has_gaps))
         values, loads = table["value"].to_numpy(), conditions.loads_of(table)
 
         def rows(chosen: Mask) -> Rows:
@@ -267,11 +299,13 @@ class _Reducer:
             has_fault=(counting.has_flag(table, Effect.FAILS) | np.isin(cards, with_xid))[is_figure],
             failures={status: rows(chosen) for status, chosen in failed.items() if chosen.any()},
             contended=int(np.count_nonzero(is_measured & counts & ~is_clean)),
-            retested=_retested(table, paired(cards, series), is_clean & ~is_doubtful & ~counts, is_figure),
+            retested=cards[
+                _were_slow(table, paired(cards, series), is_clean & ~is_doubtful & ~counts, is_figure)
+            ],
             counters=counters,
             firmware=firmware,
         )
-        return night, series, loads, is_news
+        return night, is_news
 
     def _read_health(
         self, run: Run, listed: Indexes
@@ -303,7 +337,7 @@ class _Reducer:
 
         is_xid = rows_of(signal == "xid" and bool(part) for signal, part in distinct)
         is_harmless = rows_of(part in map(str, HARMLESS_XIDS) for _, part in distinct)
-        devices = np.append(self._device_ids.of(run.devices["device_id"].to_pylist()), -1)[owners]
+        devices = np.append(self._device_of[listed], -1)[owners]
         has_value = ~np.isnan(values) | health["text"].is_valid().to_numpy()
         times = np.full(len(owners), recency.as_microseconds(run.measured_at))
         is_newest = self._readings.admit(
@@ -344,8 +378,8 @@ def _flag_bits(table: pa.Table) -> Indexes:
     return bits
 
 
-def _retested(table: pa.Table, cells: Indexes, is_overruled: Mask, is_figure: Mask) -> Indexes:
-    """Return the card of each attempt on one device that was far worse than the re-test which counts."""
+def _were_slow(table: pa.Table, cells: Indexes, is_overruled: Mask, is_figure: Mask) -> Indexes:
+    """Return the rows of attempts on one device that were far worse than the re-test which counts."""
     if not is_overruled.any():
         return cells[:0]
     is_retest = is_figure & numbering.is_in(table["attempt_reason"], [AttemptReason.RETEST])
@@ -355,7 +389,7 @@ def _retested(table: pa.Table, cells: Indexes, is_overruled: Mask, is_figure: Ma
     first, second = values[is_overruled], retests.reindex(cells[is_overruled]).to_numpy()
     is_rate = table["higher_is_better"].fill_null(False).to_numpy()[is_overruled]
     was_slow = np.where(is_rate, second > RELAPSE_RATIO * first, first > RELAPSE_RATIO * second)
-    return cells[is_overruled][was_slow] >> 32
+    return np.flatnonzero(is_overruled)[was_slow]
 
 
 def _only(table: pa.Table, keep: Mask) -> pa.Table:

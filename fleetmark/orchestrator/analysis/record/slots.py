@@ -31,6 +31,7 @@ class Card:
     index: int | None
     pci_address: str | None
     serial: str | None
+    name: str | None  # of its model
     versions: dict[str, str | None]  # by the column of devices.parquet
     fault: str | None  # why it could not be used
     node_size: int  # how many devices the run has on its node

@@ -3,39 +3,30 @@
 from collections.abc import Iterator
 
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from fleetmark.orchestrator.analysis.acceptance.findings import Finding, NoMajorityDigest, OddDigest, Verdict
 from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetResults
-from fleetmark.orchestrator.model.run import Run
 
-# Outputs must be equal where all these are.
-WORK_COLUMNS = ["case_id", "params", "implementation", "implementation_version", "software_stack"]
+# Outputs must be equal where all these are, and the software stack.
+WORK_COLUMNS = ["case_id", "params", "implementation", "implementation_version"]
 DEVICE_COLUMNS = ["name", "driver_version", "cuda_driver_version"]
 
 
 def findings(fleet: FleetResults) -> Iterator[Finding]:
     """Compare the digests of every attempt, as a fault that comes and goes is still a fault."""
-    tables = [
-        _outputs(run) for run in fleet.runs if run.measurements["digest"].null_count < len(run.measurements)
-    ]
-    if not tables:
+    reduced = fleet.record.reduced
+    if reduced.outputs.empty:
         return
-    conditions = [*WORK_COLUMNS, *DEVICE_COLUMNS]
-    outputs = pa.concat_tables(tables).to_pandas().drop_duplicates([*conditions, "device_id", "digest"])
+    facts = [
+        (card.stored_id, card.name, *map(card.versions.get, DEVICE_COLUMNS[1:])) for card in reduced.cards
+    ]
+    outputs = reduced.outputs.join(pd.DataFrame(facts, columns=["device_id", *DEVICE_COLUMNS]), on="card")
+    outputs = outputs.join(reduced.series[["case", *WORK_COLUMNS]], on="series")
+    conditions = [*WORK_COLUMNS, "software_stack", *DEVICE_COLUMNS]
+    outputs = outputs.drop_duplicates([*conditions, "device_id", "digest"])
     for _, comparable in outputs.groupby(conditions, dropna=False):
         if comparable["digest"].nunique() > 1:
             yield from _disagreement(comparable)
-
-
-def _outputs(run: Run) -> pa.Table:
-    """Return the rows that have a digest, with what the run knows of their devices."""
-    rows = run.measurements.select([*WORK_COLUMNS, "device_id", "case", "digest"])
-    listed_at = pc.index_in(rows["device_id"], run.devices["device_id"].combine_chunks())
-    for name in DEVICE_COLUMNS:
-        rows = rows.append_column(name, run.devices[name].take(listed_at))
-    return rows.filter(pc.and_(rows["digest"].is_valid(), listed_at.is_valid()))
 
 
 def _disagreement(outputs: pd.DataFrame) -> Iterator[Finding]:
