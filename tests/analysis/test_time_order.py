@@ -90,7 +90,7 @@ def test_a_device_lost_in_a_resume_is_newer_than_a_run_in_between():
 def test_a_newer_run_speaks_only_for_the_devices_that_it_selected(without, selection, absent):
     runs = on_day(1, ONES), on_day(2, ONES, without, selecting(**selection))
     assert gaps(*runs) == {f"GPU-T4-{n}": "not_measured" for n in absent}
-    assert ("A newer run lacks" in notes(*runs)) == bool(absent)
+    assert ("Gone since" in notes(*runs)) == bool(absent)
     assert gaps(*runs, on_day(3, ONES)) == {}
 
 

@@ -71,7 +71,7 @@ def test_successors_run_the_whole_sweep_and_complete_their_pool(cut_short):
     assert run.measurements.num_rows == 8
 
     rows = json.loads(fleetmark("compare", cut_short, "--format", "json").stdout)
-    assert [(row["devices"], row["devices_failed"]) for row in rows] == [(2, 0), (2, 0)]
+    assert [(row["devices"], row["devices_failed"]) for row in rows] == [(4, 0), (2, 0)]
     shown = fleetmark("compare", cut_short).stdout
     assert "GPU-a0 of hosta" in shown
     assert "missing" not in shown and "2 of 4" not in shown
@@ -79,12 +79,13 @@ def test_successors_run_the_whole_sweep_and_complete_their_pool(cut_short):
     assert drive(cut_short, node("c"), replace_absent=True)[1] == set()
 
 
-def test_a_replaced_device_has_no_row_until_it_is_back(tmp_path):
+def test_a_replaced_device_never_passes_even_on_an_older_runs_figures(tmp_path):
     drive(tmp_path / "older", node("a"))
     drive(tmp_path / "run", node("a"), {"second": failure(Status.BUSY, "In use.")})
     drive(tmp_path / "run", node("b"), replace_absent=True)
     for folders in ([tmp_path / "run"], [tmp_path / "older", tmp_path / "run"]):
-        assert set(verdicts(*folders, expect=0)) == {"GPU-b0", "GPU-b1"}
+        verdict, findings = verdicts(*folders)["GPU-a0"]
+        assert verdict == "not_measured" and "GPU-b0 took its place" in findings
 
     drive(tmp_path / "newer", [*node("a"), *node("b")])
     assert verdicts(tmp_path / "run", tmp_path / "newer", expect=0)["GPU-a0"][0] == "pass"
@@ -96,6 +97,13 @@ def test_a_replaced_devices_failure_still_counts(tmp_path, status):
     drive(tmp_path / "run", node("b"), replace_absent=True)
     assert verdicts(tmp_path / "run")["GPU-a0"][0] == "fail"
     fleetmark("compare", tmp_path / "run", expect=1)
+
+
+def test_a_device_whose_stand_in_has_its_slot_was_swapped(tmp_path):
+    old, new = ([gpu(f"GPU-{name}", "a", pci_address="0:1")] for name in ("old", "new"))
+    drive(tmp_path / "run", old, {"second": LOST})
+    drive(tmp_path / "run", new, replace_absent=True)
+    assert set(verdicts(tmp_path / "run", expect=0)) == {"GPU-new"}
 
 
 def test_a_device_and_its_successor_are_one_in_a_contracts_count(cut_short, tmp_path):

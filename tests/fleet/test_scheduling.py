@@ -125,7 +125,7 @@ def test_a_requeued_job_measures_its_new_gpus(fleet, tmp_path):
     rows, done = job("second", "4,5", expect=0)
     assert rows[["host", "status"]].values.tolist() == [["first", "busy"], ["second", "ok"]]
     assert "Replacing 1 device" in done.stderr and fleet.gpus[3].uuid in done.stdout
-    assert "no longer in the fleet" in (tmp_path / "run" / "report.html").read_text()
+    assert "took its place" in (tmp_path / "run" / "report.html").read_text()
 
 
 def test_an_nvml_call_that_hangs_costs_only_its_device(fleet, tmp_path):

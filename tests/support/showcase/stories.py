@@ -1,4 +1,4 @@
-"""Three made-up stories, run through the real scheduler and store: a purchase, an acceptance and a month."""
+"""Made-up stories, run through the real scheduler and store: a purchase, an acceptance and a month."""
 
 import json
 import random
@@ -20,6 +20,7 @@ from tests.support.showcase.speeds import A100, T4, V100
 FIRST_DAY = datetime(2026, 3, 1, 2, tzinfo=timezone.utc)
 NOTICE = "This is an example run. Its figures are made up, and no GPU was measured."
 NIGHTLY = ["gemm:dtype=f16", "memcpy:direction=device", "resnet50:phase=train", "transformer:phase=decode"]
+SWAPPED = [("node02", 3), ("node02", 6)]  # the card that corrupts data, and the one that misses the contract
 
 
 def purchase(folder):
@@ -39,6 +40,34 @@ def acceptance(folder):
     faults = {"slowdown": slowdown, "corrupting": [("node02", 3)], "hot": [("node07", 6)]}
     for hours, suite in enumerate(["standard", "network", "burn-in"]):
         _record(folder / suite, suite, _cases(suite), hosts, FIRST_DAY + timedelta(hours=hours), **faults)
+
+
+def repairs(folder):
+    """The re-tests after node02 got two new cards, node05 a new power supply and node07 a new fan."""
+    retests = [("burn-in", "node02"), ("burn-in", "node05"), ("burn-in", "node07"), ("standard", "node05")]
+
+    def cooler(device, case):
+        return 0.995 if device.host == "node05" else 1.0
+
+    for hours, (suite, host) in enumerate(retests):
+        began = FIRST_DAY + timedelta(days=3, hours=hours)
+        _record(
+            folder / f"{suite}-{host}",
+            suite,
+            _cases(suite),
+            _a100_nodes(8),
+            began,
+            cooler,
+            new=SWAPPED,
+            only=host,
+        )
+
+
+def new_cards(folder):
+    """The other suites, which the new cards have yet to pass."""
+    for hours, (suite, host) in enumerate([("standard", "node02"), ("network", None)]):
+        began = FIRST_DAY + timedelta(days=4, hours=hours)
+        _record(folder / suite, suite, _cases(suite), _a100_nodes(8), began, new=SWAPPED, only=host)
 
 
 def nightly(folder, nights=30):
@@ -66,8 +95,8 @@ def _a100_nodes(count):
     return [(f"node{number:02}", A100, 8) for number in range(1, count + 1)]
 
 
-def _device(run_id, host, index, card):
-    numbers = random.Random(f"{host}:{index}")
+def _device(run_id, host, index, card, is_new):
+    numbers = random.Random(f"{host}:{index}{' new' if is_new else ''}")
     return DeviceInfo(
         run_id=run_id,
         device_id=f"GPU-{uuid.UUID(int=numbers.getrandbits(128), version=4)}",
@@ -91,15 +120,25 @@ def _device(run_id, host, index, card):
 
 
 def _record(
-    folder, suite, cases, hosts, began, slowdown=lambda device, case: 1.0, corrupting=(), hot=(), gone=()
+    folder,
+    suite,
+    cases,
+    hosts,
+    began,
+    slowdown=lambda device, case: 1.0,
+    corrupting=(),
+    hot=(),
+    gone=(),
+    new=(),
+    only=None,
 ):
-    """Run the cases. `corrupting`, `hot` and `gone` list devices by host and index."""
+    """Run the cases. `corrupting`, `hot`, `gone` and `new` list slots by host and index; `only` is a host."""
     run_id = f"{began:%Y%m%d-%H%M%S}-example"
     cards = {
-        _device(run_id, host, index, card): card
+        _device(run_id, host, index, card, (host, index) in new): card
         for host, card, count in hosts
         for index in range(count)
-        if (host, index) not in gone
+        if (host, index) not in gone and only in (None, host)
     }
 
     def devices_at(places):
@@ -109,7 +148,8 @@ def _record(
         "run_id": run_id,
         "started_at": began.isoformat(),
         "warnings": [NOTICE],
-        "request": {"sweep": suite},
+        "request": {"sweep": suite, "selection": {"hosts": [only] if only else []}},
+        "launch": {"command": "submit"},
         "sweep": {"name": Path(suite).stem, "device": "gpu", "cases": [runs.planned(case) for case in cases]},
     }
     writer = RunWriter(open_folder(folder), manifest, list(cards))

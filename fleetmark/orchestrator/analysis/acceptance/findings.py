@@ -142,6 +142,7 @@ class MissingGpu(Finding):
 
     location: str  # of the newest run that lacks it
     temporary_id: str | None  # of a GPU of its host that would not tell its UUID in that run
+    stand_in: str | None  # the device that finished that run in its place
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -74,7 +74,7 @@ class SingleHostPools:
 
 @dataclass(frozen=True)
 class DevicesAbsent:
-    """These devices count with an older figure, though a newer run that would have had them has not."""
+    """These devices count as far as they were measured, though a newer run or a resume lacks them."""
 
     devices: tuple[tuple[str, str | None], ...]  # the id and the host of each
 

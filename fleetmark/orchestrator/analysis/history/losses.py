@@ -13,7 +13,6 @@ from fleetmark.orchestrator.analysis.history.case_change import (
     UnmeasuredDevice,
 )
 from fleetmark.orchestrator.analysis.record.slots import Slots
-from fleetmark.orchestrator.model.status import NOT_ATTEMPTED
 
 
 class Losses:
@@ -25,8 +24,6 @@ class Losses:
     def __init__(self, slots: Slots, old_rows: pd.DataFrame, new_rows: pd.DataFrame) -> None:
         self._excused = _excused(slots)
         self._new_ids = {card.device_id for card in slots.rosters[1].cards}
-        replaced = {swap.card.device_id for swap in slots.swaps}
-        new_rows = new_rows[~(new_rows["device_id"].isin(replaced) & new_rows["status"].isin(NOT_ATTEMPTED))]
         self._new_pools = set(new_rows["pool"])
         self._new_rows = new_rows[["device_id", "id_in_pool", "host", "status", "plausible"]]
         self._positions = new_rows.groupby(["pool", "case"]).indices
@@ -94,4 +91,5 @@ def _excused(slots: Slots) -> set[str]:
         for card in missing
         if not 2 * gone_by_pool[card.pool] >= old.pool_sizes[card.pool] <= new_sizes[card.pool]
     }
-    return {card.device_id for card in [*gone, *(swap.card for swap in slots.swaps)]} - lost
+    with_stand_in = {card.device_id for card in (*old.cards, *new.cards) if card.replaced_by}
+    return with_stand_in | ({card.device_id for card in gone} - lost)

@@ -124,6 +124,9 @@ class Record:
             displaced=counting.has_flag(table, Effect.DISPLACED),
             has_left=np.array([*has_left, False])[self._cards],
         )
+        # The device that stood in for one is held to the whole sweep, so their pool lacks nothing.
+        has_stand_in = np.array([*(bool(card.replaced_by) for card in cards), False])[self._cards]
+        counts &= ~(has_stand_in & numbering.is_in(table["status"], NOT_ATTEMPTED))
         rows = counting.fail_each_benchmark(rows[counts]).sort_values("run_number", kind="stable")
         rows = imported_cases.in_common_units(rows)
         rows = with_distinct_ids(rows, rows["implementation"] == IMPORTED)

@@ -222,8 +222,7 @@ class _Reducer:
 
     def _listed(self, run: Run) -> tuple[Run, Indexes]:
         """Number a run's cards. Runs that list the same devices share their columns."""
-        devices, replaced_by = run.devices.drop_columns("run_id"), _cleanly_replaced(run)
-        facts = run.is_imported, replaced_by
+        devices, facts = run.devices.drop_columns("run_id"), (run.is_imported, run.replaced_by)
         for known, known_facts, numbers in self._listings:
             if known_facts == facts and known.equals(devices):
                 place = run.devices.column_names.index("run_id")
@@ -233,7 +232,7 @@ class _Reducer:
         sizes = np.ones_like(nodes) if run.is_imported else np.bincount(nodes)[nodes]
         columns += [
             sizes.tolist(),
-            list(map(replaced_by.get, columns[0])),
+            list(map(run.replaced_by.get, columns[0])),
             [run.is_imported] * len(nodes),
         ]
         numbers = self.cards.of(zip(*columns, strict=True))
@@ -345,16 +344,6 @@ class _Reducer:
         )
         has_grown = health["growth"].fill_null(0).to_numpy() != 0
         return is_newest | is_xid | has_grown, counters, firmware, listed[owners[is_xid & ~is_harmless]]
-
-
-def _cleanly_replaced(run: Run) -> dict[str, str]:
-    """Return the run's `replaced_by`, without the devices that had failed. A retried job hides no failure."""
-    if not run.replaced_by:
-        return {}
-    table = run.measurements
-    has_failed = numbering.is_in(table["status"], set(FAILURES) - {Status.LOST})
-    failed = set(table["device_id"].filter(has_failed | counting.has_flag(table, Effect.FAILS)).to_pylist())
-    return {name: successor for name, successor in run.replaced_by.items() if name not in failed}
 
 
 def _owners(run: Run) -> Indexes:

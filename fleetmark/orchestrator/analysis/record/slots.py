@@ -36,7 +36,7 @@ class Card:
     fault: str | None  # why it could not be used
     node_size: int  # how many devices the run has on its node
     is_imported: bool
-    replaced_by: str | None  # the id of the device that took its place when the run was resumed
+    replaced_by: str | None  # the id of the device that stood in for it when the run was resumed
     has_moved: bool = False  # if so, this stands for the slot that a card left for another host
 
     @cached_property
@@ -178,8 +178,12 @@ class Slots:
             self._last[name] = card, roster
             for states in (self.missing, self.replaced, self._times_lacked):
                 states.pop(name, None)
-            if card.replaced_by and (successor := roster.by_identity.get(card.replaced_by)):
-                self.replaced[name] = Replacement(card, successor, number)
+            if card.replaced_by:  # its stand-in may be anywhere, and it may be absent because it broke
+                stand_in = roster.by_identity.get(card.replaced_by)
+                if stand_in and card.pci_address and stand_in.slot == card.slot:
+                    self.replaced[name] = Replacement(card, stand_in, number)
+                else:
+                    self.missing[name] = Absence(card, number, roster.run.location, None)
 
     def _note_moves(self, roster: Roster) -> dict[str | None, str | None]:
         """Remember each slot that a card has left for another host. Returns the new host by the old."""

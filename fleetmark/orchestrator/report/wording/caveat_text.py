@@ -55,7 +55,7 @@ def _sentence(caveat: caveats.Caveat) -> str:
             return _disagreement(caveat)
         case caveats.DevicesAbsent(devices):
             names = listed(device_name(*device) for device in devices)
-            return f"A newer run lacks {names}, whose figures are therefore from an older run."
+            return f"Gone since, and counted as far as measured: {names}."
         case caveats.DevicesReplaced(devices):
             names = listed(device_name(*device) for device in devices)
             return f"Replaced, and no longer in the fleet: {names}."

@@ -15,6 +15,8 @@ def _cases(finding: kinds.Finding) -> str:
 @word.register
 def _missing_gpu(finding: kinds.MissingGpu) -> FindingText:
     sentence = f"It is missing from the newer run {finding.location}."
+    if finding.stand_in:
+        sentence = f"It had gone when {finding.location} was resumed, and {finding.stand_in} took its place."
     if finding.temporary_id:
         sentence += f" It may be {finding.temporary_id}, whose UUID could not be read in that run."
     return FindingText(sentence, "absent", "present")

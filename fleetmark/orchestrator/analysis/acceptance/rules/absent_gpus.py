@@ -14,6 +14,7 @@ def findings(fleet: FleetResults) -> Iterator[Finding]:
             device_id=absence.card.device_id,
             location=absence.location,
             temporary_id=absence.temporary_id,
+            stand_in=absence.card.replaced_by,
         )
     if count := sum(run.missing_gpus for run in fleet.record.slots.short_runs):
         yield GpusNeverCame(verdict=Verdict.NOT_MEASURED, count=count)
