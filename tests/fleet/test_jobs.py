@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+import shlex
 import shutil
 import socket
 import subprocess
@@ -133,6 +134,22 @@ def test_submit_takes_a_workload_its_imports_and_its_scans_to_nodes_that_share_n
         assert client.wait(200) == 0
         assert "[1/1]" in client.said() and cluster.environment["RAY_AUTH_TOKEN"] not in client.said()
     assert library.load(tmp_path / "run")["metrics"].tolist() == [{"total": 43}]
+
+
+def test_the_retest_of_a_submitted_file_runs_as_printed_and_counts_in_the_next_check(cluster, tmp_path):
+    broken, runs = tmp_path / "broken", tmp_path / "runs"
+    broken.touch()
+    case = program() | {"command": ["sh", "-c", f"test ! -e {broken} && echo speed: 5"]}
+    write_sweep(tmp_path, case, retries=0)
+    options = ["--pool", "T4", "--address", cluster.dashboard, "--output", "runs/first"]
+    fleetmark("submit", "sweep.yaml", *options, cwd=tmp_path, env=cluster.environment, expect=1)
+    broken.unlink()
+
+    commands = set(library.check(runs)["retest"].dropna())
+    assert commands
+    for command in commands:
+        fleetmark(*shlex.split(command)[1:], cwd=runs, env=cluster.environment)
+    assert library.check(runs).attrs["exit_code"] == 0
 
 
 def test_submit_outlives_a_dropped_connection_and_is_attached_to_again(cluster, tmp_path):

@@ -151,8 +151,9 @@ def test_successors_form_the_groups(tmp_path, scope, nodes, size):
     drive(tmp_path / "run", fleet("a"), {"second": LOST, "together": LOST}, cases)
     drive(tmp_path / "run", fleet("b"), cases=cases, replace_absent=True)
 
-    def last_row(folder):
-        row = json.loads(fleetmark("compare", tmp_path / folder, "--format", "json").stdout)[-1]
+    def group_row(folder):
+        rows = json.loads(fleetmark("compare", tmp_path / folder, "--format", "json").stdout)
+        *_, row = (row for row in rows if row["case"] == "together")
         return row["status"], row["devices"], row["group_size"]
 
-    assert last_row("run") == last_row("fresh")
+    assert group_row("run") == group_row("fresh")

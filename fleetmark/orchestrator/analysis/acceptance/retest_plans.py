@@ -102,7 +102,8 @@ class RetestPlanner:
         if run.path_beside is None:
             return plan
         subject = re.sub(r"[^\w.-]+", "-", plan.hosts[0] if plan.hosts else plan.pool or "")
-        digest = hashlib.sha256(ascii((self._newest_run, plan)).encode()).hexdigest()[:6]
+        purpose = (self._newest_run, run.run_id, plan.pool, plan.hosts, plan.exhaustive)
+        digest = hashlib.sha256(ascii(purpose).encode()).hexdigest()[:6]
         return replace(plan, output=run.path_beside(f"retest-{subject}-{digest}"))
 
 
