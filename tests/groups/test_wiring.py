@@ -1,5 +1,7 @@
 """Pairs of GPUs within a node, and labelled racks, in simulation."""
 
+from dataclasses import replace
+
 import pytest
 
 from fleetmark.orchestrator.analysis.acceptance.basis import SpeedNotJudged
@@ -99,6 +101,16 @@ def test_a_failing_pair_fails_its_link_and_a_repair_clears_all_but_a_wrong_resul
     old = Servers(H100, fault=slow_link(status), run_id="1").sweep(tmp_path / "old")
     assert not_passing(old) == {None: "fail", "GPU-0-2": "warn", "GPU-0-5": "warn"}
     assert (not_passing(Servers(H100, run_id="2").sweep(tmp_path / "new"), old) == {}) == cleared
+
+
+@pytest.mark.parametrize(("position", "cleared"), [(2, True), (3, False)])
+def test_a_pairs_wrong_result_leaves_only_with_one_of_its_cards(tmp_path, position, cleared):
+    old = Servers(H100, fault=slow_link("wrong_result"), run_id="1").sweep(tmp_path / "old")
+    repaired = Servers(H100, run_id="2")
+    repaired.devices[position] = replace(repaired.devices[position], device_id=f"NEW-0-{position}")
+    new = repaired.sweep(tmp_path / "new")
+    assert not_passing(old, new) == ({} if cleared else not_passing(old))
+    assert b"Pairs of GPUs" in page.render(record_of(old, new), RankOptions())
 
 
 def test_a_case_that_fails_everywhere_fails_no_hardware(tmp_path):

@@ -6,7 +6,7 @@ Healthy pairs of one node may differ by design, as across sockets. So each is he
 import statistics
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -112,13 +112,14 @@ class GpuMesh:
 def judged_meshes(oldest_first: Sequence[Run], replaced: Collection[str] = ()) -> list[GpuMesh]:
     """Gather each node's newest pairs, and set each pair's expected time.
 
-    A node in which a GPU has since been `replaced` has other links, so its pairs no longer count.
+    A node in which a GPU has since been `replaced` has other links, so only its wrong results still count.
     """
-    by_case = defaultdict(list)
+    by_case, outdated = defaultdict(list), []
     for mesh in _newest_meshes(oldest_first):
-        if any(gpu in replaced for gpu in mesh.gpus):
-            continue
-        by_case[mesh.pool, mesh.case_id].append(mesh)
+        if not any(gpu in replaced for gpu in mesh.gpus):
+            by_case[mesh.pool, mesh.case_id].append(mesh)
+        elif wrong := {pair: link for pair, link in mesh.links.items() if link.fault == Status.WRONG_RESULT}:
+            outdated.append(replace(mesh, links=wrong))
     for meshes in by_case.values():
         # Servers of one kind have the same PCI addresses.
         by_kind = defaultdict(list)
@@ -133,7 +134,7 @@ def judged_meshes(oldest_first: Sequence[Run], replaced: Collection[str] = ()) -
         for mesh in meshes:
             mesh.slow_ratio = min(max(noise, SLOW_GROUP_RATIO), MAX_SLOW_RATIO)
             mesh.works_elsewhere = bool(gaps)
-    return [mesh for meshes in by_case.values() for mesh in meshes]
+    return [mesh for meshes in (*by_case.values(), outdated) for mesh in meshes]
 
 
 def _set_expected_times(alike: list[GpuMesh]) -> None:
