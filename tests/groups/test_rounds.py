@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -184,6 +185,23 @@ def test_the_node_that_sends_wrong_data_fails_and_not_those_that_receive_it(tmp_
     network.corrupting.add(0)
     row = checked(network.sweep(tmp_path / "two")).rows[0]
     assert (row["host"], row["verdict"], row["cause"]) == ("host0 and host1", "fail", None)
+
+
+@pytest.mark.parametrize(
+    ("group", "swapped", "failing"),
+    [("pool", 1, set()), ("pool", 0, {"host1"}), ("pairs", 0, set()), ("pairs", 1, {"host0"})],
+)
+def test_a_groups_wrong_result_leaves_only_with_the_card_that_failed(tmp_path, group, swapped, failing):
+    """A user's workload blames the rank whose output was wrong. Pairs can tell which node sent the data."""
+    old, new = (Network(2 if group == "pool" else 8, run_id=run_id) for run_id in "12")
+    old.corrupting.add(0)
+    for network in (old, new):
+        network.set_pci_addresses(["0000:17"] * len(network.devices))
+    new.devices[swapped] = replace(new.devices[swapped], device_id=f"GPU-{swapped:04}-new")
+    sweeps = [
+        one.sweep(tmp_path / name, group, source="mine.py") for one, name in ((old, "old"), (new, "new"))
+    ]
+    assert {row["host"] for row in checked_together(sweeps).rows if row["verdict"] == "fail"} == failing
 
 
 def test_racks_are_no_fault_and_a_slow_node_in_one_is_still_named(tmp_path):

@@ -77,8 +77,8 @@ class Network:
     def release(self, device_id):
         """Nothing was reserved."""
 
-    def sweep(self, folder, group="pairs", pairing="adaptive", resume=False):
-        cases = [runs.case("all_reduce", group=group, limits=Limits(pairing=pairing))]
+    def sweep(self, folder, group="pairs", pairing="adaptive", resume=False, **fields):
+        cases = [runs.case("all_reduce", group=group, limits=Limits(pairing=pairing), **fields)]
 
         def listen(event):
             if isinstance(event, events.Measured) and self.stop_after and len(self.groups) >= self.stop_after:

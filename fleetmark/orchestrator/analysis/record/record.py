@@ -396,13 +396,20 @@ def _is_plausible(rows: pd.DataFrame) -> pd.Series:
 
 
 def _without_faults_of(has_left: Mask, kept: Kept) -> Kept:
-    """Drop the failures of the groups that a replaced card was in. `has_left` is by the card's number."""
+    """Drop the failures of the groups that a replaced card was in, but for another card's own wrong result.
+
+    `has_left` is by the card's number.
+    """
     table = kept.run.measurements
     is_failed = table["group_id"].is_valid().to_numpy() & ~numbering.is_in(table["status"], GOOD_STATUSES)
     if not is_failed.any():
         return kept
     attempts = numbering.row_numbers(table.select(["group_id", "case_id", "attempt"]))
-    stays = ~np.isin(attempts, np.intersect1d(attempts[is_failed], attempts[has_left[kept.cards]]))
+    is_blamed = numbering.is_in(table["status"], [Status.WRONG_RESULT]) & ~has_left[kept.cards]
+    flags = counting.flags_of(table)
+    is_blamed[flags.index[flags == Flag.GROUP_FAULT]] = False
+    excused = np.intersect1d(attempts[is_failed], attempts[has_left[kept.cards]])
+    stays = ~np.isin(attempts, np.setdiff1d(excused, attempts[is_blamed]))
     return Kept(
         replace(kept.run, measurements=table.filter(stays)),
         kept.cards[stays],
