@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 import pytest
 
 import fleetmark as library
+from tests.report.made_up import Page, printed
 from tests.support.programs import fleetmark
 from tests.support.showcase.speeds import A100, V100
 from tests.support.simulator import commands, world
@@ -349,6 +350,16 @@ def test_the_retest_of_a_late_host_names_the_sweep_with_its_missing_cases(site):
     site.night()
     (command,) = site.follow_advice()
     assert {"resnet50:phase=train", late.name} <= set(shlex.split(command)) and site.blocked() == {}
+
+
+def test_retests_of_one_host_are_no_nights_of_the_fleet(site, tmp_path):
+    site.night()
+    site.night()
+    for _ in range(3):
+        site.night(f"{NIGHTLY} --host node02")
+    assert not library.history(site.runs)["message"].count()
+    page = Page(tmp_path, site.runs)
+    assert page.answers[0] in printed("check", site.runs)
 
 
 def test_the_two_lists_of_hosts_are_plain_names_and_leave_out_a_host_with_no_verdict(site):

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cached_property
 
 from fleetmark.orchestrator.analysis.history.counters import Growth
 from fleetmark.orchestrator.analysis.history.environment import Difference, PoolSettingChanged
@@ -65,7 +64,7 @@ class DeviceHistory:
     last_night: int
     nights: int = 0  # with a figure that counts
     last_figure_night: int = 0
-    has_past: bool = False  # whether some case has figures of two nights
+    repeats: int = 0  # the most nights that one case has figures of
     has_arrived: bool = False
     gone_night: int | None = None
     successor: str | None = None  # the device that took its slot
@@ -77,6 +76,15 @@ class DeviceHistory:
     trend: Trend = Trend.STEADY
     night: int | None = None
     cause: SpeedChange | Growth | Failure | None = None
+
+    @property
+    def has_past(self) -> bool:
+        return self.repeats > 1
+
+    @property
+    def is_current(self) -> bool:
+        """Say whether it has a past, and a usable figure from the newest night that wanted one."""
+        return self.has_past and self.last_figure_night >= self.last_night
 
 
 @dataclass(frozen=True)
@@ -103,16 +111,6 @@ class History:
     split_cases: list[str]  # whose figures are not all comparable
     undated_runs: list[str]
     has_imports: bool
-
-    def is_current(self, device: DeviceHistory) -> bool:
-        """Say whether a device has a past, and a usable figure from its pool's newest night."""
-        return device.has_past and device.last_figure_night >= self._last_nights[device.device.pool]
-
-    @cached_property
-    def _last_nights(self) -> dict[str, int]:
-        """Return the newest night of each pool, since pools may be measured on different nights."""
-        oldest_first = sorted(self.devices, key=lambda device: device.last_night)
-        return {device.device.pool: device.last_night for device in oldest_first}
 
     @property
     def has_findings(self) -> bool:

@@ -95,10 +95,10 @@ def _attendance(timeline: Timeline, slots: Slots) -> list[DeviceHistory]:
 
 def _count_nights(members: list[DeviceHistory], figures: Values) -> None:
     is_known = ~np.isnan(figures)
-    is_measured, has_past = is_known.sum(0) > 0, (is_known.sum(1) > 1).any(0)
+    is_measured, repeats = is_known.sum(0) > 0, is_known.sum(1).max(0, initial=0)
     nights, last = is_measured.sum(0), len(is_measured) - 1 - is_measured[::-1].argmax(0)
     for column, member in enumerate(members):
-        member.nights, member.has_past = int(nights[column]), bool(has_past[column])
+        member.nights, member.repeats = int(nights[column]), int(repeats[column])
         member.last_figure_night = int(last[column])
 
 

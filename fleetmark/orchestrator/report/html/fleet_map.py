@@ -112,20 +112,20 @@ def of_trends(history: History, assessment: Assessment) -> FleetMap:
             continue
         device = past.device
         slot = device.pci_address or device.device_id
-        mark = _trend_mark(past, history, fails=device.device_id in rejected)
+        mark = _trend_mark(past, fails=device.device_id in rejected)
         cells.append(Cell(device.pool, device.host, slot, device.device_id, mark))
     *changed, steady = TREND_MARKS.values()
     return _fleet_map(cells, [*changed, STEADY_BUT_FAILING, SLOWER_WITH_POOL, NO_RECENT_RESULT, steady])
 
 
-def _trend_mark(past: DeviceHistory, history: History, fails: bool) -> Mark:
+def _trend_mark(past: DeviceHistory, fails: bool) -> Mark:
     if past.trend != Trend.STEADY:
         return TREND_MARKS[past.trend]
     if fails:
         return STEADY_BUT_FAILING
     if past.pool_step:
         return SLOWER_WITH_POOL
-    return TREND_MARKS[Trend.STEADY] if history.is_current(past) else NO_RECENT_RESULT
+    return TREND_MARKS[Trend.STEADY] if past.is_current else NO_RECENT_RESULT
 
 
 def _fleet_map(cells: list[Cell], gravest_first: Sequence[Mark]) -> FleetMap:

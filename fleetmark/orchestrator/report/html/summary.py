@@ -4,6 +4,7 @@ Each answer is that of `rank`, `cost`, `check` or `history`, so the summary neve
 """
 
 import enum
+import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -115,7 +116,7 @@ def _main_topic(analyses: Analyses, topics: set[Topic]) -> Topic:
         return Topic.PURCHASE
     if has_terms:
         return Topic.ACCEPTANCE
-    if history and max(device.nights for device in history.devices) >= MIN_NIGHTS_TO_LEAD:
+    if history and statistics.median(device.repeats for device in history.devices) >= MIN_NIGHTS_TO_LEAD:
         # "No device got worse" must not stand above a device that was always bad.
         return Topic.ACCEPTANCE if has_failure and not history.has_findings else Topic.CHANGE
     if sum(bool(row.rank) for row in analyses.ranking.rows) > 1:

@@ -61,7 +61,7 @@ def message(device: DeviceHistory, history: History) -> str:
         sentences.append(f"It arrived on {date(history, device.first_night)}.")
     if not device.has_past and device.gone_night is None:
         sentences.append("No case has a usable result from two nights, so its speed was not judged.")
-    elif device.gone_night is None and device.last_figure_night < len(history.times) - 1:
+    elif device.gone_night is None and not device.is_current:
         sentences.append(f"Its newest usable result is from {date(history, device.last_figure_night)}.")
     return " ".join(sentences)
 
@@ -135,7 +135,7 @@ def headline(history: History, with_causes: bool = True) -> str:
     judged = sum(device.has_past for device in present)
     if not judged:
         return "No conclusion: no device has a usable result from two nights."
-    if stale := [device for device in present if device.has_past and not history.is_current(device)]:
+    if stale := [device for device in present if device.has_past and not device.is_current]:
         since = date(history, max(device.last_figure_night for device in stale))
         devices = f"{len(stale):,} of {count(len(present), 'device')}"
         return f"No device was seen to get worse, but there is no usable result after {since} for {devices}."
