@@ -189,7 +189,12 @@ def test_the_node_that_sends_wrong_data_fails_and_not_those_that_receive_it(tmp_
 
 @pytest.mark.parametrize(
     ("group", "swapped", "failing"),
-    [("pool", 1, set()), ("pool", 0, {"host1"}), ("pairs", 0, set()), ("pairs", 1, {"host0"})],
+    [
+        ("pool", 1, set()),
+        ("pool", 0, {"host1"}),
+        ("pairs", 0, set()),
+        *(("pairs", n, {"host0"}) for n in (1, 2)),
+    ],
 )
 def test_a_groups_wrong_result_leaves_only_with_the_card_that_failed(tmp_path, group, swapped, failing):
     """A user's workload blames the rank whose output was wrong. Pairs can tell which node sent the data."""
@@ -202,6 +207,19 @@ def test_a_groups_wrong_result_leaves_only_with_the_card_that_failed(tmp_path, g
         one.sweep(tmp_path / name, group, source="mine.py") for one, name in ((old, "old"), (new, "new"))
     ]
     assert {row["host"] for row in checked_together(sweeps).rows if row["verdict"] == "fail"} == failing
+
+
+def test_a_whole_nodes_group_clears_a_slow_one_that_lacked_a_gpu(tmp_path):
+    (tmp_path / "criteria.csv").write_text("pool,case,min\nT4,all_reduce,80 GB/s\n")
+    criteria = read_criteria(tmp_path / "criteria.csv", print)
+    short = Network(4, 4, slow={1: 2}, run_id="1")
+    short.devices.pop(7)
+    old, new = (
+        short.sweep(tmp_path / "old", "node"),
+        Network(4, 4, run_id="2").sweep(tmp_path / "new", "node"),
+    )
+    assert checked(old, criteria).counts["fail"] == 3
+    assert checked_together([old, new], criteria).counts == {"pass": 16}
 
 
 def test_racks_are_no_fault_and_a_slow_node_in_one_is_still_named(tmp_path):

@@ -8,8 +8,10 @@ from fleetmark.orchestrator.analysis.acceptance.basis import SpeedNotJudged
 from fleetmark.orchestrator.analysis.procurement.ranking import RankOptions
 from fleetmark.orchestrator.report.html import page
 from fleetmark.orchestrator.report.wording.finding_sentences import word
+from tests.support import runs
 from tests.support.fleets import checked, checked_together, record_of
 from tests.support.network_model import verdicts
+from tests.support.scheduling import SimulatedActors, schedule, timed
 from tests.support.wiring_model import H100, L40S, V100, WIRINGS, Servers, racked
 
 NO_BASIS = word(SpeedNotJudged(verdict="warn")).sentence
@@ -111,6 +113,27 @@ def test_a_pairs_wrong_result_leaves_only_with_one_of_its_cards(tmp_path, positi
     new = repaired.sweep(tmp_path / "new")
     assert not_passing(old, new) == ({} if cleared else not_passing(old))
     assert b"Pairs of GPUs" in page.render(record_of(old, new), RankOptions())
+
+
+def test_a_slow_gpu_still_fails_after_a_neighbour_is_swapped(tmp_path):
+    servers = Servers(H100, size=4, fault=slow_gpus(2), run_id="1")
+    old = servers.sweep(tmp_path / "old")
+    devices = [replace(device, run_id="2") for device in servers.devices]
+    devices[0] = replace(devices[0], device_id="NEW-0-0")
+    new = schedule(tmp_path / "new", devices, [runs.case()], SimulatedActors(lambda *_: timed(1.0)))
+    assert not_passing(old, new) == {"GPU-0-2": "fail", "NEW-0-0": "not_measured"}
+
+
+@pytest.mark.parametrize("change", ["a GPU came back", "two traded slots"])
+def test_a_repair_clears_a_slow_gpu_although_the_node_has_changed(tmp_path, change):
+    old, new = Servers(H100, size=4, fault=slow_gpus(2), run_id="1"), Servers(H100, size=4, run_id="2")
+    if change == "a GPU came back":
+        old.devices.pop()
+    else:
+        *others, a, b = new.devices
+        new.devices = [*others, replace(a, pci_address=b.pci_address), replace(b, pci_address=a.pci_address)]
+    before = old.sweep(tmp_path / "old")
+    assert "GPU-0-2" in not_passing(before) and not_passing(before, new.sweep(tmp_path / "new")) == {}
 
 
 def test_a_case_that_fails_everywhere_fails_no_hardware(tmp_path):

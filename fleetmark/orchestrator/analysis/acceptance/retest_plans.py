@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from fleetmark.orchestrator.analysis.acceptance.findings import Finding
+from fleetmark.orchestrator.analysis.acceptance.findings import Finding, LacksContractFigure
 from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetDevice, FleetResults
 from fleetmark.orchestrator.model.manifest import Manifest, PlannedCase
 from fleetmark.orchestrator.model.run import Run
@@ -49,6 +49,9 @@ class RetestPlanner:
         self._pools_of_host: dict[str | None, set[str]] = defaultdict(set)
         for device in fleet.devices.values():
             self._pools_of_host[device.host].add(device.pool)
+        self._sharing_hosts = {
+            pool for host, pools in self._pools_of_host.items() if host and len(pools) > 1 for pool in pools
+        }
         self._sweeps: dict[str, dict[object, _Sweep]] = defaultdict(dict)  # by pool, the newest first
         rows = fleet.record.rows
         self._measured = set(rows.loc[~rows["run_number"].isin(_imports(fleet.runs)), "device_id"].unique())
@@ -83,13 +86,15 @@ class RetestPlanner:
         is_shared = all(finding.is_shared for finding in findings)
         partners = {finding.case: finding.retest_hosts for finding in findings if finding.retest_hosts}
         wanted = [case for one in findings for case in (one.case, *one.other_cases) if case]
+        wanted += [one.missing_case for one in findings if isinstance(one, LacksContractFigure)]
         plans = []
         for sweep, cases in _fewest(sweeps, [*wanted, *open_cases]):
             plan = replace(sweep.plan, pool=sweep.run.stored_pool(pool or ""))
             alone = [sweep.cases[case] for case in cases if case not in partners]
             hosts = [host for case in [*cases, None] for host in partners.get(case, ())]
             if is_shared or any(case.get("group_scope") in ("pairs", "pool") for case in alone):
-                pass
+                if pool in self._sharing_hosts:
+                    plan = replace(plan, pool=None)
             elif hosts:  # so few hosts can afford every pair
                 plan = replace(plan, exhaustive=True, hosts=tuple(dict.fromkeys([*hosts, *own_hosts])))
             else:
@@ -101,7 +106,7 @@ class RetestPlanner:
         """Name a folder beside the run's. The name changes with each newer run, so it is always free."""
         if run.path_beside is None:
             return plan
-        subject = re.sub(r"[^\w.-]+", "-", plan.hosts[0] if plan.hosts else plan.pool or "")
+        subject = re.sub(r"[^\w.-]+", "-", plan.hosts[0] if plan.hosts else plan.pool or "all")
         purpose = (self._newest_run, run.run_id, plan.pool, plan.hosts, plan.exhaustive)
         digest = hashlib.sha256(ascii(purpose).encode()).hexdigest()[:6]
         return replace(plan, output=run.path_beside(f"retest-{subject}-{digest}"))

@@ -51,7 +51,11 @@ def mark(fleet: FleetResults, findings: FindingsByDevice) -> None:
 
 
 def _cause(finding: Finding) -> tuple[object, ...]:
-    return type(finding), *(getattr(finding, name, None) for name in ("flag", "status", "signal", "name"))
+    """Return what findings of one cause agree in. A site's heat may fail one device and warn the next."""
+    names = ["flag", "status", "signal", "subject", "name"]
+    if not _may_be_of_site(finding):
+        names += ["verdict", "case"] if isinstance(finding, kinds.BeyondLimit) else ["verdict"]
+    return type(finding), *(getattr(finding, name, None) for name in names)
 
 
 def _may_be_of_site(finding: Finding) -> bool:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from fleetmark.orchestrator.analysis.health.state import DeviceHealth, Row
 from fleetmark.orchestrator.analysis.record.device_facts import newest_facts
-from fleetmark.orchestrator.analysis.record.record import Record
+from fleetmark.orchestrator.analysis.record.record import Record, is_beyond_hardware
 from fleetmark.orchestrator.model.device import DeviceInfo
 
 ROWS_AT_ONCE = 50_000
@@ -28,18 +28,20 @@ def health_of(record: Record) -> list[DeviceHealth]:
             continue
         info = DeviceInfo(**facts | {"name": facts["name"] or facts["pool"]})
         devices[device_id] = DeviceHealth(device_id, info, power_limit_w=info.power_limit_w)
+    unsupported = record.rows[is_beyond_hardware(record.rows)].groupby("stored_id")["case"].agg(set).to_dict()
     for number, run in enumerate(record.runs):
         planned = {case["case"] for case in run.planned_cases}
         for device_id, rows in _rows_by_device(run.health):
             if device_id in devices:
-                devices[device_id].add_run(rows, partial(_is_mended, record, device_id, number, planned))
+                repeatable = planned.difference(unsupported.get(device_id, ()))
+                devices[device_id].add_run(rows, partial(_is_mended, record, device_id, number, repeatable))
     _add_readings_of_cases(devices, record)
     return list(devices.values())
 
 
-def _is_mended(record: Record, device_id: str, run_number: int, planned: set[str], event: Row) -> bool:
-    """Say whether a device has since repeated the case of an event. For one between cases, any will do."""
-    return record.has_passed_since(device_id, event.case if event.case in planned else None, run_number)
+def _is_mended(record: Record, device_id: str, run_number: int, repeatable: set[str], event: Row) -> bool:
+    """Say whether a device has since repeated the case of an event. If it can't be repeated, any will do."""
+    return record.has_passed_since(device_id, event.case if event.case in repeatable else None, run_number)
 
 
 def _rows_by_device(health: pa.Table | None) -> Iterator[tuple[str, Iterator[Row]]]:

@@ -6,7 +6,7 @@ Healthy pairs of one node may differ by design, as across sockets. So each is he
 import statistics
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -45,8 +45,7 @@ class GpuMesh:
     case_id: str
     host: str
     model: str
-    gpus: list[str]  # in order of PCI address
-    addresses: tuple[str | None, ...]
+    slots: dict[str, str | None] = field(default_factory=dict)  # each GPU's PCI address, in their order
     links: dict[Pair, Link] = field(default_factory=dict)
     ever_failed: set[Pair] = field(default_factory=set)  # in the pair's newest run, with no rank to blame
     bus_gigabytes: float | None = None
@@ -59,6 +58,20 @@ class GpuMesh:
     has_peers: bool = False  # whether a slow pair could stand out
     is_wiring_known: bool = False
     works_elsewhere: bool = False  # whether any pair of the pool ran the case
+
+    @property
+    def gpus(self) -> list[str]:
+        return list(self.slots)
+
+    @property
+    def addresses(self) -> tuple[str | None, ...]:
+        return tuple(self.slots.values())
+
+    def seat(self, newer: dict[str, str | None]) -> None:
+        """Put a newer run's GPUs in their slots. The other slots keep theirs."""
+        taken = set(newer.values()) - {None}
+        slots = {gpu: address for gpu, address in self.slots.items() if address not in taken} | newer
+        self.slots = dict(sorted(slots.items(), key=lambda slot: (slot[1] or "", slot[0])))
 
     @property
     def times(self) -> dict[Pair, float]:
@@ -112,14 +125,18 @@ class GpuMesh:
 def judged_meshes(oldest_first: Sequence[Run], replaced: Collection[str] = ()) -> list[GpuMesh]:
     """Gather each node's newest pairs, and set each pair's expected time.
 
-    A node in which a GPU has since been `replaced` has other links, so only its wrong results still count.
+    The links of a GPU that has left its slot, or was `replaced`, leave with it, unless a result was wrong.
     """
-    by_case, outdated = defaultdict(list), []
+    by_case = defaultdict(list)
     for mesh in _newest_meshes(oldest_first):
-        if not any(gpu in replaced for gpu in mesh.gpus):
+        present = {gpu for gpu in mesh.gpus if gpu not in replaced}
+        mesh.links = {
+            pair: link
+            for pair, link in mesh.links.items()
+            if present.issuperset(pair) or link.fault == Status.WRONG_RESULT
+        }
+        if mesh.links:
             by_case[mesh.pool, mesh.case_id].append(mesh)
-        elif wrong := {pair: link for pair, link in mesh.links.items() if link.fault == Status.WRONG_RESULT}:
-            outdated.append(replace(mesh, links=wrong))
     for meshes in by_case.values():
         # Servers of one kind have the same PCI addresses.
         by_kind = defaultdict(list)
@@ -134,7 +151,7 @@ def judged_meshes(oldest_first: Sequence[Run], replaced: Collection[str] = ()) -
         for mesh in meshes:
             mesh.slow_ratio = min(max(noise, SLOW_GROUP_RATIO), MAX_SLOW_RATIO)
             mesh.works_elsewhere = bool(gaps)
-    return [mesh for meshes in (*by_case.values(), outdated) for mesh in meshes]
+    return [mesh for meshes in by_case.values() for mesh in meshes]
 
 
 def _set_expected_times(alike: list[GpuMesh]) -> None:
@@ -181,7 +198,8 @@ def _by_symmetry(mesh: GpuMesh) -> dict[Pair, float]:
 
 def _newest_meshes(oldest_first: Sequence[Run]) -> list[GpuMesh]:
     """Join the runs pair by pair. A newer time or fault replaces an older one, but not a wrong result."""
-    meshes: dict[tuple[str, str, str], GpuMesh] = {}
+    meshes: list[GpuMesh] = []
+    mesh_of: dict[tuple[str, str, str], GpuMesh] = {}  # by pool, case and GPU
     on_switches = set().union(*map(_gpus_on_switches, oldest_first))
     for run in oldest_first:
         paired = run.measurements.filter(
@@ -193,21 +211,27 @@ def _newest_meshes(oldest_first: Sequence[Run]) -> list[GpuMesh]:
             ["device_id", "host", "pool", "node_id", "name", "pci_address"]
         ).to_pylist()
         nodes = defaultdict(list)
-        for device in sorted(facts, key=lambda device: (device["pci_address"] or "", device["device_id"])):
+        for device in facts:
             nodes[device["node_id"], device["host"], device["pool"]].append(device)
         node_of = {device["device_id"]: node for node in nodes.values() for device in node}
-        failed_groups = groups_that_failed(paired)
+        failed_groups, seated = groups_that_failed(paired), set()
         for group, ranks in counted_ranks(paired).items():
             first, link = ranks[0], Link.of(ranks)
             if first.status == Status.UNSUPPORTED or first.device_id not in node_of:
                 continue
-            node = node_of[first.device_id]
-            gpus = [device["device_id"] for device in node]
-            addresses = tuple(device["pci_address"] for device in node)
-            new = GpuMesh(
-                first.pool, first.case, first.case_id, str(first.host), node[0]["name"], gpus, addresses
-            )
-            mesh = meshes.setdefault((first.pool, first.case_id, " ".join(gpus)), new)
+            node, host = node_of[first.device_id], str(first.host)
+            keys = [(first.pool, first.case_id, device["device_id"]) for device in node]
+            if keys[0] not in seated:
+                seated.add(keys[0])
+                mesh = _same_node([mesh_of.get(key) for key in keys], host)
+                if mesh is None:
+                    meshes.append(
+                        mesh := GpuMesh(first.pool, first.case, first.case_id, host, node[0]["name"])
+                    )
+                mesh.host = host
+                mesh.seat({device["device_id"]: device["pci_address"] for device in node})
+                mesh_of |= dict.fromkeys(keys, mesh)
+            mesh = mesh_of[keys[0]]
             pair = pair_of(*link.pair)
             older = mesh.links.get(pair)
             if older is None or ((link.seconds or link.fault) and older.fault != Status.WRONG_RESULT):
@@ -220,7 +244,16 @@ def _newest_meshes(oldest_first: Sequence[Run]) -> list[GpuMesh]:
             mesh.may_use_nvlink |= bool(first.value) and "P2P" in (first.nccl_transport or "P2P")
             if first.value and (bandwidth := first.metrics.get("busbw")):
                 mesh.bus_gigabytes = bandwidth * first.value
-    return list(meshes.values())
+    return meshes
+
+
+def _same_node(earlier: list[GpuMesh | None], host: str) -> GpuMesh | None:
+    """Pick a node's mesh from those that its GPUs were in: one of its host, or of most of them."""
+    known = [mesh for mesh in earlier if mesh]
+    for mesh in known:
+        if mesh.host == host or 2 * sum(other is mesh for other in known) > len(earlier):
+            return mesh
+    return None
 
 
 def _gpus_on_switches(run: Run) -> set[str]:

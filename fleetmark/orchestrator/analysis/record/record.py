@@ -24,9 +24,10 @@ from fleetmark.orchestrator.analysis.record import (
 )
 from fleetmark.orchestrator.analysis.record.counting import drop_displaced, planned_case_ids
 from fleetmark.orchestrator.analysis.record.device_ids import with_distinct_ids
-from fleetmark.orchestrator.analysis.record.numbering import Indexes, Mask
+from fleetmark.orchestrator.analysis.record.group_faults import without_faults_of
+from fleetmark.orchestrator.analysis.record.numbering import Indexes
 from fleetmark.orchestrator.analysis.record.recent_nights import RecentNights
-from fleetmark.orchestrator.analysis.record.reducer import Kept, Reduced, reduce
+from fleetmark.orchestrator.analysis.record.reducer import Reduced, reduce
 from fleetmark.orchestrator.analysis.record.slots import Slots
 from fleetmark.orchestrator.model import units
 from fleetmark.orchestrator.model.flags import LASTING, Effect, Flag, with_effect
@@ -69,7 +70,7 @@ class Record:
         slots = Slots(reduced.rosters)
         if slots.replaced:
             has_left = np.array([*(card.identity in slots.replaced for card in reduced.cards), False])
-            reduced = replace(reduced, kept=[_without_faults_of(has_left, kept) for kept in reduced.kept])
+            reduced = replace(reduced, kept=[without_faults_of(has_left, kept) for kept in reduced.kept])
         return cls(reduced, slots, cases)
 
     @cached_property
@@ -188,8 +189,17 @@ class Record:
 
     @cached_property
     def plausible_figures(self) -> pd.DataFrame:
-        """Return the figures that a device's speed can be judged by."""
-        return self.figures[self.figures["plausible"]]
+        """Return the figures that a device's speed can be judged by.
+
+        A newer variant, such as a tuned kernel, clears an older one once half of the pool has run it.
+        """
+        figures, key = self.figures[self.figures["plausible"]], [*TEST, "implementation", "node_load"]
+        if len(self.runs) < 2 or not figures["variant"].any():
+            return figures
+        devices = figures.groupby(["pool", "case_id"])["device_id"].transform("nunique")
+        is_usual = 2 * figures.groupby("pool_case")["device_id"].transform("size") >= devices
+        is_smaller = figures["group_size"] < figures.groupby(key)["group_size"].transform("max")
+        return figures[~self.is_cleared(figures, figures[is_usual & ~is_smaller], key)]
 
     @cached_property
     def typical_figures(self) -> pd.DataFrame:
@@ -393,26 +403,3 @@ def _is_plausible(rows: pd.DataFrame) -> pd.Series:
     other_units = [unit for unit in rows["unit"].dropna().unique() if units.base(unit).unit != "s"]
     may_be_any = ~rows["higher_is_better"] & rows["unit"].isin(other_units) & rows["value"].notna()
     return (rows["status"] == Status.OK) & ((rows["value"] > 0) | may_be_any)
-
-
-def _without_faults_of(has_left: Mask, kept: Kept) -> Kept:
-    """Drop the failures of the groups that a replaced card was in, but for another card's own wrong result.
-
-    `has_left` is by the card's number.
-    """
-    table = kept.run.measurements
-    is_failed = table["group_id"].is_valid().to_numpy() & ~numbering.is_in(table["status"], GOOD_STATUSES)
-    if not is_failed.any():
-        return kept
-    attempts = numbering.row_numbers(table.select(["group_id", "case_id", "attempt"]))
-    is_blamed = numbering.is_in(table["status"], [Status.WRONG_RESULT]) & ~has_left[kept.cards]
-    flags = counting.flags_of(table)
-    is_blamed[flags.index[flags == Flag.GROUP_FAULT]] = False
-    excused = np.intersect1d(attempts[is_failed], attempts[has_left[kept.cards]])
-    stays = ~np.isin(attempts, np.setdiff1d(excused, attempts[is_blamed]))
-    return Kept(
-        replace(kept.run, measurements=table.filter(stays)),
-        kept.cards[stays],
-        kept.series[stays],
-        kept.counts[stays],
-    )

@@ -40,14 +40,7 @@ NIGHT_COLUMNS = [
 ]
 VERSION_COLUMNS = [*conditions.SOFTWARE, "cuda_driver_version", "python_version", "vbios"]
 CARD_COLUMNS = [
-    "device_id",
-    "pool",
-    "host",
-    "index",
-    "pci_address",
-    "serial",
-    "name",
-    "fault",
+    *("device_id", "pool", "host", "index", "pci_address", "parent_id", "serial", "name", "fault"),
     *VERSION_COLUMNS,
 ]
 TELLING_FLAGS = pa.array(with_effect(Effect.FAILS, Effect.WARNS, Effect.DISPLACED), pa.string())

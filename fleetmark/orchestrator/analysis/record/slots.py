@@ -3,11 +3,13 @@
 A card is present, or missing from a newer run that wanted it, or replaced by another in its slot.
 """
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from fleetmark.orchestrator.analysis.record.device_ids import UUID
 from fleetmark.orchestrator.model.options import RunOptions, Selection
 from fleetmark.orchestrator.model.run import Run
 
@@ -30,6 +32,7 @@ class Card:
     host: str | None
     index: int | None
     pci_address: str | None
+    parent_id: str | None  # of a MIG slice, the GPU that it is part of
     serial: str | None
     name: str | None  # of its model
     versions: dict[str, str | None]  # by the column of devices.parquet
@@ -48,6 +51,11 @@ class Card:
     def is_temporary(self) -> bool:
         """Say whether the id is `host:index`, of a GPU that would not tell its UUID."""
         return not self.is_imported and self.stored_id.startswith(f"{self.host}:")
+
+    @property
+    def gpu(self) -> str:
+        """Return the id of the hardware, which stays when MIG is turned on or off."""
+        return self.parent_id or self.stored_id
 
     @property
     def slot(self) -> Slot:
@@ -101,6 +109,8 @@ class Roster:
         """Say whether the run's selection would pass over this card, even if it were there."""
         if self.selection is None:
             return False
+        if card.is_imported and not re.fullmatch(UUID, card.stored_id):  # no run would know it by that id
+            return True
         limit = self.selection.max_per_pool
         if limit is not None and self.pool_sizes[card.pool] >= limit:
             return True
@@ -166,16 +176,18 @@ class Slots:
                 continue
             # A host that came back under another name, as a pod does, has the same slots.
             host = card.host if card.host in roster.hosts else new_hosts.get(card.host)
-            if successor := _successor(roster.by_slot.get((host, card.slot[1]), []), card, seen_in):
+            if successor := _successor(card, seen_in, host, roster):
                 self.missing.pop(card.identity, None)
-                self.replaced[card.identity] = Replacement(card, successor, number)
+                if successor.gpu != card.gpu:
+                    self.replaced[card.identity] = Replacement(card, successor, number)
             elif card.host in temporary_ids or self._wanted(
                 roster, card, repeated[card.pool] / max(sizes[card.pool], 1)
             ):
                 self._note_absence(card, number, roster, temporary_ids.get(card.host))
 
         for name, card in roster.by_identity.items():
-            self._last[name] = card, roster
+            if self._places(card):
+                self._last[name] = card, roster
             for states in (self.missing, self.replaced, self._times_lacked):
                 states.pop(name, None)
             if card.replaced_by:  # its stand-in may be anywhere, and it may be absent because it broke
@@ -185,19 +197,32 @@ class Slots:
                 else:
                     self.missing[name] = Absence(card, number, roster.run.location, None)
 
+    def _places(self, card: Card) -> bool:
+        """Say whether a listing tells where its card is. An import knows less than a run that measured it."""
+        return not card.is_imported or self._last.get(card.identity, (card,))[0].is_imported
+
     def _note_moves(self, roster: Roster) -> dict[str | None, str | None]:
-        """Remember each slot that a card has left for another host. Returns the new host by the old."""
-        new_hosts = {}
+        """Remember each slot that a card has left for another host. Returns the renamed hosts' new names.
+
+        A host was renamed if half of its cards or more are on a host that has none of its own earlier ones.
+        """
+        moves: Counter[tuple[str | None, str | None]] = Counter()
+        sizes = {}
         for name, card in roster.by_identity.items():
-            old, seen_in = self._last.get(name, (card, roster))
+            if name not in self._last or not self._places(card):
+                continue
+            old, seen_in = self._last[name]
+            moves[old.host, card.host] += 1
             if old.host != card.host:
-                new_hosts[old.host] = card.host
+                sizes[old.host] = sum(one.host == old.host for one in seen_in.cards)
                 if old.pci_address and name not in self.replaced:
                     slot = f"{old.host}:{old.pci_address}"
-                    empty = replace(old, device_id=slot, stored_id=slot, serial=None, has_moved=True)
+                    empty = replace(
+                        old, device_id=slot, stored_id=slot, serial=None, parent_id=None, has_moved=True
+                    )
                     self._last[slot] = empty, seen_in
                     self.replaced.pop(slot, None)
-        return new_hosts
+        return {old: new for (old, new), n in moves.items() if not moves[new, new] and 2 * n >= sizes[old]}
 
     def _wanted(self, roster: Roster, card: Card, repeated_share: float) -> bool:
         """Say whether a run that lacks a card was meant to have it."""
@@ -284,14 +309,20 @@ class Slots:
         ]
 
 
-def _successor(in_slot: list[Card], gone: Card, seen_in: Roster) -> Card | None:
-    """Pick the card that has taken a gone one's place.
+def _successor(gone: Card, seen_in: Roster, host: str | None, roster: Roster) -> Card | None:
+    """Pick the card that has taken a gone one's place on a host.
 
-    A former neighbour has not: it takes the index of a GPU that the driver drops. Nor has a GPU that no
-    longer tells its UUID, which may be the same card.
+    A former neighbour in that place only passes the question on to the place that it left: it may have moved
+    up when the driver dropped a GPU. One that no longer tells its UUID may be the same card.
     """
-    for card in in_slot:
-        before = seen_in.by_identity.get(card.identity)
-        if not card.is_temporary and (before is None or before.host != gone.host):
-            return card
+    places = [gone.slot[1]]
+    for place in places:
+        for card in roster.by_slot.get((host, place), ()):
+            before = seen_in.by_identity.get(card.identity)
+            if card.is_temporary:
+                continue
+            if before is None or before.host != gone.host or (gone.has_moved and before.slot == gone.slot):
+                return card
+            if before.slot[1] not in places:
+                places.append(before.slot[1])
     return None

@@ -18,6 +18,7 @@ from fleetmark.orchestrator.analysis.acceptance.findings import (
 )
 from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetResults
 from fleetmark.orchestrator.analysis.record.record import Record, is_beyond_hardware
+from fleetmark.orchestrator.model.measurement import IMPORTED
 from fleetmark.orchestrator.model.status import Status
 
 UNMEASURED = Verdict.NOT_MEASURED
@@ -27,15 +28,21 @@ def findings(fleet: FleetResults) -> Iterator[Finding]:
     """Yield one finding of each kind for a device. A case that it failed has a finding already."""
     record = fleet.record
     of_peers, of_predecessors = _lacked_of_peers(record), _lacked_of_predecessors(record)
+    # No re-test can give a device that was measured here the figure of another tool.
+    rows = record.all_rows
+    is_imported = rows["implementation"] == IMPORTED
+    imported_devices = set(rows.loc[is_imported, "device_id"].unique())
+    measured_cases = set(rows.loc[~is_imported, "case"].unique())
     for device_id in of_peers.keys() | of_predecessors.keys():
-        first, *rest = dict.fromkeys([*of_peers[device_id], *of_predecessors[device_id]])
-        yield LacksFigure(
-            verdict=UNMEASURED,
-            device_id=device_id,
-            case=first,
-            other_cases=tuple(rest),
-            is_of_predecessor=not of_peers[device_id],
-        )
+        lacked = dict.fromkeys([*of_peers[device_id], *of_predecessors[device_id]])
+        if cases := [one for one in lacked if device_id in imported_devices or one in measured_cases]:
+            yield LacksFigure(
+                verdict=UNMEASURED,
+                device_id=device_id,
+                case=cases[0],
+                other_cases=tuple(cases[1:]),
+                is_of_predecessor=cases[0] not in of_peers[device_id],
+            )
     yield from _no_longer_supported(record)
 
     stale = record.ages[record.ages["age"] > fleet.max_age].sort_values("measured_at")
