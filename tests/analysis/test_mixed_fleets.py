@@ -178,6 +178,36 @@ def test_the_retest_names_the_sweep_with_the_case_that_the_criteria_need(site, t
     assert site.check(criteria=criteria).attrs["exit_code"] == 0
 
 
+@pytest.mark.parametrize(
+    ("nights_slow_attempts", "verdicts"),
+    [
+        ([0, 2, 0], ["pass", "fail", "pass"]),
+        ([0, 1, 0], ["pass", "pass", "pass"]),
+        ([0, 2, 1, 0, 0, 0], ["pass", *["fail"] * 4, "pass"]),
+        ([1, 2, 0, 0, 0], ["pass", *["fail"] * 3, "pass"]),
+    ],
+)
+def test_a_card_that_can_pass_by_luck_needs_three_clean_runs(
+    site, edit_attempts, nights_slow_attempts, verdicts
+):
+    bad, slow_attempts = site.hosts[1].cards[2], []
+
+    def edit(card, case, attempt):
+        (measurement,) = attempt.measurements
+        is_slow = card is bad and case.workload == "gemm" and slow_attempts and slow_attempts.pop()
+        return (
+            replace(attempt, measurements=[replace(measurement, value=1.5 * measurement.value)])
+            if is_slow
+            else attempt
+        )
+
+    edit_attempts(edit)
+    for count, verdict in zip(nights_slow_attempts, verdicts, strict=True):
+        slow_attempts[:] = [True] * count
+        site.night()
+        assert site.blocked() == ({bad.device_id: "fail"} if verdict == "fail" else {})
+
+
 def test_an_xid_in_a_case_that_the_card_cannot_run_is_cleared_by_any(site, edit_attempts):
     bad = site.hosts[1].cards[2]
     xids = [nights.reading("xid", 1, "119", 1)]

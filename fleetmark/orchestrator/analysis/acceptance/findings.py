@@ -153,6 +153,14 @@ class KeepsRelapsing(Finding):
 
 
 @dataclass(frozen=True, kw_only=True)
+class SlowAtTimes(Finding):
+    """A device was slow twice in one run, and is known to pass by luck."""
+
+    clean_runs: int
+    needed_runs: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class SharedCause(Finding):
     """Devices fail for a cause that their whole pool shares."""
 

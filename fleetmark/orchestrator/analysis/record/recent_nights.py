@@ -4,6 +4,7 @@ That shows the nights on which a whole site was slow, as in a warm room, and the
 """
 
 import math
+from collections.abc import Iterator
 from datetime import timedelta
 from functools import cached_property
 
@@ -32,6 +33,7 @@ class RecentNights:
         self._nights = [reduced.nights[number] for number in measured]
         self._selections = [reduced.rosters[number].selection for number in measured]
         self._cards, self._series, self._neighbours = reduced.cards, reduced.series, neighbours
+        self._device_of = np.array([card.device_id for card in self._cards], object)
         self._pool_of = Numbering[str]().of(card.pool for card in self._cards)
         self._driver_of = Numbering[object]().of(card.versions["driver_version"] for card in self._cards)
 
@@ -44,7 +46,7 @@ class RecentNights:
         )
         marks = {
             name: np.concatenate([getattr(night, name) for night in self._nights])
-            for name in ("loads", "is_doubtful", "has_fault")
+            for name in ("loads", "is_retest", "is_doubtful", "has_fault")
         }
         sign = np.where(self._series["higher_is_better"].eq(True), -1, 1).astype(np.float32)
         cost = pd.Series(sign[series] * np.log(np.where(values > 0, values, np.nan)))
@@ -120,15 +122,39 @@ class RecentNights:
                 return float(loss) if loss > MIN_SITE_LOSS else 0.0
         return 0.0
 
+    @cached_property
+    def _last_month(self) -> list[int]:
+        ages = (self._nights[-1].time - night.time for night in self._nights)
+        return [number for number, age in enumerate(ages) if age <= RELAPSES_FORGOTTEN_AFTER]
+
+    def intermittent(self) -> Iterator[tuple[str, str, int]]:
+        """Yield each device that was slow twice in one run, and has also been slow and then fast in one.
+
+        With its id come the case that was last slow twice, and its runs of that since any slow attempt.
+        """
+        last_lapse = {self._device_of[card]: n for n in self._last_month for card in self._nights[n].retested}
+        if not last_lapse:
+            return
+        figures = self._figures[self._figures["night"] >= self._last_month[0]]
+        figures = figures[np.isin(self._device_of, list(last_lapse))[figures["card"]]]
+        site = [
+            max(self._site.get(sweep, 0), 0) for sweep in zip(figures["pool"], figures["night"], strict=True)
+        ]
+        figures = figures.assign(
+            case=self._series["case"].to_numpy()[figures["series"]],
+            is_slow=(figures["loss"] - site > math.log(RELAPSE_RATIO)) & ~figures["is_doubtful"],
+        )
+        for device_id, own in figures.groupby(self._device_of[figures["card"]]):
+            twice = own[own["is_slow"] & own["is_retest"]]
+            if not twice.empty:
+                case, since = twice["case"].iloc[-1], max(last_lapse[device_id], twice["night"].iloc[-1])
+                yield device_id, case, int(((own["case"] == case) & (own["night"] > since)).sum())
+
     def passed_retests(self) -> pd.Series:
         """Count, by device, how often it was slow or failed and then passed, in a run or from run to run."""
         if not self._nights:
             return pd.Series(dtype=int)
-        newest = self._nights[-1].time
-        recent = [
-            n for n, night in enumerate(self._nights) if newest - night.time <= RELAPSES_FORGOTTEN_AFTER
-        ]
-        device_of = np.array([card.device_id for card in self._cards], object)
+        recent, device_of = self._last_month, self._device_of
         counts = pd.Series(
             device_of[np.concatenate([self._nights[n].retested for n in recent])]
         ).value_counts()

@@ -68,7 +68,8 @@ class Night:
     is_dated: bool  # False for an import that has only the time at which it was made
     cards: Indexes  # the number of each row of `run.devices`
     figures: Rows  # those that count, without the contended ones
-    loads: Indexes  # of the figures, as are the next two
+    loads: Indexes  # of the figures, as are the next three
+    is_retest: Mask  # whether it is of a second attempt, made because the first was an outlier
     is_doubtful: Mask  # whether a flag says that it may be noise, or the host's time
     has_fault: Mask  # whether a flag fails it, or the device had an Xid error that night
     failures: dict[Status, Rows]
@@ -275,6 +276,8 @@ class _Reducer:
         is_clean = is_measured & ~counting.has_flag(table, Effect.DISPLACED)
         is_figure = is_clean & counts
         is_doubtful = counting.has_flag(table, Effect.UNCERTAIN, Effect.TIMES_THE_HOST)
+        is_retest = is_figure & numbering.is_in(table["attempt_reason"], [AttemptReason.RETEST])
+        is_retest &= table["group_scope"].is_null().to_numpy()
         failed = {status: by_status[status] & counts for status in FAILURES if status in by_status}
         is_news, counters, firmware, with_xid = self._read_health(run, listed)
         has_dates = not run.is_imported or nights.is_dated_import(run)
@@ -287,12 +290,13 @@ class _Reducer:
             cards=listed,
             figures=rows(is_figure),
             loads=loads[is_figure],
+            is_retest=is_retest[is_figure],
             is_doubtful=is_doubtful[is_figure],
             has_fault=(counting.has_flag(table, Effect.FAILS) | np.isin(cards, with_xid))[is_figure],
             failures={status: rows(chosen) for status, chosen in failed.items() if chosen.any()},
             contended=int(np.count_nonzero(is_measured & counts & ~is_clean)),
             retested=cards[
-                _were_slow(table, paired(cards, series), is_clean & ~is_doubtful & ~counts, is_figure)
+                _were_slow(table, paired(cards, series), is_clean & ~is_doubtful & ~counts, is_retest)
             ],
             counters=counters,
             firmware=firmware,
@@ -360,12 +364,10 @@ def _flag_bits(table: pa.Table) -> Indexes:
     return bits
 
 
-def _were_slow(table: pa.Table, cells: Indexes, is_overruled: Mask, is_figure: Mask) -> Indexes:
+def _were_slow(table: pa.Table, cells: Indexes, is_overruled: Mask, is_retest: Mask) -> Indexes:
     """Return the rows of attempts on one device that were far worse than the re-test which counts."""
     if not is_overruled.any():
         return cells[:0]
-    is_retest = is_figure & numbering.is_in(table["attempt_reason"], [AttemptReason.RETEST])
-    is_retest &= table["group_scope"].is_null().to_numpy()
     values = table["value"].to_numpy()
     retests = pd.Series(values[is_retest], cells[is_retest]).groupby(level=0).last()
     first, second = values[is_overruled], retests.reindex(cells[is_overruled]).to_numpy()

@@ -117,6 +117,7 @@ BY_KIND: dict[type[Finding], Problem] = {
     kinds.GpusNeverCame: MISSING_DEVICE,
     kinds.MissingGpu: MISSING_DEVICE,
     kinds.KeepsRelapsing: Problem(Gravity.HARDWARE, "Keeps needing re-tests"),
+    kinds.SlowAtTimes: Problem(Gravity.HARDWARE, "Slow at times"),
     kinds.NoLongerSupported: MISSING_RESULT,
     kinds.LacksFigure: MISSING_RESULT,
     kinds.StaleFigure: Problem(Gravity.MISSING_EVIDENCE, "Last measured too long ago"),

@@ -54,6 +54,15 @@ def _only_light_load(finding: kinds.OnlyLightLoad) -> FindingText:
 
 
 @word.register
+def _slow_at_times(finding: kinds.SlowAtTimes) -> FindingText:
+    return FindingText(
+        f"It was slow twice in a row in {finding.case}, and has also been slow and then fast within one run. "
+        f"It needs {finding.needed_runs} runs with no slow attempt, and has had {finding.clean_runs}.",
+        cause="an intermittent fault",
+    )
+
+
+@word.register
 def _keeps_relapsing(finding: kinds.KeepsRelapsing) -> FindingText:
     return FindingText(
         f"It has been slow or has failed {finding.times:,} times in the last month, and passed each re-test.",
