@@ -107,6 +107,15 @@ def test_turning_on_mig_neither_clears_a_wrong_result_nor_loses_a_gpu(site, edit
     assert site.blocked() == {bad: "fail"}
 
 
+@pytest.mark.parametrize("slot", [0, None])
+def test_beside_a_smaller_host_one_slow_card_fails_and_a_slow_host_only_warns(tmp_path, slot):
+    site = Site(tmp_path, hosts=2, gpus=2)
+    site.hosts[0].cards.pop()
+    bad = site.break_card(world.SLOW, slot=slot, slowdown=2)
+    site.night(MODELS)
+    assert site.blocked() == ({bad: "fail"} if bad else {})
+
+
 # Imports
 
 

@@ -73,7 +73,7 @@ class Actors:
         call = self._calls[card.device_id]
         started_at = self._began + ATTEMPT * call
         chance = self._world.chance("attempt", card.device_id, started_at.isoformat())
-        load = len(neighbours) / (len(host.cards) - 1)
+        load = len(neighbours) / max(len(host.cards) - 1, 1)
         faults = [fault for fault in host.faults if card in fault.cards]
         struck = [fault for fault in faults if fault.strikes(case, load, chance)]
         kinds, health = {fault.kind for fault in struck}, []
