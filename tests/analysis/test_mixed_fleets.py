@@ -114,6 +114,7 @@ def test_beside_a_smaller_host_one_slow_card_fails_and_a_slow_host_only_warns(tm
     bad = site.break_card(world.SLOW, slot=slot, slowdown=2)
     site.night(MODELS)
     assert site.blocked() == ({bad: "fail"} if bad else {})
+    assert "pass" not in set(site.check().query("host == 'node02'")["verdict"])
 
 
 # Imports

@@ -96,7 +96,7 @@ def _across_conditions(
     old_value = with_usual.set_index("successor")["value"].reindex(figures.index)
     old_gap = (old_value / across["median"] - 1) * np.where(figures["higher_is_better"], -1, 1)
     was_slow = (unlike == Doubt.OTHER_SOFTWARE) & (old_gap > outliers.MIN_LARGE_GAP)
-    # Nor do any conditions explain a gap that none of the neighbours have, under the same ones.
+    # Neither load nor software explains a gap that its neighbours, with the same of both, do not have.
     alike = figures.groupby([*SOFTWARE_COHORT, "host", "run_id", "idle"], dropna=False).ngroup()
     of_others = across["worse"].mask(across["is_slow"]).groupby(alike).transform("max")
     is_only_one = across["is_slow"].groupby(alike).transform("sum") == 1

@@ -49,7 +49,7 @@ class RetestPlanner:
         self._pools_of_host: dict[str | None, set[str]] = defaultdict(set)
         for device in fleet.devices.values():
             self._pools_of_host[device.host].add(device.pool)
-        self._sharing_hosts = {
+        self._pools_on_mixed_hosts = {
             pool for host, pools in self._pools_of_host.items() if host and len(pools) > 1 for pool in pools
         }
         self._sweeps: dict[str, dict[object, _Sweep]] = defaultdict(dict)  # by pool, the newest first
@@ -93,7 +93,7 @@ class RetestPlanner:
             alone = [sweep.cases[case] for case in cases if case not in partners]
             hosts = [host for case in [*cases, None] for host in partners.get(case, ())]
             if is_shared or any(case.get("group_scope") in ("pairs", "pool") for case in alone):
-                if pool in self._sharing_hosts:
+                if pool in self._pools_on_mixed_hosts:  # alone, it would load its hosts only in part
                     plan = replace(plan, pool=None)
             elif hosts:  # so few hosts can afford every pair
                 plan = replace(plan, exhaustive=True, hosts=tuple(dict.fromkeys([*hosts, *own_hosts])))

@@ -51,9 +51,9 @@ def mark(fleet: FleetResults, findings: FindingsByDevice) -> None:
 
 
 def _cause(finding: Finding) -> tuple[object, ...]:
-    """Return what findings of one cause agree in. A site's heat may fail one device and warn the next."""
+    """Return a key that is equal for findings with the same cause."""
     names = ["flag", "status", "signal", "subject", "name"]
-    if not _may_be_of_site(finding):
+    if not _may_be_of_site(finding):  # a warm room may fail one device and only warn the next
         names += ["verdict", "case"] if isinstance(finding, kinds.BeyondLimit) else ["verdict"]
     return type(finding), *(getattr(finding, name, None) for name in names)
 

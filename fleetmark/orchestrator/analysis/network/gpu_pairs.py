@@ -225,9 +225,8 @@ def _newest_meshes(oldest_first: Sequence[Run]) -> list[GpuMesh]:
                 seated.add(keys[0])
                 mesh = _same_node([mesh_of.get(key) for key in keys], host)
                 if mesh is None:
-                    meshes.append(
-                        mesh := GpuMesh(first.pool, first.case, first.case_id, host, node[0]["name"])
-                    )
+                    mesh = GpuMesh(first.pool, first.case, first.case_id, host, node[0]["name"])
+                    meshes.append(mesh)
                 mesh.host = host
                 mesh.seat({device["device_id"]: device["pci_address"] for device in node})
                 mesh_of |= dict.fromkeys(keys, mesh)
@@ -248,7 +247,7 @@ def _newest_meshes(oldest_first: Sequence[Run]) -> list[GpuMesh]:
 
 
 def _same_node(earlier: list[GpuMesh | None], host: str) -> GpuMesh | None:
-    """Pick a node's mesh from those that its GPUs were in: one of its host, or of most of them."""
+    """Find a node's earlier mesh: one on the same host, or one that had most of its GPUs."""
     known = [mesh for mesh in earlier if mesh]
     for mesh in known:
         if mesh.host == host or 2 * sum(other is mesh for other in known) > len(earlier):

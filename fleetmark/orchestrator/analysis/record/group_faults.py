@@ -26,7 +26,7 @@ def without_faults_of(has_left: Mask, kept: Kept) -> Kept:
 
     failed = ranks[ranks["attempt"].isin(ranks.loc[is_failed, "attempt"])]
     groups = failed.groupby(["device_id", "case_id"])["group_id"].transform("nunique")
-    suspicion = groups.mask(is_blamed, len(ranks))
+    suspicion = groups.mask(is_blamed, len(ranks))  # a rank's own wrong result outweighs any count of groups
     is_suspect = suspicion == suspicion.groupby(failed["attempt"]).transform("max")
     excused = failed.loc[is_suspect & has_left[kept.cards[failed.index]], "attempt"]
     stays = ~ranks["attempt"].isin(excused).to_numpy()

@@ -128,9 +128,10 @@ class RecentNights:
         return [number for number, age in enumerate(ages) if age <= RELAPSES_FORGOTTEN_AFTER]
 
     def intermittent(self) -> Iterator[tuple[str, str, int]]:
-        """Yield each device that was slow twice in one run, and has also been slow and then fast in one.
+        """Yield each device whose slowness one re-test confirmed, and another did not.
 
-        With its id come the case that was last slow twice, and its runs of that since any slow attempt.
+        Each item has its id, the case that was last confirmed slow, and how many runs have measured that case
+        since the device's last slow attempt.
         """
         last_lapse = {self._device_of[card]: n for n in self._last_month for card in self._nights[n].retested}
         if not last_lapse:

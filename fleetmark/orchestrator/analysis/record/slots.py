@@ -86,6 +86,10 @@ class Roster:
         return {card.host for card in self.cards if card.host}
 
     @cached_property
+    def host_sizes(self) -> Counter[str | None]:
+        return Counter(card.host for card in self.cards)
+
+    @cached_property
     def pool_sizes(self) -> Counter[str]:
         return Counter(card.pool for card in self.cards if not card.replaced_by)
 
@@ -186,7 +190,7 @@ class Slots:
                 self._note_absence(card, number, roster, temporary_ids.get(card.host))
 
         for name, card in roster.by_identity.items():
-            if self._places(card):
+            if self._tells_place(card):
                 self._last[name] = card, roster
             for states in (self.missing, self.replaced, self._times_lacked):
                 states.pop(name, None)
@@ -197,7 +201,7 @@ class Slots:
                 else:
                     self.missing[name] = Absence(card, number, roster.run.location, None)
 
-    def _places(self, card: Card) -> bool:
+    def _tells_place(self, card: Card) -> bool:
         """Say whether a listing tells where its card is. An import knows less than a run that measured it."""
         return not card.is_imported or self._last.get(card.identity, (card,))[0].is_imported
 
@@ -209,12 +213,12 @@ class Slots:
         moves: Counter[tuple[str | None, str | None]] = Counter()
         sizes = {}
         for name, card in roster.by_identity.items():
-            if name not in self._last or not self._places(card):
+            if name not in self._last or not self._tells_place(card):
                 continue
             old, seen_in = self._last[name]
             moves[old.host, card.host] += 1
             if old.host != card.host:
-                sizes[old.host] = sum(one.host == old.host for one in seen_in.cards)
+                sizes[old.host] = seen_in.host_sizes[old.host]
                 if old.pci_address and name not in self.replaced:
                     slot = f"{old.host}:{old.pci_address}"
                     empty = replace(
@@ -312,8 +316,8 @@ class Slots:
 def _successor(gone: Card, seen_in: Roster, host: str | None, roster: Roster) -> Card | None:
     """Pick the card that has taken a gone one's place on a host.
 
-    A former neighbour in that place only passes the question on to the place that it left: it may have moved
-    up when the driver dropped a GPU. One that no longer tells its UUID may be the same card.
+    A former neighbour is no successor, since it may have moved up when the driver dropped a GPU, so the slot
+    that it left is searched next. Nor is a GPU that no longer tells its UUID, which may be the same card.
     """
     places = [gone.slot[1]]
     for place in places:
