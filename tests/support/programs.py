@@ -19,7 +19,10 @@ FLEETMARK = [sys.executable, "-m", "fleetmark"]
 RAY = str(Path(sys.executable).with_name("ray"))
 SCAN = ROOT.parent / "shared" / "data" / "lidar-scan.npz"
 # These start no Ray and leave no state behind, so they can spare the two seconds of a new Python.
-IN_PROCESS = ("check", "compare", "diff", "history", "import", "layers", "rank", "report", "workloads")
+IN_PROCESS = (
+    *("check", "compare", "cost", "diff", "history", "import", "layers", "rank", "report", "workloads"),
+    *("--help", "--version"),
+)
 # Nodes that share a machine differ by chance, so a run of them may fail one as slow.
 ANY_VERDICT = (0, 1)
 needs_scan = pytest.mark.skipif(not SCAN.exists(), reason="spconv's scan is not in ../shared/data")
