@@ -4,7 +4,7 @@ from torch import nn
 
 from fleetmark import Benchmark, Device
 from fleetmark.orchestrator.node.hardware.cpu.backend import CpuStopwatch
-from fleetmark.orchestrator.node.hardware.nvidia.stopwatch import CudaStopwatch
+from fleetmark.orchestrator.node.hardware.nvidia.cuda_clock import CudaStopwatch
 from fleetmark.orchestrator.node.layers.profile import profile
 from fleetmark.workloads.spconv_net import spconv_net
 from fleetmark.workloads.verification import run_and_verify

@@ -13,8 +13,13 @@ from fleetmark.orchestrator.model.measurement import Attempt, Measurement, failu
 from fleetmark.orchestrator.model.options import OnBusy
 from fleetmark.orchestrator.model.status import Status
 from fleetmark.orchestrator.node.checks.health_recorder import HealthRecorder
-from fleetmark.orchestrator.node.checks.monitoring import Check, DeviceLost, Observations, OwnProcesses
-from fleetmark.orchestrator.node.checks.watch_series import WatchSeries
+from fleetmark.orchestrator.node.checks.monitoring import (
+    Check,
+    DeviceLost,
+    Observations,
+    OwnProcesses,
+    WatchSeries,
+)
 from fleetmark.orchestrator.node.hardware.registry import hardware_of
 from fleetmark.orchestrator.node.modes.registry import mode_of
 from fleetmark.orchestrator.node.process import workspace
@@ -25,7 +30,7 @@ from fleetmark.orchestrator.node.process.supervisor import CaseControl, Supervis
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """What holds for all of a device's cases."""
+    """The settings that all of a device's cases share."""
 
     on_busy: OnBusy = "run"
     busy_wait: float = 60.0  # seconds, for the whole sweep
@@ -114,7 +119,7 @@ class DeviceRunner:
                 observations = watches.finish_each([*(part.activity for part in parts), outcome.activity])
             except DeviceLost as lost:  # also the real cause of many a crash
                 parts, ending = [], [failure(Status.LOST, str(lost))]
-        *of_parts, of_ending = observations
+        *part_observations, last_observations = observations
 
         def joined(measurement: Measurement, observed: Observations) -> Measurement:
             columns = observed.columns.filled_from(common)
@@ -122,15 +127,18 @@ class DeviceRunner:
 
         rows = mode.rows(
             case,
-            [joined(part.measurement, observed) for part, observed in zip(parts, of_parts, strict=True)],
-            [joined(measurement, of_ending) for measurement in ending],
+            [
+                joined(part.measurement, observed)
+                for part, observed in zip(parts, part_observations, strict=True)
+            ],
+            [joined(measurement, last_observations) for measurement in ending],
         )
         telemetry = [
             replace(point, case_id=row.case_id)
-            for row, observed in zip(rows, of_parts, strict=False)
+            for row, observed in zip(rows, part_observations, strict=False)
             for point in observed.telemetry
         ]
-        return Attempt(rows, telemetry + of_ending.telemetry, outcome.layers, outcome.heartbeat)
+        return Attempt(rows, telemetry + last_observations.telemetry, outcome.layers, outcome.heartbeat)
 
     def _job(self, case: Case) -> CaseJob:
         return CaseJob(

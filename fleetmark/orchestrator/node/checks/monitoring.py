@@ -1,6 +1,7 @@
 """How a device is checked while it is idle, and watched while a case runs on it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -40,13 +41,13 @@ class Check:
 
     @property
     def findings(self) -> list[str]:
-        """All that the check has to say, as sentences."""
+        """The reason, the flags and the caveat, as sentences."""
         return [sentence for sentence in (self.reason, *self.flags.values(), self.caveat) if sentence]
 
 
 @dataclass(frozen=True)
 class Activity:
-    """What the case did while it was sampled, by its own account."""
+    """What the case process reports that it did while it was timed."""
 
     calls: int = 0  # 0 if unknown
     timed_share: float = 0.0  # of the sampling time; the rest is set-up and cache clearing
@@ -96,14 +97,14 @@ class Watch:
 
 
 class Monitor(ABC):
-    """Looks after one device for a whole sweep."""
+    """Checks one device between cases, and watches it during them."""
 
-    # Whether to check before a case that will run whatever the answer. A watch may need it as its baseline.
+    # Whether to check even under `--on-busy run`. A watch may need the check as its baseline.
     checks_every_case = True
 
     @abstractmethod
     def check(self) -> Check:
-        """Check the idle device. The answer "busy" must take a moment, as the caller asks again at once."""
+        """Check the idle device. Pause before answering "busy", because the caller polls in a loop."""
 
     def check_without_opening(self) -> Check:
         """Check a device that Ray has not granted us, so that nothing may run on it."""
@@ -120,3 +121,33 @@ class Monitor(ABC):
     def watch_burn_in(self, threads: int) -> Watch:
         """Start to follow a case that may last for days."""
         return self.watch(threads)
+
+
+class WatchSeries(Watch):
+    """Gives each part of a case its own watch, and so its own power, energy and contention."""
+
+    def __init__(self, start_watch: Callable[[], Watch]) -> None:
+        self._start_watch = start_watch
+        self._watches = [start_watch()]
+
+    def tick(self, processes: list[psutil.Process]) -> None:
+        self._watches[-1].tick(processes)
+
+    def start_sampling(self, processes: list[psutil.Process]) -> None:
+        self._watches[-1].start_sampling(processes)
+
+    def speed_period(self) -> float:
+        return self._watches[-1].speed_period()
+
+    def stop_sampling(self, processes: list[psutil.Process], queued_seconds: float = 0.0) -> None:
+        self._watches[-1].stop_sampling(processes, queued_seconds)
+
+    def end_window(self, processes: list[psutil.Process]) -> TelemetryPoint:
+        return self._watches[-1].end_window(processes)
+
+    def end_part(self) -> None:
+        self._watches.append(self._start_watch())
+
+    def finish_each(self, activities: Sequence[Activity]) -> list[Observations]:
+        """Return the observations of each finished part, and then of the rest of the case."""
+        return [watch.finish(activity) for watch, activity in zip(self._watches, activities, strict=True)]

@@ -62,7 +62,7 @@ class OutputVerifier:
             verification.judge(benchmark, output)
         elif benchmark.expected:
             verification.compare(output, benchmark.expected(), benchmark.tolerance)
-        if self._was_steady is None:  # the others have shown it in their trials
+        if self._was_steady is None:  # an output that is not a model's was repeatable in its trials
             self._was_steady = not self._is_model or self.checked_calls > MODEL_STEADY_CALLS
         if self._was_steady:
             self.stray_outputs += 1

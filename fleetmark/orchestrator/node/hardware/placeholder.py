@@ -8,7 +8,7 @@ UNKNOWN_GPU = "unknown GPU"
 
 
 def missing_gpu(host: HostFacts, index: int, status: Status, why: str) -> DeviceInfo:
-    """Describe a GPU that won't tell its UUID, by its host and index."""
+    """Describe a GPU whose UUID can't be read, by its host and index."""
     return DeviceInfo(
         device_id=f"{host['host']}:{index}",
         kind="gpu",

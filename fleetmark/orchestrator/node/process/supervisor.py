@@ -1,4 +1,4 @@
-"""Sees one case process through to its end, from the actor, whatever the process does."""
+"""Runs one case process from the actor: reads its messages, enforces its limits, and explains a crash."""
 
 import contextlib
 import os
@@ -61,8 +61,8 @@ class Outcome:
 
     measurements: list[Measurement] = field(default_factory=list)
     columns: Measurement = field(default_factory=Measurement)  # fields to copy into each measurement
-    activity: Activity = field(default_factory=Activity)  # what the watch saw of the device
-    parts: list[protocol.PartEnds] = field(default_factory=list)  # that ended before those
+    activity: Activity = field(default_factory=Activity)  # the case's own report, for the watch
+    parts: list[protocol.PartEnds] = field(default_factory=list)  # finished parts, such as a server's loads
     layers: list[LayerTiming] = field(default_factory=list)
     heartbeat: Heartbeat | None = None
     workloads: list[Description] | None = None  # the result of a `DescribeJob`
@@ -267,9 +267,9 @@ class Supervisor:
         with contextlib.suppress(psutil.Error):
             self._process.kill()
 
-    def _explain_death(self, exit_code: int | None, oom_killer_struck: bool) -> Measurement:
+    def _explain_death(self, exit_code: int | None, oom_killer_ran: bool) -> Measurement:
         """Explain a process that ended by itself with no result."""
-        if exit_code == -signal.SIGKILL and oom_killer_struck:
+        if exit_code == -signal.SIGKILL and oom_killer_ran:
             return failure(Status.OOM, "The kernel killed the case for lack of memory.")
         how = "lost its server" if exit_code is None else describe_exit(exit_code)
         return failure(Status.CRASHED, f"The case process {how}.{last_output(self._output_tail)}")

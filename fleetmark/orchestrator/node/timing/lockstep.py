@@ -14,7 +14,7 @@ from fleetmark.workloads.api import Benchmark
 class LockstepClock(WaitingClock):
     """Gives every rank the time of the slowest."""
 
-    sample_seconds = 0.02  # long beside the moments at which the ranks leave an agreement
+    sample_seconds = 0.02  # much longer than the skew with which the ranks leave an all-reduce
 
     def __init__(self, benchmark: Benchmark, backend: Backend) -> None:
         super().__init__(benchmark, backend)
@@ -39,7 +39,7 @@ class LockstepClock(WaitingClock):
 
     def _before_calls(self) -> None:
         super()._before_calls()
-        if self._setup:  # or the first rank to be done with it would time the others'
+        if self._setup:  # or the first rank to finish its set-up would time the others' set-up
             self._line_up()
 
     def largest(self, seconds: float) -> float:

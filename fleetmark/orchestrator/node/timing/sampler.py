@@ -12,14 +12,14 @@ from fleetmark.orchestrator.model.samples import PRECISION
 from fleetmark.orchestrator.node.timing.clock import Clock
 
 MIN_SAMPLES = 10  # before the precision is looked at, since a few can agree by chance
-SAMPLES_PER_MIN_TIME = 200  # longer batches rather than more of them: every sample is stored
+SAMPLES_PER_MIN_TIME = 200  # every sample is stored, so a long `min_time` makes longer batches
 MAX_SPEED_UP = 0.02  # from one run of samples to the next; about what separates healthy GPUs
 SETTLE_RUN = 3  # the fewest samples whose median one hiccup can't move
 # Clocks can stay at a lower step for half a second, and times look settled all the while.
 MIN_WARM_UP_SECONDS = 1.0
-# Where the speed swings: the periods without which there is no mean, and those before sampling may stop.
+# If the speed swings periodically: the periods needed for a mean, and those to sample if the budget allows.
 MIN_PERIODS, WANTED_PERIODS = 1.25, 2
-MIN_WINDOWS = 8  # the most for which the median's interval is their whole range
+MIN_WINDOWS = 8  # up to this many, the median's confidence interval spans all the samples
 WINDOWS_PER_PERIOD = 4
 
 
@@ -36,7 +36,7 @@ class Samples:
 
 
 class Sampler:
-    """Drives a clock within a case's limits. `now` is the time by which those limits are kept."""
+    """Drives a clock within a case's limits. `now` reads the time that the limits apply to."""
 
     def __init__(self, clock: Clock, limits: Limits, now: Callable[[], float] | None = None) -> None:
         self._clock = clock
@@ -96,7 +96,7 @@ class Sampler:
 def _means_over(period: float, batches: list[float], seconds: float) -> tuple[list[float], int]:
     """Return the means of evenly spread windows of one period, and the number of batches in each.
 
-    The windows overlap, so they are few: the median's interval takes each for new evidence.
+    The windows overlap, so only a few are used: the median's interval assumes independent samples.
     """
     width = round(len(batches) * period / seconds)
     if width < 2 or seconds < MIN_PERIODS * period:

@@ -1,4 +1,4 @@
-"""How a burn-in's time is cut up, and what is remembered of it."""
+"""Divides a burn-in into windows, and keeps a bounded record of their speeds."""
 
 import math
 import statistics

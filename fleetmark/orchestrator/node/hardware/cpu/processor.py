@@ -28,9 +28,8 @@ class Cpu(Hardware):
 
     def compete(self) -> None:
         """Spin on the first CPU."""
-        with contextlib.suppress(
-            OSError
-        ):  # as a case does: under Ray's niceness it would get next to nothing
+        # Undo Ray's niceness, as a case does, or this process would get almost no CPU time.
+        with contextlib.suppress(OSError):
             os.setpriority(os.PRIO_PROCESS, 0, 0)
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
         print("running", flush=True)

@@ -8,8 +8,7 @@ import torch
 from fleetmark.orchestrator.model.device import DeviceInfo
 from fleetmark.orchestrator.node.hardware.interface import Backend, CollectiveLibrary, MemoryMeter, Stopwatch
 from fleetmark.orchestrator.node.hardware.nvidia import nccl
-from fleetmark.orchestrator.node.hardware.nvidia.cuda_clock import CudaClock
-from fleetmark.orchestrator.node.hardware.nvidia.stopwatch import CudaStopwatch
+from fleetmark.orchestrator.node.hardware.nvidia.cuda_clock import CudaClock, CudaStopwatch
 from fleetmark.orchestrator.node.hardware.nvidia.torch_cuda import TorchCuda
 from fleetmark.orchestrator.node.timing.clock import Clock
 from fleetmark.workloads.api import Benchmark, CannotRun, Device, Unsupported

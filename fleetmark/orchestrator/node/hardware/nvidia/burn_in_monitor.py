@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import psutil
 
@@ -12,22 +11,21 @@ from fleetmark.orchestrator.node.checks.monitoring import Activity, Observations
 from fleetmark.orchestrator.node.hardware.nvidia import fault_flags, sensors
 from fleetmark.orchestrator.node.hardware.nvidia.case_watch import GpuWatch
 from fleetmark.orchestrator.node.hardware.nvidia.nvml import Reading
+from fleetmark.orchestrator.node.hardware.nvidia.tracker import GpuTracker
 from fleetmark.orchestrator.node.timing.windows import INITIAL_SECONDS
-
-if TYPE_CHECKING:
-    from fleetmark.orchestrator.node.hardware.nvidia.monitor import GpuMonitor
 
 MAX_HISTORY = 1024  # readings; beyond that, neighbours are merged, so that memory stays bounded
 WEAR_COUNTERS = ("corrected_ecc", "uncorrected_ecc", "remapped_rows")
 WEAR_SECONDS = 30  # between readings of the memory's counters
-MAX_SHARED_SHARE = 0.05  # of the time. A shorter visit by another program can't move the median of a third
+# Another program may use the GPU for this share of the time without moving the last third's median.
+MAX_SHARED_SHARE = 0.05
 
 
 class BurnInMonitor(GpuWatch):
     """Judges each window's readings as it ends, and keeps only a summary of them."""
 
-    def __init__(self, monitor: "GpuMonitor") -> None:
-        super().__init__(monitor)
+    def __init__(self, tracker: GpuTracker) -> None:
+        super().__init__(tracker)
         self._flags: Flags = {}
         self._metrics: dict[str, float] = {}
         self._first_wear: dict[str, int] | None = None
@@ -46,11 +44,11 @@ class BurnInMonitor(GpuWatch):
 
     def tick(self, processes: list[psutil.Process]) -> None:
         if self._first_wear is None:
-            self._first_wear = self._monitor.gpu.wear()
+            self._first_wear = self._tracker.gpu.wear()
         super().tick(processes)
 
     def end_window(self, processes: list[psutil.Process]) -> TelemetryPoint:
-        """Sum up the window. It carries the flags that are new, so that they outlive a run cut short."""
+        """Sum up the window, with any new flags, so that an interrupted run still has them."""
         self.tick(processes)
         known_flags = set(self._flags)
         window = self._close_window()
@@ -68,7 +66,7 @@ class BurnInMonitor(GpuWatch):
         last = super().finish(activity)
         self._note_wear()
         flags = last.flags | self._flags
-        if Flag.ECC_ERRORS in last.flags:  # the last sentence has the final count
+        if Flag.ECC_ERRORS in last.flags:  # the newest message has the final count
             flags[Flag.ECC_ERRORS] = last.flags[Flag.ECC_ERRORS]
         flags = fault_flags.lasting_heat(self._hot_seconds, self._seconds) | flags
         if Flag.THROTTLED in flags:
@@ -79,7 +77,7 @@ class BurnInMonitor(GpuWatch):
             )
         columns = last.columns
         if self._history:
-            overall = sensors.summarize(self._history, activity, not self._monitor.device.parent_id)
+            overall = sensors.summarize(self._history, activity, not self._tracker.device.parent_id)
             columns = replace(overall, contention=columns.contention, gpu_busy_share=columns.gpu_busy_share)
         return Observations(replace(columns, metrics=self._metrics), flags)
 
@@ -91,17 +89,17 @@ class BurnInMonitor(GpuWatch):
         self._note_competitor(readings)
         window = sensors.merged(readings[1:])
         self._add_to_history(window)
-        self._snapshots = self._snapshots[-1:]  # the last stays, as some signs take two readings in a row
+        self._snapshots = self._snapshots[-1:]  # some checks compare two readings in a row
         self._readings = [self._before]
         self._pids = frozenset(filter(psutil.pid_exists, self._pids))
         return window
 
     def _note_faults(self, readings: list[Reading]) -> None:
-        faults = fault_flags.faults(self._monitor.device, [*self._readings, *readings], readings)
+        faults = fault_flags.faults(self._tracker.device, [*self._readings, *readings], readings)
         self._hot_seconds += fault_flags.thermal_seconds(readings)
         causes = fault_flags.throttle_causes(readings)
         if causes == [fault_flags.THROTTLE_CAUSES[fault_flags.SOFTWARE_THERMAL]]:
-            # It is lasting only by the whole burn-in's time, and not by one window's.
+            # Judge whether the slowdown lasts against the whole burn-in, not against this window.
             faults.pop(Flag.THROTTLED, None)
             faults |= fault_flags.brief_heat(readings)
             faults |= fault_flags.lasting_heat(self._hot_seconds, math.inf)
@@ -121,7 +119,7 @@ class BurnInMonitor(GpuWatch):
 
     def _note_wear(self) -> None:
         before = self._first_wear or {}
-        now = self._monitor.gpu.wear()
+        now = self._tracker.gpu.wear()
         growth = {
             name: max(0, now[name] - before[name]) for name in WEAR_COUNTERS if name in now and name in before
         }

@@ -4,7 +4,6 @@ import contextlib
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import psutil
 
@@ -15,12 +14,10 @@ from fleetmark.orchestrator.node.checks.telemetry import settled_median
 from fleetmark.orchestrator.node.hardware import host
 from fleetmark.orchestrator.node.hardware.nvidia import fault_flags, sensors, sharing
 from fleetmark.orchestrator.node.hardware.nvidia.nvml import Reading
+from fleetmark.orchestrator.node.hardware.nvidia.tracker import GpuTracker
 from fleetmark.orchestrator.node.timing import doubts
 
-if TYPE_CHECKING:
-    from fleetmark.orchestrator.node.hardware.nvidia.monitor import GpuMonitor
-
-# At its limit, a GPU steers the mean power of the last second. An H100's speed then swings by up to 25%
+# At its power limit, a GPU regulates the last second's mean power. An H100's speed then swings by up to 25%
 # within each second, while its mean over any whole one stays within about 1%.
 POWER_PERIOD = 1.0
 
@@ -28,20 +25,20 @@ POWER_PERIOD = 1.0
 class GpuWatch(Watch):
     """Keeps every reading of a case, and judges them at its end."""
 
-    def __init__(self, monitor: "GpuMonitor") -> None:
-        self._monitor = monitor
-        self._before = monitor.idle
-        self._busy_before = monitor.busy_reason
-        self._readings: list[Reading] = [monitor.idle]  # from before the case to its end
-        self._snapshots: list[sharing.Snapshot] = []  # only while it is sampled
+    def __init__(self, tracker: GpuTracker) -> None:
+        self._tracker = tracker
+        self._before = tracker.idle
+        self._busy_before = tracker.busy_reason
+        self._readings: list[Reading] = [tracker.idle]  # from before the case to its end
+        self._snapshots: list[sharing.Snapshot] = []  # taken only while the case is timed
         self._pids: frozenset[int] = frozenset()
         self._is_sampling = False
 
     def tick(self, processes: list[psutil.Process]) -> None:
-        reading = self._monitor.read()
+        reading = self._tracker.read()
         self._readings.append(reading)
         self._pids |= {process.pid for process in processes}
-        self._monitor.own_pids |= self._pids & sharing.competitors(reading, set()).keys()
+        self._tracker.own_pids |= self._pids & sharing.competitors(reading, set()).keys()
         if self._is_sampling:
             self._snapshots.append(sharing.Snapshot(reading, self._pids, _max_contexts(processes)))
 
@@ -59,11 +56,11 @@ class GpuWatch(Watch):
         self._is_sampling = False
 
     def finish(self, activity: Activity) -> Observations:
-        monitor = self._monitor
-        monitor.settle(self._before)
+        tracker = self._tracker
+        tracker.settle(self._before)
         sampled = [snapshot.reading for snapshot in self._snapshots]
-        flags = fault_flags.faults(monitor.device, [*self._readings, monitor.idle], sampled or None)
-        flags |= monitor.conditions(self._before)
+        flags = fault_flags.faults(tracker.device, [*self._readings, tracker.idle], sampled or None)
+        flags |= tracker.conditions(self._before)
         if not sampled:
             return Observations(flags=flags)
         if any(reading.mps_clients for reading in sampled):
@@ -73,7 +70,7 @@ class GpuWatch(Watch):
         if competitor := self._competitor(activity):
             flags[Flag.CONTENDED] = competitor
             contention = "contended"
-        columns = sensors.summarize(sampled, activity, is_whole_card=not monitor.device.parent_id)
+        columns = sensors.summarize(sampled, activity, is_whole_card=not tracker.device.parent_id)
         columns = replace(columns, contention=contention)
 
         telemetry = sensors.series(sampled)
@@ -85,19 +82,19 @@ class GpuWatch(Watch):
 
     def _competitor(self, activity: Activity) -> str | None:
         """Describe any other user of the GPU during the case, or just before or after it."""
-        monitor = self._monitor
+        tracker = self._tracker
         if during := self._competitor_while_sampling(activity.memory_growth):
             return during
         if self._busy_before:
             return f"Before the measurement: {self._busy_before}"
-        if monitor.busy_reason:
-            return f"Right after the measurement: {monitor.busy_reason}"
-        if growth := sharing.memory_taken(self._before, monitor.idle):
+        if tracker.busy_reason:
+            return f"Right after the measurement: {tracker.busy_reason}"
+        if growth := sharing.memory_taken(self._before, tracker.idle):
             return f"A process that NVML does not list took {growth // sharing.MIB:,} MiB during the case."
         return None
 
     def _competitor_while_sampling(self, own_growth: int | None) -> str | None:
-        servers = self._monitor.mps_servers
+        servers = self._tracker.mps_servers
         return sharing.while_running(
             self._before, self._snapshots, servers, host.sees_all_processes(), own_growth
         )

@@ -1,4 +1,4 @@
-"""Times calls with CUDA events.
+"""Times calls, and the layers of a model, with CUDA events.
 
 An event on an idle GPU fires at once, so the time to launch the first kernel, and every gap between short
 kernels, would count. For calls that only launch, the clock first queues a spinning kernel, the gate, and
@@ -8,7 +8,7 @@ queues the batch behind it. A call that waits for the GPU, or does real work on 
 import statistics
 import time
 from collections.abc import Callable
-from typing import Protocol
+from typing import Any, Protocol
 
 from fleetmark.orchestrator.node.timing.clock import Clock
 from fleetmark.workloads.api import Benchmark
@@ -20,6 +20,8 @@ CLEARING_BYTES = 256 << 20  # as in Triton's do_bench; twice the largest L2
 TRIALS = 3  # the fewest whose median one hiccup can't move
 MIN_KERNEL_SECONDS = 0.5e-6  # with less per call, no kernel ran between the events
 PROFILE_SLACK = 0.1  # of a call: a profile leaves out the microseconds between queued kernels
+MAX_PASS_GATE_SECONDS = 0.25
+PASS_GATE_FACTOR = 1.5  # of the host's time for a model's first pass, so that a slower pass still fits
 
 
 class Event(Protocol):
@@ -160,3 +162,31 @@ class CudaClock(Clock):
         self._cuda.synchronize()
         wall = self._now() - began
         return self._start.elapsed_time(self._end) / 1000, host, wall
+
+
+class CudaStopwatch:
+    """Times a model's layers. Each pass is queued behind a gate, which hides the hooks' time on the host."""
+
+    def __init__(self, cuda: Cuda, now: Callable[[], float] = time.perf_counter) -> None:
+        self._now = now
+        self._cuda = cuda
+        self._gate = 0.0  # seconds of spinning
+        self._began = 0.0
+
+    def start(self) -> None:
+        self._cuda.synchronize()
+        if self._gate:
+            self._cuda.spin(self._gate)
+        self._began = self._now()
+
+    def stamp(self) -> Event:
+        event = self._cuda.event()
+        event.record()
+        return event
+
+    def stop(self) -> None:
+        self._gate = self._gate or min(PASS_GATE_FACTOR * (self._now() - self._began), MAX_PASS_GATE_SECONDS)
+        self._cuda.synchronize()
+
+    def seconds(self, start: Any, end: Any) -> float:
+        return start.elapsed_time(end) / 1000

@@ -1,4 +1,4 @@
-"""Flags the faults that touch a measurement. The software power cap is normal under load and is not one."""
+"""Flags the faults that affect a measurement. The software power cap is normal under load, so it is none."""
 
 import itertools
 from collections.abc import Sequence
@@ -16,13 +16,13 @@ THROTTLE_CAUSES = {
     0x40: "hardware thermal slowdown",
     0x80: "power brake",
 }
-# Less than this on a counter is a blip: at half the clock, it costs a one-second case under 3%.
+# Ignore shorter throttling on a counter: at half the clock, it costs a one-second case under 3%.
 MIN_COUNTED_SECONDS = 0.05
-# The software reason means heat only this near to the card's limit, in °C.
+# Believe a software thermal slowdown only within this many °C of the card's limit.
 NEAR_LIMIT_C = 10
-# Where the margin is not known, from this temperature on. Memory with no sensor can be far hotter.
+# If the limit is unknown, believe it from this temperature. Memory with no sensor can be far hotter.
 WARM_C = 65
-# A software thermal slowdown is lasting from half of a case's time, within these bounds in seconds.
+# A software thermal slowdown counts as lasting once it takes half of the case, clamped to these seconds.
 MIN_LASTING_SECONDS = 2.0
 MAX_BRIEF_SECONDS = 60.0
 COOLING_ADVICE = f"Next step: {REMEDIES[Flag.THROTTLED]}"
@@ -33,7 +33,7 @@ def faults(
 ) -> Flags:
     """Flag the faults that the readings show.
 
-    Throttling counts only in the `sampled` readings, if given: only then did it touch the figure.
+    Throttling counts only in the `sampled` readings, if given: only those overlap the timed calls.
     """
     throttling = _throttling(readings, sampled or readings)
     return throttling | _lowered_power_limit(device, readings) | _uncorrected_ecc(readings)

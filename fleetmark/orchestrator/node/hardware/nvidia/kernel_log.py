@@ -82,7 +82,7 @@ class GpuLog:
 
 
 def failed_gpus() -> dict[str, str]:
-    """Say of each GPU that fell off the bus or did not start which it was, by PCI address."""
+    """Describe the failure of each GPU that fell off the bus or did not start, by PCI address."""
     with contextlib.closing(KernelLog()) as log, contextlib.suppress(OSError):
         log.update()
     fallen = [address for address, xids in log.xids.items() if xids[FALLEN_OFF_THE_BUS]]

@@ -107,7 +107,7 @@ def _with_logged_failures(cards: list[Card], facts: HostFacts) -> tuple[list[Car
     faults = {
         _as_nvml_writes(address): f"The kernel log says that the GPU at {address} {what}."
         for address, what in sorted(kernel_log.failed_gpus().items())
-        if address not in described and pci.driver(address) != "vfio-pci"  # that one is now a VM's
+        if address not in described and pci.driver(address) != "vfio-pci"  # passed through to a VM
     }
     addresses = [card.pci_address for card, _ in cards]
     explained = []

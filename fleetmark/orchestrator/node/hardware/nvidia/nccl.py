@@ -68,7 +68,7 @@ def transports(log: str) -> list[str]:
 @contextlib.contextmanager
 def configured(loopback_interface: str | None = None) -> Iterator[Nccl]:
     """Apply the defaults and turn on NCCL's log, the only place where it names its transports."""
-    # torch's watchdog would crash the ranks that wait for a dead one, and they would look guilty.
+    # torch's watchdog would crash the ranks that wait for a dead one, and they would be blamed.
     os.environ.update(TORCH_NCCL_ASYNC_ERROR_HANDLING="0", TORCH_NCCL_ENABLE_MONITORING="0")
     if loopback_interface:  # among real interfaces, NCCL chooses well
         os.environ.setdefault("NCCL_SOCKET_IFNAME", loopback_interface)

@@ -21,7 +21,7 @@ BIT_ERROR_RATES = {"nvlink_effective_ber": 220, "nvlink_symbol_ber": 222}
 
 FABRIC_STATES = {1: "not started", 2: "in progress", 3: "complete"}
 SUMMARY_UNHEALTHY, SUMMARY_LIMITED_CAPACITY = 2, 3
-# Each form of the answer with its call, the newest first. An older binding or driver lacks the newer ones.
+# Each version of the struct with its call, newest first. An older binding or driver lacks the newer ones.
 FABRIC_CALLS = {
     "c_nvmlGpuFabricInfo_v3_t": "nvmlDeviceGetGpuFabricInfoV",
     "c_nvmlGpuFabricInfoV_t": "nvmlDeviceGetGpuFabricInfoV",
@@ -119,7 +119,7 @@ def _fabric_info(card: Handle) -> Any:
 
 
 def _fabric_health(mask: int, summary: int) -> Value:
-    """Name the gravest condition. In each two-bit part of the mask, 1 is true and 2 is false."""
+    """Name the worst condition. In each two-bit part of the mask, 1 is true and 2 is false."""
     is_degraded, is_recovering, has_bad_route = (mask >> shift & 0b11 == 1 for shift in (0, 2, 4))
     misconfiguration = (mask >> 8) & 0xF  # 0 is not supported, 1 is none, and the rest are its kinds
     conditions = {

@@ -12,8 +12,8 @@ from fleetmark.orchestrator.node.checks.monitoring import Activity
 from fleetmark.orchestrator.node.checks.telemetry import settled_median
 from fleetmark.orchestrator.node.hardware.nvidia.nvml import Reading
 
-MIN_ENERGY_SECONDS = 2.0  # A100 and H100 sense a quarter of the time, so less is mostly guesswork
-MIN_TIMED_SHARE = 0.9  # what a sensor shows of untimed set-up can't be told from what it shows of the calls
+MIN_ENERGY_SECONDS = 2.0  # A100s and H100s sample power only 25% of the time, so less is unreliable
+MIN_TIMED_SHARE = 0.9  # below this, untimed set-up would distort the sensors' readings
 Combine = Callable[[list[Any]], Any]
 
 

@@ -56,7 +56,7 @@ def _is_empty(reading: Reading) -> bool:
 
 
 def _process_memory(reading: Reading) -> int | None:
-    """Return the bytes in use, unless the page cache is among them, so that they tell nothing."""
+    """Return the bytes in use, unless they include the host's page cache, as on a superchip."""
     return None if reading.memory_includes_page_cache else reading.memory_used
 
 
@@ -118,14 +118,14 @@ def _unlisted_growth(
     own_growth: int | None,
 ) -> str | None:
     """Describe memory that an unlisted process took. `lists` has the processes of each reading."""
-    # Growth that is not ours: either the list gives our share, or the case itself told us.
+    # Subtract our own memory, from the process list if that has sizes, or else as the case reported it.
     sized = [r for r, listed in zip(readings, lists, strict=True) if listed and None not in listed.values()]
     if sized:
         levels = [unlisted_memory(reading) for reading in sized]
         own_growth = 0
-        # From before the case, to catch what arrived during warm-up. MPS holds unlisted memory for us.
+        # Start from the idle level, to catch what arrived during warm-up, unless MPS holds memory for us.
         uses_mps = mps_servers or any(reading.mps_clients for reading in sized)
-        first = max(levels[:2])  # too low, if our process took its memory between NVML's calls
+        first = max(levels[:2])  # the first is too low if we allocated between NVML's calls
         start = first if uses_mps else min(first, unlisted_memory(idle))
     else:
         levels = [_process_memory(reading) or 0 for reading in readings]
