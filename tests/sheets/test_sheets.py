@@ -61,6 +61,7 @@ def test_a_sheet_reads_the_same_however_it_was_saved(saved, text, encoding):
         ("pool,price_per_hour\nT4,4k", "line 2: price_per_hour '4k' is not a plain number"),
         ("pool,price_per_hour\nT4,$1\nA100,2 €", "line 3: this price is in €"),
         ('pool,price_per_hour\nT4,"1\nA100,2', "Check its quotes"),
+        ('pool,price_per_hour\nT4,1\nA100,"2', "line 3: .* Check its quotes"),
         ("pool,purchase_price\nT4,900", "line 2: years is empty"),
         ("name,cost\nT4,1", "Line 1 has: name, cost"),
         ("pool,price_per_hour,pool\nT4,1,V100", "twice"),
@@ -134,13 +135,16 @@ def test_weights_and_criteria_may_be_yaml_and_a_misspelt_term_is_refused(saved):
 
 @pytest.mark.parametrize("delimiter", csv_rows.DELIMITERS)
 def test_rows_are_split_as_the_csv_module_does_however_the_batches_fall(saved, monkeypatch, delimiter):
-    monkeypatch.setattr(csv_rows, "BATCH_CHARACTERS", 40)
+    monkeypatch.setattr(csv_rows, "BATCH_LINES", 4)
     generator = random.Random(0)
     cells = ["a", "1.5", "", " b", '"c"', ' "d"', f'"e{delimiter}f"', '"g\nh"', '"i""j"', '27"', '""']
-    rows = (delimiter.join(generator.choices(cells, [30] * 6 + [1] * 5, k=3)) for _ in range(500))
+    widths = generator.choices([3, 2, 1], [8, 1, 1], k=500)
+    rows = (delimiter.join(generator.choices(cells, [30] * 6 + [1] * 5, k=width)) for width in widths)
     text = "".join(row + generator.choice(["\n", "\r\n", "\r"]) for row in [delimiter.join("xyz"), *rows])
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-    expected = [(reader.line_num, [cell or None for cell in row]) for row in reader if any(row)][1:]
+    expected = [
+        (reader.line_num, [cell or None for cell in [*row, "", ""][:3]]) for row in reader if any(row)
+    ][1:]
     table = read_sheet(saved(text), Layout([("x", "y")], ()), print)
     assert (
         list(zip(table.lines, (list(row.values()) for row in table.cells.to_pylist()), strict=True))

@@ -82,14 +82,14 @@ def test_the_command_line_gives_the_same_cases_as_a_file(cases):
     assert cases("workloads: [gemm]", overrides=["n=64,128", "dtype=f16"]) == from_file
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_a_sweep_is_read_however_it_was_saved(cases, encoding):
     assert labels(cases("Workloads:\r\n\r\n- Name: GEMM # é\r\n", encoding)) == ["gemm[dtype=f32,n=1024]"]
 
 
 def test_a_binary_sweep_is_refused(tmp_path):
     (tmp_path / "s.yaml").write_bytes(bytes(range(256)))
-    with pytest.raises(InputError, match=r"s\.yaml: not valid YAML"):
+    with pytest.raises(InputError, match=r"s\.yaml is not text"):
         expand(tmp_path / "s.yaml")
 
 

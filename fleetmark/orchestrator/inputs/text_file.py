@@ -1,6 +1,5 @@
 """Reads a user's file, up to a size limit, as bytes or as text in the encoding that their editor chose."""
 
-import json
 from pathlib import Path
 
 from bs4.dammit import UnicodeDammit
@@ -24,7 +23,8 @@ def read_bytes(path: Path, max_bytes: int) -> bytes:
 
 
 def read_text(path: Path, max_bytes: int) -> str:
-    """Read a file in UTF-8, UTF-16 or UTF-32, with or without a byte order mark, or else in Windows-1252."""
-    data = read_bytes(path, max_bytes)
-    # The encodings are tried in this order. A statistical guess would misread a short file with one €.
-    return UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "cp1252"]).unicode_markup or ""
+    """Read a file in the encoding that its byte order mark names, or else in UTF-8 or Windows-1252."""
+    text = UnicodeDammit(read_bytes(path, max_bytes), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+    if text[:2].count("\0") == 1:
+        raise InputError(f"{path} is not text, or is UTF-16 without a byte order mark. Save it as UTF-8.")
+    return text

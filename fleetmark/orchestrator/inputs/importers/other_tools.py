@@ -3,7 +3,11 @@
 import re
 from pathlib import Path
 
-HEAD_BYTES = 1 << 16
+from fleetmark.orchestrator.inputs.importers.outside_result import MAX_BYTES
+from fleetmark.orchestrator.inputs.text_file import read_text
+from fleetmark.orchestrator.model.errors import InputError
+
+HEAD_CHARACTERS = 1 << 16
 # What the start of each tool's output has in it.
 SIGNATURES = {
     "DCGM": r"DCGM (GPU )?Diagnostic|Successfully ran diagnostic|\|\s*Diagnostic\s*\|\s*Result",
@@ -25,8 +29,7 @@ def recognise(path: Path) -> str | None:
     if not path.is_file():
         return None
     try:
-        with path.open("rb") as file:
-            head = file.read(HEAD_BYTES).decode(errors="replace")
-    except OSError:
+        head = read_text(path, MAX_BYTES)[:HEAD_CHARACTERS]
+    except InputError:
         return None
     return next((tool for tool, signature in SIGNATURES.items() if re.search(signature, head)), None)

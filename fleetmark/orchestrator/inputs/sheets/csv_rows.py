@@ -1,6 +1,7 @@
-"""Splits a CSV file into rows, whatever its delimiter and whatever stands above its header."""
+"""Reads the rows of a CSV file, whatever its delimiter and whatever stands above its header."""
 
 import csv
+import functools
 import io
 import itertools
 from collections.abc import Iterator
@@ -10,20 +11,24 @@ from typing import TextIO
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
 
 from fleetmark.orchestrator.inputs.sheets.layout import MAX_TITLE_LINES, Layout
-from fleetmark.orchestrator.inputs.sheets.rows import Row, RowBatch, Sheet
+from fleetmark.orchestrator.inputs.sheets.rows import MAX_COLUMNS, Row, RowBatch, Sheet
 from fleetmark.orchestrator.inputs.text_file import read_text
 from fleetmark.orchestrator.model.errors import InputError
 
 DELIMITERS = ",;\t|"
 MAX_HEADER_LENGTH = 100_000  # the csv module refuses a field of more than 131,072 characters
-BATCH_CHARACTERS = 1 << 20
+BATCH_LINES = 1 << 14
+AS_TEXT = pyarrow.csv.ConvertOptions(column_types={f"f{n}": pa.string() for n in range(MAX_COLUMNS)})
 ZIP_SIGNATURE = "PK\x03\x04"  # how an .xlsx or .ods file begins
+
+parse_strictly = functools.partial(csv.reader, skipinitialspace=True, strict=True)
 
 
 def read_csv(path: Path, layout: Layout, max_bytes: int) -> Sheet:
-    """Find the header and the delimiter. The rows below are split as they are asked for."""
+    """Find the header and the delimiter. The rows below are parsed as they are asked for."""
     text = read_text(path, max_bytes)
     if text.startswith(ZIP_SIGNATURE) or "\0" in text:
         raise InputError(f"{path} is not text. Save the sheet as .xlsx or as CSV, with that suffix.")
@@ -42,26 +47,55 @@ def read_csv(path: Path, layout: Layout, max_bytes: int) -> Sheet:
 
 
 def _batches(file: TextIO, header: Row, delimiter: str, path: Path) -> Iterator[RowBatch]:
+    """Parse the lines with pyarrow where it can, as the csv module takes five times as long."""
     yield RowBatch.of([header])
     last_line, _ = header
-    cell = f'([^"{delimiter}]*| *"[^"{delimiter}]*")'
-    simple_line = rf"^{cell}([{delimiter}]{cell})*[\r\n]*$"
-    while lines := file.readlines(BATCH_CHARACTERS):
-        texts = pa.array(lines, pa.string())
-        quoted = texts.filter(pc.match_substring(texts, '"'))
-        # Where no quotes hide a delimiter, a line break or a quote, splitting is five times as fast.
-        if pc.all(pc.match_substring_regex(quoted, simple_line), min_count=0).as_py():
-            texts = pc.replace_substring(texts, '"', "") if len(quoted) else texts
-            batch = RowBatch(last_line + 1 + np.arange(len(lines)), pc.split_pattern(texts, delimiter))
-        else:
-            batch = RowBatch.of(_parse(lines, file, last_line, delimiter, path))
+    while lines := list(itertools.islice(file, BATCH_LINES)):
+        try:
+            batch = RowBatch(last_line + 1 + np.arange(len(lines)), _parse_with_pyarrow(lines, delimiter))
+        except (ValueError, csv.Error):
+            batch = RowBatch.of(_parse_with_csv(lines, file, last_line, delimiter, path))
         last_line = int(batch.lines[-1])
         yield batch
 
 
-def _parse(lines: list[str], rest: TextIO, lines_before: int, delimiter: str, path: Path) -> Iterator[Row]:
-    """Parse the lines, and as much of the rest as their last row goes on into."""
-    reader = csv.reader(itertools.chain(lines, rest), delimiter=delimiter, skipinitialspace=True, strict=True)
+def _parse_with_pyarrow(lines: list[str], delimiter: str) -> pa.Table:
+    """Parse one row from each line.
+
+    Raise ValueError if a cell holds a quote or a line break. pyarrow gives no line numbers, and doesn't
+    notice a quote that is never closed.
+    """
+    ragged: dict[int, str] = {}  # the lines of another width than the first, by index
+
+    def set_aside(row: pyarrow.csv.InvalidRow) -> str:
+        ragged[row.number - 1] = row.text
+        return "skip"
+
+    data = ("".join(lines) + ("" if lines[-1].endswith(("\n", "\r")) else "\n")).encode()
+    table = pyarrow.csv.read_csv(
+        pa.py_buffer(data),
+        pyarrow.csv.ReadOptions(autogenerate_column_names=True, use_threads=False, block_size=len(data)),
+        pyarrow.csv.ParseOptions(
+            delimiter=delimiter, ignore_empty_lines=False, invalid_row_handler=set_aside
+        ),
+        AS_TEXT,
+    )
+    if table.num_columns > MAX_COLUMNS or table.num_rows + len(ragged) != len(lines):
+        raise ValueError("too wide, or a cell spans lines")
+    if b'"' in data and any(pc.any(pc.match_substring_regex(cells, '["\r\n]')).as_py() for cells in table):
+        raise ValueError("a cell holds a quote or a line break")
+    if not ragged:
+        return table
+    others = RowBatch.of(zip(ragged, parse_strictly(ragged.values(), delimiter=delimiter), strict=True))
+    indexes = np.append(np.delete(np.arange(len(lines)), others.lines), others.lines)
+    return pa.concat_tables([table, others.cells], promote_options="default").take(np.argsort(indexes))
+
+
+def _parse_with_csv(
+    lines: list[str], rest: TextIO, lines_before: int, delimiter: str, path: Path
+) -> Iterator[Row]:
+    """Parse the lines. If their last row spans more, take those from `rest`."""
+    reader = parse_strictly(itertools.chain(lines, rest), delimiter=delimiter)
     try:
         while reader.line_num < len(lines):
             cells = next(reader)

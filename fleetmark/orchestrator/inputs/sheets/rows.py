@@ -1,5 +1,6 @@
-"""The rows of a file as every format hands them on: in batches, and not yet in columns."""
+"""The rows of a file as every format hands them on: in batches, and not yet under their headings."""
 
+import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -27,13 +28,19 @@ class SheetRow:
 
 class RowBatch(NamedTuple):
     lines: Lines
-    cells: pa.ListArray  # of text; the rows may differ in length
+    cells: pa.Table  # of text, in columns named as by pyarrow: f0, f1 and so on; null pads a short row
 
     @classmethod
     def of(cls, rows: Iterable[Row]) -> "RowBatch":
         rows = list(rows)
         lines = np.array([line for line, _ in rows], np.int64)
-        return cls(lines, pa.array([cells for _, cells in rows], pa.list_(pa.string())))
+        # What lies past the limit becomes one cell, so that a very wide row doesn't pad all others that far.
+        narrowed = (
+            (row or [""]) if len(row) <= MAX_COLUMNS else [*row[:MAX_COLUMNS], "".join(row[MAX_COLUMNS:])]
+            for _, row in rows
+        )
+        columns = enumerate(itertools.zip_longest(*narrowed))
+        return cls(lines, pa.table({f"f{n}": pa.array(cells, pa.string()) for n, cells in columns}))
 
 
 class Sheet(NamedTuple):

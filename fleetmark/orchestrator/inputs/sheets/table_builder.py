@@ -1,6 +1,5 @@
 """Gathers rows into columns, and sets aside what is not data: blank rows, comments, totals and headers."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
@@ -87,7 +86,7 @@ class _Builder:
         self._source = source
         self._layout = layout
         self._max_cells = max_cells
-        self._row_count = 0
+        self._cell_count = 0
         self._keys: list[str] = []  # of the latest header
         self._headings: dict[str, str] = {}
         self._header_words = pa.array([], pa.string())  # only a row with one of these may be a header
@@ -111,30 +110,34 @@ class _Builder:
     def _read_sheet(self, sheet: Sheet) -> None:
         self._keys = []
         for lines, rows in sheet.batches:
-            rows = pa.ListArray.from_arrays(rows.offsets, pc.utf8_trim_whitespace(rows.values))
-            # Only a stray delimiter makes a row too long. Elsewhere, more cells are unnamed columns.
-            width = 0 if sheet.delimiter else pc.max(rows.value_lengths()).as_py()
+            self._cell_count += len(lines) * max(rows.num_columns, len(self._headings))
+            if self._cell_count > self._max_cells:
+                raise InputError(f"{self._source} {lines[-1]}: the limit is {self._max_cells:,} cells.")
+            rows = pa.table(
+                [pc.utf8_trim_whitespace(cells).fill_null("") for cells in rows], rows.column_names
+            )
+            # In CSV, a stray delimiter makes a row too long. Elsewhere, more cells are unnamed columns.
+            width = 0 if sheet.delimiter else rows.num_columns
             if not self._keys:
-                self._keys = self._read_header(lines[0], rows[0].as_py(), width)
+                self._keys = self._read_header(lines[0], [cells[0].as_py() for cells in rows], width)
                 lines, rows = lines[1:], rows[1:]
-            is_data = np.ones(len(rows), bool)
+            is_data = np.ones(len(lines), bool)
             start = 0
-            for index, keys in self._headers(lines, rows, width):
+            for index, keys in self._repeated_headers(lines, rows, width):
                 is_data[index] = False
                 if keys != self._keys:
                     self._add(lines[start:index], rows[start:index], is_data[start:index])
                     self._keys, start = keys, index
             self._add(lines[start:], rows[start:], is_data[start:])
 
-    def _headers(self, lines: Lines, rows: pa.ListArray, width: int) -> Iterator[tuple[int, list[str]]]:
+    def _repeated_headers(self, lines: Lines, rows: pa.Table, width: int) -> Iterator[tuple[int, list[str]]]:
         """Yield the index and the keys of each row that is a header."""
-        has_word = pc.is_in(rows.flatten(), self._header_words)
-        if not has_word.true_count:
+        has_word = np.logical_or.reduce([np.asarray(pc.is_in(cells, self._header_words)) for cells in rows])
+        if not has_word.any():
             return
-        offsets = np.asarray(rows.offsets)
-        candidates = np.unique(np.searchsorted(offsets - offsets[0], np.flatnonzero(has_word), "right") - 1)
-        for index, cells in zip(candidates.tolist(), rows.take(candidates).to_pylist(), strict=True):
-            if self._layout.is_header(cells):
+        indexes = np.flatnonzero(has_word).tolist()
+        for index, row in zip(indexes, rows.take(indexes).to_pylist(), strict=True):
+            if self._layout.is_header(cells := list(row.values())):
                 yield index, self._read_header(lines[index], cells, width)
 
     def _read_header(self, line: int, header: list[str], width: int) -> list[str]:
@@ -167,28 +170,21 @@ class _Builder:
             self._header_words = pa.array(list(words), pa.string())
         return keys
 
-    def _add(self, lines: Lines, rows: pa.ListArray, is_data: NDArray[np.bool_]) -> None:
-        """Add rows under the latest header. A short row is filled up, and one that is too long is noted."""
-        self._row_count += len(rows)
-        if len(rows) and self._row_count * len(self._headings) > self._max_cells:
-            raise InputError(f"{self._source} {lines[-1]}: the limit is {self._max_cells:,} cells.")
-        cells, offsets, width = rows.values, np.asarray(rows.offsets), len(self._keys)
-        starts, ends = offsets[:-1], offsets[1:]
-        is_filled = np.append(np.asarray(pc.binary_length(cells)) > 0, False)
-        if (ends - starts > width).any():
-            filled_before = np.append(0, is_filled.cumsum())
-            has_more = filled_before[ends] > filled_before[np.minimum(starts + width, ends)]
-            for index in np.flatnonzero(has_more & is_data):
-                if not re.match(COMMENT, cells[starts[index]].as_py()):
-                    self._overlong_lines.append(int(lines[index]))
-                    is_data[index] = False
-        starts, ends = starts[is_data], ends[is_data]
-        columns = []
-        for column in range(width):
-            positions = np.minimum(starts + column, ends)
-            columns.append(cells.take(pa.array(positions, mask=(positions == ends) | ~is_filled[positions])))
+    def _add(self, lines: Lines, rows: pa.Table, is_data: NDArray[np.bool_]) -> None:
+        """Add rows under the latest header. A row that is too long is left out, and its line is noted."""
+        width = len(self._keys)
+        if rows.num_columns > width:
+            has_more = np.logical_or.reduce([~_matches(cells, "^$") for cells in rows.columns[width:]])
+            is_overlong = is_data & has_more & ~_matches(rows.column(0), COMMENT)
+            self._overlong_lines += lines[is_overlong].tolist()
+            is_data = is_data & ~is_overlong
+        if not is_data.all():
+            lines, rows = lines[is_data], rows.filter(is_data)
+        empty = pa.nulls(len(lines), pa.string())
+        columns = [pc.if_else(pc.equal(cells, ""), None, cells) for cells in rows.columns[:width]]
+        columns += [empty] * (width - len(columns))
         # A table may begin at any column of its sheet. A note may begin with anything, also with a `#`.
         start = next((at for at, column in enumerate(columns) if column.null_count < len(column)), 0)
-        first = pa.nulls(len(starts), pa.string()) if self._keys[start] in NOTE_COLUMNS else columns[start]
+        first = empty if self._keys[start] in NOTE_COLUMNS else columns[start]
         self._tables.append(pa.table([*columns, first], names=[*self._keys, FIRST]))
-        self._lines.append(lines[is_data])
+        self._lines.append(lines)

@@ -68,6 +68,8 @@ class _Reader:
             rows = list(self._rows(sheet, formulas[sheet.title] if FORMULA.search(xml) else None))
             for merged in MERGED_RANGE.findall(xml):
                 self._fill_down(rows, merged.decode())
+            widths = [len(cells) for _, cells in rows]
+            self._count(len(rows) * max(widths, default=0) - sum(widths))  # short rows will be padded
             yield Worksheet(sheet.title, sheet.sheet_state != "visible", rows)
 
     def _rows(self, results: Any, formulas: Any) -> Iterator[Row]:
