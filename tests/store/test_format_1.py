@@ -8,6 +8,7 @@ import pytest
 
 import fleetmark as library
 from fleetmark.orchestrator.model.device import Fleet
+from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.model.options import RunOptions
 from fleetmark.orchestrator.session import plan
 from fleetmark.orchestrator.store.folder import open_folder
@@ -111,23 +112,24 @@ def test_rounds_of_pairs_go_on_and_repeat_none(tmp_path):
     assert rows["group_id"].nunique() == 9 and not rows.duplicated(["device_id", "group_id"]).any()
 
 
-def test_a_network_run_from_before_gpu_pairs_resumes_with_its_own_cases(tmp_path):
-    options = RunOptions(sweep="network")
-    cases = plan.read_sweep(options).cases("gpu", {})
+def planned_with(folder, options, cases):
+    """Store a run that has planned these cases, and return it with its fleet."""
     fleet = Fleet("gpu", [gpu("GPU-0", 0)], [])
-    earlier = [case for case in cases if case.group != "gpu_pairs"]
-    planned = plan.for_new_run("run", options, plan.read_sweep(options).sweep, fleet, earlier)
-    RunWriter(open_folder(tmp_path), planned.manifest, planned.stored_devices).close()
-    assert plan.for_resume(read_run(tmp_path), options, fleet, cases).cases == earlier != cases
+    planned = plan.for_new_run("run", options, plan.read_sweep(options).sweep, fleet, cases)
+    RunWriter(open_folder(folder), planned.manifest, planned.stored_devices).close()
+    return read_run(folder), fleet
 
 
-def test_a_standard_run_from_before_fp8_resumes_with_its_own_cases(tmp_path):
-    options = RunOptions(sweep="standard")
+@pytest.mark.parametrize("suite", [None, "standard", "network"])
+def test_a_resume_leaves_out_what_its_suite_has_gained(tmp_path, suite):
+    options = RunOptions(sweep=suite)
     cases = plan.read_sweep(options).cases("gpu", {})
-    fleet = Fleet("gpu", [gpu("GPU-0", 0)], [])
-    earlier = [case for case in cases if "fp8" not in case.label]
-    assert len(earlier) == len(cases) - 1
-    for name, own_cases in (("earlier", earlier), ("today", cases)):
-        planned = plan.for_new_run("run", options, plan.read_sweep(options).sweep, fleet, own_cases)
-        RunWriter(open_folder(tmp_path / name), planned.manifest, planned.stored_devices).close()
-        assert plan.for_resume(read_run(tmp_path / name), options, fleet, cases).cases == own_cases
+    run, fleet = planned_with(tmp_path, options, cases[::2])
+    assert plan.for_resume(run, options, fleet, cases).cases == cases[::2] != cases
+
+
+def test_a_resume_that_asks_a_suite_for_more_cases_is_refused(tmp_path):
+    first, more = (RunOptions(sweep="standard", overrides=(sizes,)) for sizes in ("n=64", "n=64,128"))
+    run, fleet = planned_with(tmp_path, first, plan.read_sweep(first).cases("gpu", {}))
+    with pytest.raises(InputError, match="is new"):
+        plan.for_resume(run, more, fleet, plan.read_sweep(more).cases("gpu", {}))

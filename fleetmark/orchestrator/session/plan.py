@@ -18,11 +18,10 @@ from fleetmark.orchestrator.model.manifest import Launch, Manifest, PlannedCase,
 from fleetmark.orchestrator.model.masking import without_secrets
 from fleetmark.orchestrator.model.options import OnBusy, RunOptions
 from fleetmark.orchestrator.model.run import Run
+from fleetmark.orchestrator.ray_backend.shipping import JOB_VARIABLE
 from fleetmark.orchestrator.report.console import say, warn
 from fleetmark.orchestrator.report.formatting import count, listed
 from fleetmark.orchestrator.scheduler import resuming, selection
-
-JOB_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # Ray sets it for a job's entry point
 
 
 @dataclass(frozen=True)
@@ -108,20 +107,23 @@ def for_new_run(
 
 def for_resume(run: Run, options: RunOptions, fleet: Fleet, cases: list[Case]) -> Plan:
     """Plan the completion of a stored run, with its own devices and in its own order of cases."""
-    if options.sweep in loader.SUITES:  # a run of the first release goes on without what its suite has gained
-        cases = [case for case in cases if not _is_new_to_suites(case) or case.case_id in run.case_ids]
+    original = RunOptions.from_manifest(run.manifest)
+    # A suite may have grown since, which is no change of the user's. The stored plan says what to run.
+    is_suite = not options.workloads and options.sweep in (None, *loader.SUITES)
+    if is_suite and _suite_options(options) == _suite_options(original):
+        stored_ids = set(run.case_ids)
+        cases = [case for case in cases if case.case_id in stored_ids]
     resuming.refuse_changed_sweep(run, [_as_planned(case) for case in cases])
     resuming.refuse_missing_secrets(run, cases)
     masking.remember(masking.joined(case.secrets for case in cases).values)
-    original_selection = RunOptions.from_manifest(run.manifest).selection
-    eligible = selection.matching(original_selection, fleet.devices)
+    eligible = selection.matching(original.selection, fleet.devices)
     matched = resuming.match_devices(run, fleet.devices, eligible, options)
     planned_ids = {device.device_id for device in matched.to_use}
     in_use = [device for device in matched.to_use if device.device_id not in matched.replaced_by]
     if newly_replaced := len(matched.replaced_by.keys() - run.replaced_by.keys()):
         say(f"Replacing {count(newly_replaced, 'device')} that the cluster no longer has.")
     unplanned = sum(device.device_id not in planned_ids for device in eligible)
-    if unplanned and not original_selection.max_per_pool:
+    if unplanned and not original.selection.max_per_pool:
         warn(f"The cluster has {count(unplanned, 'device')} that this run did not plan. It leaves them out.")
     if absent := sum(device.fault == resuming.ABSENT for device in in_use):
         advice = ""
@@ -172,9 +174,9 @@ def check_torch(plan: Plan) -> None:
         warn(sentence)
 
 
-def _is_new_to_suites(case: Case) -> bool:
-    """Say whether a case is of a kind that the first release's suites did not have."""
-    return case.group == "gpu_pairs" or (case.workload == "gemm" and case.params.get("dtype") == "fp8")
+def _suite_options(options: RunOptions) -> tuple[object, ...]:
+    """Return the options that decide which cases a suite has."""
+    return options.sweep, options.workloads, set(options.overrides), options.duration
 
 
 def _on_busy(options: RunOptions, fleet: Fleet) -> OnBusy:

@@ -1,7 +1,7 @@
 """Reads one streamed reply as its bytes arrive: HTTP's framing, then server-sent events.
 
-An HTTP library that decodes each event would make the client the bottleneck of a fast server. Here only
-the events up to the first token are decoded, and the last few.
+It is not read with aiohttp, which takes twice the CPU time for each token, and so understates a fast server.
+For the same reason, only the events up to the first token are decoded, and the last few.
 """
 
 import json
