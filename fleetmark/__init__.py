@@ -4,10 +4,23 @@ The names below are the whole public interface; the subpackages are private.
 """
 
 from fleetmark.orchestrator import VERSION
-from fleetmark.orchestrator.api.buying import cost, rank, report
-from fleetmark.orchestrator.api.measuring import devices, list_workloads, run, selftest, submit
-from fleetmark.orchestrator.api.results import check, compare, diff, import_results, layers, load
-from fleetmark.orchestrator.api.trends import history
+from fleetmark.orchestrator.api import (
+    check,
+    compare,
+    cost,
+    devices,
+    diff,
+    history,
+    import_results,
+    layers,
+    list_workloads,
+    load,
+    rank,
+    report,
+    run,
+    selftest,
+    submit,
+)
 from fleetmark.orchestrator.model.errors import FleetmarkError
 from fleetmark.orchestrator.session.preflight import preflight
 from fleetmark.workloads.api import Benchmark, Device, Unsupported, WrongResult, workload

@@ -7,46 +7,30 @@ from typing import Annotated, NoReturn
 import typer
 
 from fleetmark.orchestrator import VERSION
-from fleetmark.orchestrator.cli import (
-    check,
-    compare,
-    cost,
-    devices,
-    diff,
-    help_text,
-    history,
-    importing,
-    layers,
-    rank,
-    report,
-    run,
-    selftest,
-    submit,
-    workloads,
-)
+from fleetmark.orchestrator.cli import help_text, results, run
 from fleetmark.orchestrator.report.console import exit_on_error, warn
 from fleetmark.orchestrator.store import warning
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for command in (
-    run.run,
-    submit.submit,
-    devices.devices,
-    selftest.selftest,
-    workloads.workloads,
-    compare.compare,
-    layers.layers,
-    rank.rank,
-    cost.cost,
-    check.check,
-    diff.diff,
-    history.history,
-    report.report,
-):
-    app.command(epilog=help_text.epilog(command.__name__))(command)
-app.command("import", epilog=help_text.epilog("import"))(importing.import_results)
+for name, command in {
+    "run": run.run,
+    "submit": run.submit,
+    "devices": run.devices,
+    "selftest": run.selftest,
+    "workloads": run.workloads,
+    "compare": results.compare,
+    "layers": results.layers,
+    "rank": results.rank,
+    "cost": results.cost,
+    "check": results.check,
+    "diff": results.diff,
+    "history": results.history,
+    "report": results.report,
+    "import": results.import_results,
+}.items():
+    app.command(name, epilog=help_text.epilog(name))(command)
 
 
 def _show_version(was_given: bool) -> None:

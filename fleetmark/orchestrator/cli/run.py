@@ -1,17 +1,13 @@
-"""`fleetmark run`."""
+"""The commands that work on devices, and the list of what they can run."""
 
-import contextlib
-from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fleetmark.orchestrator.cli.compare import show
-from fleetmark.orchestrator.cli.flag_builder import takes_run_options
-from fleetmark.orchestrator.cli.options import FormatOption
+from fleetmark.orchestrator.cli.flag_builder import FormatOption, takes, takes_run_options
 from fleetmark.orchestrator.model.options import RunOptions
-from fleetmark.orchestrator.report.console import say
 from fleetmark.orchestrator.report.exporters import Format
+from fleetmark.orchestrator.session.commands import options
 
 if TYPE_CHECKING:
     from fleetmark.orchestrator.store.folder import Folder
@@ -19,58 +15,67 @@ if TYPE_CHECKING:
 
 @takes_run_options()
 def run(
-    options: RunOptions,
+    asked: RunOptions,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan and measure nothing.")] = False,
     form: FormatOption = Format.table,
-) -> None:
+) -> int:
     """Benchmark every device, and save the results in a run folder.
 
     It ends with the comparison of the pools, the verdict on the devices, and the command to run next.
     """
-    from fleetmark.orchestrator.report.terminal.plan import print_plan
-    from fleetmark.orchestrator.session.run import Session
+    from fleetmark.orchestrator.session.commands import cluster_work
 
     if dry_run:
-        # It does not wait for expected GPUs, since waiting makes an autoscaler rent them.
-        plan = Session(replace(options, selection=replace(options.selection, expect_timeout=0))).dry_run()
-        print_plan(replace(plan.fleet, devices=plan.devices_in_use), plan.cases, form)
-        return
-    session = Session(options)
-    session.run()
-    say(saved_message(session.folder))
-    say("")
-    raise typer.Exit(show_ending(session.folder, form))
+        return cluster_work.dry_run(asked).show(form)
+    return show_ending(cluster_work.run(asked), form)
 
 
-def saved_message(folder: "Folder") -> str:
-    """Say where the run is, and name its report if that could be written."""
-    from fleetmark.orchestrator.report.html import page
+@takes(options.Submit)
+def submit(asked: options.Submit, form: FormatOption = Format.table) -> int:
+    """Benchmark a remote cluster, and fetch the run folder.
 
-    with contextlib.suppress(OSError):
-        if folder.has(page.NAME):
-            return f"Saved in {folder}, with a {page.NAME}."
-    return f"Saved in {folder}."
+    Like `run`, but through Ray's Jobs API, so this machine need only reach the cluster's dashboard.
+    """
+    from fleetmark.orchestrator.session.commands import cluster_work
+    from fleetmark.orchestrator.store.folder import open_folder
+
+    folder, job_code = cluster_work.submit(asked)
+    return max(job_code, show_ending(open_folder(folder), form))
 
 
 def show_ending(folder: "Folder", form: Format) -> int:
-    """Print a run's comparison, its verdict and the next command, and return the exit code.
+    """Print what a run ends with, and return the exit code."""
+    from fleetmark.orchestrator.session.commands import run_summary
 
-    A preflight run has its verdicts in full instead of a comparison.
+    return run_summary.summarise(folder, is_brief=form.is_for_people).show(form)
+
+
+@takes(options.Devices)
+def devices(asked: options.Devices, form: FormatOption = Format.table) -> int:
+    """List the devices, and check their health without a benchmark.
+
+    It does not use CUDA. --address may also be the URL of a cluster's dashboard.
     """
-    from fleetmark.orchestrator.analysis.compare import caveats
-    from fleetmark.orchestrator.report.terminal.verdict_table import print_assessment
-    from fleetmark.orchestrator.report.wording import caveat_text, run_ending
-    from fleetmark.orchestrator.session import ending
-    from fleetmark.orchestrator.store import reader
+    from fleetmark.orchestrator.session.commands import cluster_work
 
-    run = reader.read_run(folder)
-    checked = ending.verdicts(run)
-    exit_code = ending.exit_code(run, checked)
-    if ending.has_verdicts(run.manifest):
-        print_assessment(checked, False, caveat_text.sentences(caveats.of_runs(checked.fleet.record)), form)
-        say(run_ending.next_step_after_preflight(checked, str(folder)))
-    else:
-        show([folder], form=form)
-        say(run_ending.verdict(checked), "bold")
-        say(run_ending.next_step(checked, str(folder)))
-    return exit_code
+    return cluster_work.devices(asked).show(form)
+
+
+@takes(options.Selftest)
+def selftest(asked: options.Selftest, form: FormatOption = Format.table) -> int:
+    """Test that Fleetmark measures correctly on these devices."""
+    from fleetmark.orchestrator.session.commands import cluster_work
+
+    return cluster_work.selftest(asked, form).exit_code
+
+
+@takes(options.Workloads)
+def workloads(
+    asked: options.Workloads,
+    details: Annotated[bool, typer.Option("--details", help="Show every workload's parameters.")] = False,
+    form: FormatOption = Format.table,
+) -> int:
+    """List the suites and the workloads that can be run."""
+    from fleetmark.orchestrator.session.commands import catalogue
+
+    return catalogue.workloads(asked, details).show(form)

@@ -1,8 +1,9 @@
 """The options of a run. The command line, `fleetmark.run`, `submit`, run.json and `--resume` all use these.
 
-Each field declares its own flag and help, from which the command line is built.
+Each field declares its own flag and help, from which the command line and the Python function are built.
 """
 
+import os
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Literal, TypeVar, get_args
 
@@ -11,6 +12,7 @@ from fleetmark.orchestrator.model.errors import InputError, suggest
 from fleetmark.orchestrator.model.manifest import Manifest
 
 T = TypeVar("T")
+Location = str | os.PathLike[str]  # a path or a URI
 DeviceChoice = Literal["auto", "gpu", "cpu"]
 OnBusy = Literal["wait", "skip", "run"]
 # These say where one driver works, not what it measures, and a URI may hold a password.
@@ -18,19 +20,35 @@ NOT_IN_MANIFEST = ("address", "output", "resume")
 PREFLIGHT_SUITE = "preflight"  # the one whose run ends with verdicts
 
 
-def option(default: T, flag: str | None, help: str, metavar: str | None = None) -> T:
-    """Declare a field with its command-line flag. One without a flag is a positional argument."""
-    return field(default=default, metadata={"flag": flag, "help": help, "metavar": metavar})
+def option(
+    default: T,
+    flag: str | None,
+    help: str,
+    metavar: str | None = None,
+    *,
+    keyword: str | None = None,
+    also: object = None,
+) -> T:
+    """Declare a field with its command-line flag. One without a flag is a positional argument.
+
+    In Python, `keyword` is its name if that is not the field's, and `also` is another type that it takes.
+    """
+    metadata = {"flag": flag, "help": help, "metavar": metavar, "keyword": keyword, "also": also}
+    return field(default=default, metadata=metadata)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Selection:
     """Which of a cluster's devices to use. A device must fit one pattern of each kind that is given."""
 
-    pools: tuple[str, ...] = option((), "--pool", "Only these pools. Repeatable.", "GLOB")
-    hosts: tuple[str, ...] = option((), "--host", "Only these hosts. Repeatable.", "GLOB")
+    pools: tuple[str, ...] = option((), "--pool", "Only these pools. Repeatable.", "GLOB", keyword="pool")
+    hosts: tuple[str, ...] = option((), "--host", "Only these hosts. Repeatable.", "GLOB", keyword="host")
     device_ids: tuple[str, ...] = option(
-        (), "--device-id", "Only this device. The start of its UUID is enough. Repeatable.", "ID"
+        (),
+        "--device-id",
+        "Only this device. The start of its UUID is enough. Repeatable.",
+        "ID",
+        keyword="device_id",
     )
     max_per_pool: int | None = option(
         None, "--max-per-pool", "At most this many devices of a pool, spread over its nodes.", "N"
@@ -67,6 +85,7 @@ class RunOptions:
         None,
         "A YAML file, or a suite: quick (default), preflight, standard, network, burn-in, reference, spconv.",
         "[SWEEP]",
+        also=Location,
     )
     workloads: tuple[str, ...] = option(
         (), "--workload", "A workload or .py file to run instead. Repeatable.", "NAME[:KEY=VALUE,...]"
@@ -75,7 +94,7 @@ class RunOptions:
         (), "--set", "Set a parameter or a limit everywhere. Repeatable.", "KEY=VALUE"
     )
     duration: str | None = option(
-        None, "--duration", "How long a burn-in lasts, such as 90s, 30m, 12h or 2d.", "TIME"
+        None, "--duration", "How long a burn-in lasts, such as 90s, 30m, 12h or 2d.", "TIME", also=float
     )
     exhaustive: bool = option(
         False, "--exhaustive", "Measure every pair of nodes, instead of a few rounds of them."
@@ -87,7 +106,7 @@ class RunOptions:
         "HOST:PORT",
     )
     output: str | None = option(
-        None, "--output", "The run folder or its URI. Default: results/<time>-<id>.", "RUN"
+        None, "--output", "The run folder or its URI. Default: results/<time>-<id>.", "RUN", also=Location
     )
     resume: bool = option(False, "--resume", "Finish the interrupted run in --output.")
     replace_absent: bool = option(

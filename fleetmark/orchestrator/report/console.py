@@ -5,9 +5,9 @@ import os
 import re
 import shutil
 import sys
+import textwrap
 from collections.abc import Iterator
 
-from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
@@ -15,14 +15,18 @@ from fleetmark.orchestrator.model.errors import FleetmarkError, Interrupted
 
 # A pipe or a job log has no width of its own.
 PIPED_WIDTH = 160
-# What stays on one line, so that it can be read and copied.
+# What stays on one line, so that it can be read and copied. Lines break only at spaces.
 UNBREAKABLE = re.compile(
-    r"""(?:^|(?<=:\ ))fleetmark\ [a-z].*          # a command, after a colon or by itself, to the line's end
-      | [\d,.]+\ (?:[nµm]?s|°C|MHz|W|\w+/s)\b\S*  # a figure with its unit
-      | (?:`[^`]*`|\S)+                           # a word such as an id or a path, or text in `backticks`
+    r"""(?:^|(?<=:\ ))fleetmark\ [a-z].*       # a command, after a colon or by itself, to the line's end
+      | \d\ (?:[nµm]?s|°C|MHz|W|\w+/s)\b       # a figure with its unit
+      | `[^`]*`
+      | ^[^\w\s]\                              # a bullet or a mark with its first word
+      | \ +$                                   # the padding that aligns a figure
     """,
     re.VERBOSE,
 )
+# Stands for a space at which no line may break. Rich breaks at U+00A0, and `printable` removes this one.
+GLUE = "\ue000"
 
 stderr = Console(stderr=True, highlight=False, soft_wrap=True)
 
@@ -34,6 +38,11 @@ def stdout() -> Console:
     return Console(width=width, highlight=False, soft_wrap=True)
 
 
+def glued(line: str) -> str:
+    """Return a printable line with GLUE for each space at which it must not break."""
+    return UNBREAKABLE.sub(lambda piece: piece[0].replace(" ", GLUE), printable(line))
+
+
 def wrap(line: str, width: int, indent: str = "") -> list[str]:
     """Break a line at its spaces, but never inside an id, a path or a command, however long that is.
 
@@ -41,16 +50,15 @@ def wrap(line: str, width: int, indent: str = "") -> list[str]:
     """
     words = line.lstrip()
     margin = line[: len(line) - len(words)]
-    lines, end = [margin], 0
-    for piece in UNBREAKABLE.finditer(words):
-        longer = lines[-1] + words[end : piece.end()]
-        has_begun = cell_len(lines[-1]) > len(margin + indent)  # so that no bullet is left by itself
-        if has_begun and cell_len(longer) > width:
-            lines.append(margin + indent + piece[0])
-        else:
-            lines[-1] = longer
-        end = piece.end()
-    return lines
+    lines = textwrap.wrap(
+        glued(words),
+        width,
+        initial_indent=margin,
+        subsequent_indent=margin + indent,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    return [line.replace(GLUE, " ") for line in lines]
 
 
 def print_sentence(out: Console, sentence: str, style: str = "", indent: str = "") -> None:
@@ -62,7 +70,8 @@ def print_sentence(out: Console, sentence: str, style: str = "", indent: str = "
 
 def printable(text: object) -> str:
     """Replace control characters with spaces. They could move a terminal's cursor or forge a log line."""
-    return "".join(char if char.isprintable() else " " for char in str(text))
+    line = str(text)
+    return line if line.isprintable() else "".join(char if char.isprintable() else " " for char in line)
 
 
 def text(*lines: object, style: str = "") -> Text:

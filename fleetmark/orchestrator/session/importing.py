@@ -1,19 +1,64 @@
-"""Reads results that were measured elsewhere, and saves them as a run."""
+"""The work of `import`: reads results that were measured elsewhere, and saves them as a run."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 
 from fleetmark.orchestrator import VERSION
 from fleetmark.orchestrator.inputs.importers import other_tools
 from fleetmark.orchestrator.inputs.importers.conversion import to_tables
 from fleetmark.orchestrator.inputs.importers.outside_result import ImportRequest
-from fleetmark.orchestrator.inputs.importers.registry import Importer
+from fleetmark.orchestrator.inputs.importers.registry import IMPORTERS, Importer, default_for
 from fleetmark.orchestrator.inputs.importers.result_columns import ResultColumns
-from fleetmark.orchestrator.model.errors import InputError
+from fleetmark.orchestrator.model.errors import InputError, suggest
 from fleetmark.orchestrator.model.manifest import Manifest
+from fleetmark.orchestrator.report.console import say, warn
 from fleetmark.orchestrator.report.data_rows import comparison_of_run
-from fleetmark.orchestrator.store.folder import Folder
+from fleetmark.orchestrator.report.formatting import count
+from fleetmark.orchestrator.session.commands import options
+from fleetmark.orchestrator.store import location
 from fleetmark.orchestrator.store.reader import StoredRun
 from fleetmark.orchestrator.store.whole_run import write_whole_run
+
+MAX_REPORTED_RESULTS = 250_000  # with more, the report can take minutes and gigabytes
+
+
+def import_file(asked: options.Import) -> StoredRun:
+    """Make a run folder of outside results. If they are refused, no folder is created."""
+    file = asked.file
+    importer = IMPORTERS[asked.source] if asked.source else default_for(file)
+    if (asked.column or asked.metric) and not importer.column_fields:
+        with_columns = [name for name, other in IMPORTERS.items() if other.column_fields]
+        raise InputError(f"--column and --metric are for --from {' or '.join(with_columns)}.")
+    request = ImportRequest(
+        path=file,
+        constants=_parse_assignments("--set", asked.constants, importer.set_fields),
+        columns=_parse_assignments("--column", asked.column, importer.column_fields),
+        warn=warn,
+        metrics=asked.metric,
+    )
+    run_id = location.new_run_id()
+    folder = location.choose(asked.output, run_id)
+    results = read(importer, request)
+    if not importer.names_pools and "pool" not in request.constants:
+        warn(f"The pool is named '{file.stem}', after the file. Name its model with --set pool=NAME.")
+    tables = to_tables(results, run_id, warn)
+    manifest: Manifest = {
+        "run_id": run_id,
+        "versions": {"fleetmark": VERSION},
+        "imported_from": file.name,
+        "sweep": {"name": file.name},
+    }
+    run = write_whole_run(folder, manifest, tables.devices, tables.measurements, comparison_of_run)
+    if len(results.value) <= MAX_REPORTED_RESULTS:
+        from fleetmark.orchestrator.report.html import page
+
+        page.save(run)
+    else:
+        say("A run of this size gets no report.html automatically. `fleetmark report` makes one.")
+    say(
+        f"Imported {count(run.measurements.num_rows, 'measurement')} of "
+        f"{count(run.devices.num_rows, 'device')} into {folder}"
+    )
+    return run
 
 
 def read(importer: Importer, request: ImportRequest) -> ResultColumns:
@@ -30,15 +75,15 @@ def read(importer: Importer, request: ImportRequest) -> ResultColumns:
         ) from error
 
 
-def write_run(
-    results: ResultColumns, folder: Folder, run_id: str, file_name: str, warn: Callable[[str], None]
-) -> StoredRun:
-    """Write a finished run. If the results are refused, no folder is created."""
-    tables = to_tables(results, run_id, warn)
-    manifest: Manifest = {
-        "run_id": run_id,
-        "versions": {"fleetmark": VERSION},
-        "imported_from": file_name,
-        "sweep": {"name": file_name},
-    }
-    return write_whole_run(folder, manifest, tables.devices, tables.measurements, comparison_of_run)
+def _parse_assignments(option: str, texts: Sequence[str], fields: tuple[str, ...]) -> dict[str, str]:
+    """Parse each FIELD=VALUE given to a repeatable option."""
+    values: dict[str, str] = {}
+    for text in texts:
+        field, _, value = (part.strip() for part in text.partition("="))
+        if field.lower() not in fields or not value:
+            raise InputError(
+                f"{option} {text} must be FIELD=..., with a known field. {suggest(field, fields)}"
+            )
+        if values.setdefault(field.lower(), value) != value:
+            raise InputError(f"{option} gives {field} twice. To name several columns, join them with commas.")
+    return values

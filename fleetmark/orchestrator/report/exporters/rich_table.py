@@ -1,41 +1,36 @@
-"""Draws grids and notes on the terminal."""
+"""Draws grids and notes on the terminal. Rich lays them out, given how narrow each column may be."""
 
-from collections.abc import Sequence
+import itertools
+import sys
+from collections.abc import Iterator
 
 from rich import box
 from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
+from rich.text import Text
 
 from fleetmark.orchestrator.report import console
 from fleetmark.orchestrator.report.grid import Cell, Grid
 
-# A column's padding and its rule.
-BORDER_WIDTH = 3
-# Between the columns of a grid without rules.
-GAP = "  "
-# Sentences can't be read in a narrower column.
-MIN_SENTENCE_WIDTH = 30
-# A line of more words than this is a sentence, and not a name or a figure.
-MAX_NAME_WORDS = 6
+# A cell may wrap down to this many characters, or to a quarter of the table if that is more.
+MIN_WRAPPED_WIDTH = 20
 
 
 def write_grid(grid: Grid) -> None:
-    """Draw a table. If the terminal is too narrow for that, print each row as a list."""
+    """Draw a table, or several if its figures don't fit the terminal, or else a list for each row."""
     out = console.stdout()
+    if grid.if_narrow and not _fits(grid, _least_widths(grid, out.width), out.width):
+        grid = grid.if_narrow
     if grid.title:
         console.print_sentence(out, grid.title, "bold")
-    rows = [[list(map(console.printable, cell)) for cell in row] for row in (grid.header, *grid.body)]
-    columns = len(grid.header)
-    borders = BORDER_WIDTH * columns + 1 if grid.has_rules else len(GAP) * (columns - 1)
-    widths = _column_widths(grid, rows, out.width - borders)
-    if widths is None:
-        _write_lists(out, rows)
-    else:
-        wrapped = [[_wrapped(cell, width) for cell, width in zip(row, widths, strict=True)] for row in rows]
-        write = _write_with_rules if grid.has_rules else _write_without_rules
-        write(out, grid, wrapped)
-    if not grid.has_rules:  # nothing else shows where it ends
+    for title, *lines in grid.blocks:
+        console.print_sentence(out, title, "bold", indent="  ")
+        for line in lines:
+            console.print_sentence(out, f"  {line}", indent="  ")
+        out.print()
+    for page in () if grid.blocks else [grid] if grid.row_titles else pages(grid, out.width):
+        _write_table(out, page)
         out.print()
     for footnote in grid.footnotes:
         console.print_sentence(out, footnote, indent="  ")
@@ -49,77 +44,91 @@ def write_conclusion(sentence: str) -> None:
     console.print_sentence(console.stdout(), sentence, "bold")
 
 
-def _wrapped(cell: Cell, width: int) -> Cell:
-    return [
-        part for line in cell for part in ([line] if cell_len(line) <= width else console.wrap(line, width))
-    ]
+def pages(grid: Grid, width: int) -> Iterator[Grid]:
+    """Spread a grid's figures over as many tables as `width` needs. Each repeats the names of the rows."""
+    least = _least_widths(grid, width)
+    names = [column for column in range(len(least)) if not grid.is_figure(column)]
+    page = names
+    for column in range(len(names), len(least)):
+        if page != names and not _fits(grid, [least[one] for one in (*page, column)], width):
+            yield grid.with_columns(page)
+            page = names
+        page = [*page, column]
+    yield grid.with_columns(page)
 
 
-def _width(cell: Cell) -> int:
-    return max(map(cell_len, cell), default=0)
+def _least_widths(grid: Grid, width: int) -> list[int]:
+    """Return how narrow each column may be. A heading may wrap at any space."""
+    wrapped_width = max(MIN_WRAPPED_WIDTH, width // 4)
+    least = []
+    for heading, *cells in _columns(grid):
+        lines = [line for cell in cells for line in cell]
+        to_wrap = [*heading, *(line for line in lines if cell_len(line) > wrapped_width)]
+        words = [word for line in to_wrap for word in console.glued(line).split()]
+        least.append(max(_width(words), min(_width(lines), wrapped_width)))
+    return least
 
 
-def _column_widths(grid: Grid, rows: Sequence[Sequence[Cell]], room: int) -> list[int] | None:
-    """Narrow the widest columns until all fit the room. Return None if an id or a command would not fit."""
-    columns = [[line for cell in column for line in cell] for column in zip(*rows, strict=True)]
-    widths = [_width(lines) for lines in columns]
-    if sum(widths) <= room:
-        return widths
-    minimums = [0] * len(columns)
-    for number, row in enumerate(rows):
-        for column, cell in enumerate(row):
-            is_figure = number > 0 and grid.is_figure(column)
-            minimums[column] = max([minimums[column], *(_min_width(line, is_figure) for line in cell)])
-    if sum(minimums) > room:
-        return None
-    while sum(widths) > room:
-        narrowable = [column for column, width in enumerate(widths) if width > minimums[column]]
-        widths[max(narrowable, key=widths.__getitem__)] -= 1
-    return widths
+def _columns(grid: Grid) -> Iterator[tuple[Cell, ...]]:
+    """Yield each column: its heading, and then its cells."""
+    return zip(grid.header, *grid.body, strict=True)
 
 
-def _min_width(line: str, is_figure: bool) -> int:
-    """Return how narrow a line may be wrapped. A figure stays beside its unit."""
-    longest_piece = _width(console.wrap(line, 0))
-    if len(line.split()) > MAX_NAME_WORDS:
-        return max(longest_piece, min(cell_len(line), MIN_SENTENCE_WIDTH))
-    return cell_len(line) if is_figure else longest_piece
+def _width(lines: Cell) -> int:
+    return max(map(cell_len, lines), default=0)
 
 
-def _write_with_rules(out: Console, grid: Grid, rows: Sequence[Sequence[Cell]]) -> None:
-    """Draw a box, with rules between the rows if any cell has several lines."""
-    header, *body = rows
-    table = Table(box=box.ROUNDED, show_lines=any(len(cell) > 1 for row in body for cell in row))
-    for column, cell in enumerate(header):
-        table.add_column(console.text(*cell), justify="right" if grid.is_figure(column) else "left")
-    for row in body:
-        table.add_row(*(console.text(*cell) for cell in row))
-    out.print(table, soft_wrap=False)
+def _fits(grid: Grid, widths: list[int], width: int) -> bool:
+    borders = 3 * len(widths) + 1 if grid.has_rules else 2 * (len(widths) - 1)
+    return sum(widths) + borders <= width
 
 
-def _write_without_rules(out: Console, grid: Grid, rows: Sequence[Sequence[Cell]]) -> None:
-    """Align the columns with spaces, under a bold header whose cells end on one line."""
-    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
-    for number, row in enumerate(rows):
-        height = max(map(len, row))
-        blanks = [[""] * (height - len(cell)) for cell in row]
-        cells = [
-            [*cell, *blank] if number else [*blank, *cell] for cell, blank in zip(row, blanks, strict=True)
+def _write_table(out: Console, grid: Grid) -> None:
+    full = [max(map(_width, column)) for column in _columns(grid)]
+    if grid.row_titles:
+        out.width = sys.maxsize  # so that each row is one line
+        heading, *rows = (f"  {line}" for line in _drawn(out, grid, [None] * len(full)))
+        titles = map(console.printable, grid.row_titles)
+        print(heading, *itertools.chain(*zip(titles, rows, strict=True)), sep="\n")
+    elif _fits(grid, full, out.width):
+        print(*_drawn(out, grid, [None] * len(full)), sep="\n")
+    elif _fits(grid, least := _least_widths(grid, out.width), out.width):
+        # Rich would narrow all columns alike, and cut ids. So it sizes only the one that wraps most.
+        bodies = [_width([line for cell in cells for line in cell]) for _, *cells in _columns(grid)]
+        excess = [
+            (max(body - one, 0), whole - one) for body, whole, one in zip(bodies, full, least, strict=True)
         ]
-        for parts in zip(*cells, strict=True):
-            padded = []
-            for column, part in enumerate(parts):
-                padding = " " * (widths[column] - cell_len(part))
-                padded.append(padding + part if grid.is_figure(column) else part + padding)
-            out.print(console.text(GAP.join(padded).rstrip(), style="" if number else "bold"))
+        loosest = excess.index(max(excess))
+        widths = [None if column == loosest else width for column, width in enumerate(least)]
+        print(*_drawn(out, grid, widths, wraps=bodies[loosest] > least[loosest]), sep="\n")
+    else:
+        _write_lists(out, grid)
 
 
-def _write_lists(out: Console, rows: Sequence[Sequence[Cell]]) -> None:
+def _drawn(out: Console, grid: Grid, widths: list[int | None], wraps: bool = False) -> list[str]:
+    """Return the lines of a table. Rules part its rows if any of them has several lines."""
+    if grid.has_rules:
+        table = Table(box=box.ROUNDED, show_lines=wraps or grid.height > len(grid.body))
+    else:
+        table = Table(box=None, pad_edge=False)
+    for column, (heading, width) in enumerate(zip(grid.header, widths, strict=True)):
+        table.add_column(_text(heading), justify="right" if grid.is_figure(column) else "left", width=width)
+    for row in grid.body:
+        table.add_row(*map(_text, row))
+    with out.capture() as drawn:
+        out.print(table, soft_wrap=False)
+    return [line.replace(console.GLUE, " ").rstrip() for line in drawn.get().splitlines()]
+
+
+def _text(cell: Cell) -> Text:
+    return Text("\n".join(map(console.glued, cell)))
+
+
+def _write_lists(out: Console, grid: Grid) -> None:
     """Print each row's first cell, and under it each other cell after its column's heading."""
-    header, *body = rows
-    for first, *others in body:
+    for first, *others in grid.body:
         console.print_sentence(out, "  ".join(first), "bold", indent="  ")
-        for heading, cell in zip(header[1:], others, strict=True):
+        for heading, cell in zip(grid.header[1:], others, strict=True):
             lines = [line.strip() for line in cell if line.strip()]
             label = f"  {' '.join(heading).strip()}:"
             if len(lines) == 1:

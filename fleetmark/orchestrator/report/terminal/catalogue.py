@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any, TypedDict
 
 from fleetmark.orchestrator.model.identity import show
-from fleetmark.orchestrator.report.exporters import Format, print_grid, print_notes, print_rows
 from fleetmark.orchestrator.report.grid import Grid
+from fleetmark.orchestrator.report.result import Result, Tables
 from fleetmark.workloads.parameters import Description, Parameter
 
 COLUMNS = ("name", "version", "summary", "parameters")
@@ -31,13 +31,23 @@ class ParameterFacts(TypedDict):
     cpu_default: Sequence[Any]
 
 
-def print_contents(workloads: Sequence[Description], form: Format) -> None:
-    """Print a line for each suite and each workload."""
+def result(workloads: Sequence[Description], with_parameters: bool) -> Result:
+    """Return the result of `workloads`. Its rows always have the parameters."""
+    rows = [
+        {"name": one.name, "version": one.version, "summary": one.summary, "parameters": _parameters(one)}
+        for one in workloads
+    ]
+    tables = map(_grid, workloads) if with_parameters else _contents(workloads)
+    return Result(parts=[tables], rows=rows, columns=COLUMNS)
+
+
+def _contents(workloads: Sequence[Description]) -> Tables:
+    """Yield tables with a line for each suite and each workload."""
     suites = [[[name], [purpose]] for name, purpose in SUITE_PURPOSES.items()]
-    print_grid(Grid([["suite"], ["fleetmark run SUITE"]], suites, has_rules=False), form)
+    yield Grid([["suite"], ["fleetmark run SUITE"]], suites, has_rules=False)
     body = [[[workload.name], [_opening(workload.summary)]] for workload in workloads]
-    print_grid(Grid([["workload"], ["fleetmark run --workload NAME"]], body, has_rules=False), form)
-    print_notes(["For a workload's parameters: fleetmark workloads NAME"], form)
+    yield Grid([["workload"], ["fleetmark run --workload NAME"]], body, has_rules=False)
+    yield "For a workload's parameters: fleetmark workloads NAME"
 
 
 def _opening(summary: str) -> str:
@@ -45,23 +55,6 @@ def _opening(summary: str) -> str:
     if len(summary) <= MAX_SUMMARY_LENGTH:
         return summary
     return summary.partition(":" if ":" in summary else ",")[0].removesuffix(".") + "."
-
-
-def print_catalogue(workloads: Sequence[Description], form: Format) -> None:
-    """Print the parameters of each workload."""
-    if form.is_for_people:
-        for workload in workloads:
-            print_grid(_grid(workload), form)
-        return
-    print_rows(data_rows(workloads), COLUMNS, form)
-
-
-def data_rows(workloads: Sequence[Description]) -> list[dict[str, object]]:
-    """Return the rows of CSV and JSON."""
-    return [
-        {"name": one.name, "version": one.version, "summary": one.summary, "parameters": _parameters(one)}
-        for one in workloads
-    ]
 
 
 def _grid(workload: Description) -> Grid:

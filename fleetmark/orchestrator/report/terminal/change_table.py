@@ -1,49 +1,35 @@
 """Shows what `diff` found: the conclusion, the devices that changed, and each pool's cases."""
 
-from collections.abc import Sequence
-
-from rich.cells import cell_len
+from dataclasses import replace
 
 from fleetmark.orchestrator.analysis.history.case_change import CaseChange, ChangeVerdict, PoolMissing
 from fleetmark.orchestrator.analysis.history.changes import Changes
-from fleetmark.orchestrator.report import console, data_rows, formatting
-from fleetmark.orchestrator.report.exporters import (
-    MAX_LINES_IN_VIEW,
-    Format,
-    print_conclusion,
-    print_grid,
-    print_notes,
-    print_rows,
-)
+from fleetmark.orchestrator.report import data_rows, formatting
 from fleetmark.orchestrator.report.grid import Grid
+from fleetmark.orchestrator.report.result import Conclusion, Result, Tables
 from fleetmark.orchestrator.report.wording import change_summary, change_text
 
-GAP = "  "
 
-
-def print_changes(changes: Changes, form: Format) -> None:
-    """Print what `diff` prints."""
-    headline = change_summary.headline(changes)
-    if not form.is_for_people:
-        print_rows([data_rows.change_row(row) for row in changes.rows], data_rows.CHANGE_COLUMNS, form)
-        print_conclusion(headline, form)
-        print_notes(change_text.notes(changes), form)
-        return
-    print_conclusion(headline, form)
+def result(changes: Changes) -> Result:
+    """Return the result of `diff`."""
     notes = [*change_text.summary(changes), *change_text.notes(changes)]
-    print_notes(notes, form)
+    return Result(
+        parts=[Conclusion(change_summary.headline(changes)), *notes, _tables(changes)],
+        rows=map(data_rows.change_row, changes.rows),
+        columns=data_rows.CHANGE_COLUMNS,
+        exit_code=changes.has_findings,
+    )
+
+
+def _tables(changes: Changes) -> Tables:
+    """Yield each pool's table. If it is too wide, each case's name gets a line above its figures."""
     # A note names each missing pool, and its rows would add nothing.
     rows = sorted((row for row in changes.rows if not isinstance(row.remark, PoolMissing)), key=_gravity)
     for pool in dict.fromkeys(row.pool for row in rows):
-        grid = Grid.of_rows([_texts(row) for row in rows if row.pool == pool], title=pool, figures_from=2)
-        print()
-        if form == Format.table:
-            _print_aligned(grid)
-        else:
-            print_grid(grid, form)
-    if form == Format.table and len(notes) + len(rows) > MAX_LINES_IN_VIEW:
-        print()
-        print_conclusion(headline, form)
+        of_pool = [row for row in rows if row.pool == pool]
+        grid = replace(Grid.of_rows(list(map(_texts, of_pool)), pool, figures_from=2), has_rules=False)
+        figures = grid.with_columns(range(1, len(grid.header)))
+        yield replace(grid, if_narrow=replace(figures, row_titles=[row.case for row in of_pool]))
 
 
 def _gravity(row: CaseChange) -> tuple[bool, bool, bool]:
@@ -61,27 +47,3 @@ def _texts(row: CaseChange) -> dict[str, str | None]:
         "95% interval": None if row.ci_low is None else f"{row.ci_low:+.1%} to {row.ci_high:+.1%}",
         "devices": change_text.device_counts(row),
     }
-
-
-def _print_aligned(grid: Grid) -> None:
-    """Print a pool's table. If it is too wide, each case's name gets a line above its figures."""
-    out = console.stdout()
-    rows = [[console.printable(cell[0]) for cell in row] for row in (grid.header, *grid.body)]
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    fits = sum(widths) + len(GAP) * (len(widths) - 1) <= out.width
-    out.print(console.text(grid.title, style="bold"))
-    for number, row in enumerate(rows):
-        case, *figures = _padded(row, widths, grid)
-        if fits:
-            lines = [GAP.join([case, *figures])]
-        else:
-            lines = [row[0], GAP + GAP.join(figures)] if number else [GAP + GAP.join(figures)]
-        out.print(console.text(*map(str.rstrip, lines), style="" if number else "bold"))
-
-
-def _padded(row: Sequence[str], widths: Sequence[int], grid: Grid) -> list[str]:
-    padded = []
-    for column, (text, width) in enumerate(zip(row, widths, strict=True)):
-        padding = " " * (width - cell_len(text))
-        padded.append(padding + text if grid.is_figure(column) else text + padding)
-    return padded

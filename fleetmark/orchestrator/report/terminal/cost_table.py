@@ -5,32 +5,24 @@ from collections.abc import Sequence
 from fleetmark.orchestrator.analysis.procurement.costs import Costs, PoolCost
 from fleetmark.orchestrator.model import units
 from fleetmark.orchestrator.report import data_rows
-from fleetmark.orchestrator.report.exporters import (
-    Format,
-    print_conclusion,
-    print_grid,
-    print_notes,
-    print_rows,
-)
 from fleetmark.orchestrator.report.formatting import digits, money
 from fleetmark.orchestrator.report.grid import Grid
+from fleetmark.orchestrator.report.result import Conclusion, Result, Tables
 from fleetmark.orchestrator.report.wording import cost_text
 
 
-def print_costs(costs: Costs, caveats: Sequence[str], form: Format) -> None:
-    """Print what `cost` prints."""
+def result(costs: Costs, caveats: Sequence[str]) -> Result:
+    """Return the result of `cost`."""
+    parts: list[str | Tables] = []
     for rows in costs.by_workload():
-        print_conclusion(cost_text.conclusion(rows, costs), form)
-        print_notes(cost_text.notes(rows, costs), form)
-        if form.is_for_people:
-            print()
-            print_grid(grid(rows, costs), form)
-            print()
-    if not form.is_for_people:
-        print_rows(
-            [data_rows.cost_row(row, costs.currency) for row in costs.rows], data_rows.COST_COLUMNS, form
-        )
-    print_notes([*cost_text.general_notes(costs), *caveats], form)
+        parts += [Conclusion(cost_text.conclusion(rows, costs)), *cost_text.notes(rows, costs)]
+        parts.append([grid(rows, costs)])
+    return Result(
+        parts=[*parts, *cost_text.general_notes(costs), *caveats],
+        rows=(data_rows.cost_row(row, costs.currency) for row in costs.rows),
+        columns=data_rows.COST_COLUMNS,
+        exit_code=costs.has_findings,
+    )
 
 
 def grid(rows: list[PoolCost], costs: Costs) -> Grid:

@@ -1,18 +1,42 @@
-"""Shows what `devices` and `selftest` found."""
+"""Shows what `devices` and `selftest` found.
+
+These results hold no generator, as a child process pickles them for the Python functions.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fleetmark.orchestrator.report.exporters import Format, print_conclusion, print_grid, print_notes
 from fleetmark.orchestrator.report.formatting import count, device_name, listed
 from fleetmark.orchestrator.report.grid import Grid
+from fleetmark.orchestrator.report.result import Conclusion, Result, Tables
+from fleetmark.orchestrator.store.schema import DEVICES
 
 Row = Mapping[str, Any]
 
+SUMMARY_COLUMNS = ["device_id", "host", "name", "state", "findings"]
+DEVICE_COLUMNS = [
+    *SUMMARY_COLUMNS,
+    *(name for name in DEVICES.names if name not in (*SUMMARY_COLUMNS, "run_id", "fault")),
+    "unchecked",
+]
+SELFTEST_COLUMNS = ["device_id", "test", "verdict", "detail"]
 
-def print_devices(rows: Sequence[Row], notes: Sequence[str], form: Format) -> None:
-    """Print a table for each pool and model, then each finding once, and the number in each state."""
+
+def devices_result(rows: Sequence[Row], notes: Sequence[str], has_findings: bool) -> Result:
+    """Return the result of `devices`."""
+    states = Counter(row["state"] for row in rows).most_common()
+    tally = ", ".join(f"{number:,} {state}" for state, number in states)
+    return Result(
+        parts=[list(_device_tables(rows)), *notes, Conclusion(f"{count(len(rows), 'device')}: {tally}.")],
+        rows=rows,
+        columns=DEVICE_COLUMNS,
+        exit_code=has_findings,
+    )
+
+
+def _device_tables(rows: Sequence[Row]) -> Tables:
+    """Yield a table for each pool and model, and then each finding once."""
     by_model: dict[tuple[str, str], list[Row]] = defaultdict(list)
     by_finding: dict[str, list[Row]] = defaultdict(list)
     for row in rows:
@@ -22,13 +46,10 @@ def print_devices(rows: Sequence[Row], notes: Sequence[str], form: Format) -> No
     for (pool, model), devices in by_model.items():
         title = f"{pool} ({model})" if model and model not in pool else pool
         body = [[[row["host"] or ""], [row["device_id"]], [row["state"]]] for row in devices]
-        print_grid(Grid([["host"], ["device"], ["state"]], body, title, has_rules=False), form)
+        yield Grid([["host"], ["device"], ["state"]], body, title, has_rules=False)
     pool_sizes = Counter(row["pool"] for row in rows)
-    print_notes([f"{_named(having, pool_sizes)}: {finding}" for finding, having in by_finding.items()], form)
-    print_notes(notes, form)
-    states = Counter(row["state"] for row in rows).most_common()
-    tally = ", ".join(f"{number:,} {state}" for state, number in states)
-    print_conclusion(f"{count(len(rows), 'device')}: {tally}.", form)
+    for finding, having in by_finding.items():
+        yield f"{_named(having, pool_sizes)}: {finding}"
 
 
 def _named(rows: Sequence[Row], pool_sizes: Counter[str]) -> str:
@@ -43,15 +64,26 @@ def _named(rows: Sequence[Row], pool_sizes: Counter[str]) -> str:
     return listed(names, len(names))
 
 
-def print_selftest(rows: Sequence[Row], form: Format) -> None:
-    """Print a table of the tests for each device, with those that failed first."""
+def selftest_result(rows: Sequence[Row]) -> Result:
+    """Return the result of `selftest`."""
+    verdicts = {row["verdict"] for row in rows}
+    return Result(
+        parts=[list(_selftest_tables(rows)), Conclusion(selftest_conclusion(rows))],
+        rows=rows,
+        columns=SELFTEST_COLUMNS,
+        exit_code="fail" in verdicts or "pass" not in verdicts,
+    )
+
+
+def _selftest_tables(rows: Sequence[Row]) -> Tables:
+    """Yield a table of the tests for each device, with those that failed first."""
     by_device: dict[str, list[Row]] = defaultdict(list)
     for row in rows:
         by_device[row["device_id"]].append(row)
     for device_id, tests in by_device.items():
         failed_first = sorted(tests, key=lambda row: row["verdict"] != "fail")
         body = [[[row["test"]], [row["verdict"]], [row["detail"]]] for row in failed_first]
-        print_grid(Grid([["test"], ["verdict"], ["detail"]], body, device_id, has_rules=False), form)
+        yield Grid([["test"], ["verdict"], ["detail"]], body, device_id, has_rules=False)
 
 
 def selftest_conclusion(rows: Sequence[Row]) -> str:

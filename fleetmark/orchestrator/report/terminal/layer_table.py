@@ -2,29 +2,28 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from fleetmark.orchestrator.analysis.compare.layer_times import LayerResult, by_case
-from fleetmark.orchestrator.report import console, data_rows, formatting
-from fleetmark.orchestrator.report.exporters import Format, print_grid, print_notes, print_rows
-from fleetmark.orchestrator.report.exporters.rich_table import GAP
+from fleetmark.orchestrator.report import data_rows, formatting
 from fleetmark.orchestrator.report.grid import NO_FIGURE, Cell, Grid
+from fleetmark.orchestrator.report.result import Result, Tables
 
 # If the layers' sum is further than this share from a whole pass, a note says why.
 MAX_UNEXPLAINED_SHARE = 0.1
 SHAPE_COLUMN = 3
 
 
-def print_layers(results: list[LayerResult], caveats: Sequence[str], form: Format) -> None:
-    """Print what `layers` prints."""
-    if form.is_for_people:
-        for case_results in by_case(results):
-            _print_case(case_results, form)
-    else:
-        print_rows([data_rows.layer_row(result) for result in results], data_rows.LAYER_COLUMNS, form)
-    print_notes(caveats, form)
+def result(layers: list[LayerResult], caveats: Sequence[str]) -> Result:
+    """Return the result of `layers`."""
+    return Result(
+        parts=[*map(_case_table, by_case(layers)), *caveats],
+        rows=map(data_rows.layer_row, layers),
+        columns=data_rows.LAYER_COLUMNS,
+    )
 
 
-def _print_case(results: list[LayerResult], form: Format) -> None:
+def _case_table(results: list[LayerResult]) -> Tables:
     first = results[0]
     pools = {result.pool: result for result in results}
     layers: dict[tuple[int, str, str, str], dict[str, LayerResult]] = defaultdict(dict)
@@ -37,19 +36,11 @@ def _print_case(results: list[LayerResult], form: Format) -> None:
         for by_pool in layers.values()
     ]
     title = f"{first.case} ({first.implementation}) {first.variant}".rstrip()
-    notes = [_coverage(result) for result in pools.values()]
     grid = Grid(header, body, title, figures_from=SHAPE_COLUMN + 1, has_rules=False)
-    if form == Format.table and _width(grid) > console.stdout().width:
-        header, *body = ([*row[:SHAPE_COLUMN], *row[SHAPE_COLUMN + 1 :]] for row in (header, *body))
-        grid = Grid(header, body, title, figures_from=SHAPE_COLUMN, has_rules=False)
-        notes.append("The layers' shapes do not fit this width. `--format csv` has them.")
-    print_grid(grid, form)
-    print_notes(notes, form)
-
-
-def _width(grid: Grid) -> int:
-    """Return the width that the body of a grid needs if nothing in it wraps."""
-    return sum(max(len(cell[0]) for cell in column) + len(GAP) for column in zip(*grid.body, strict=True))
+    without_shapes = grid.with_columns(column for column in range(len(header)) if column != SHAPE_COLUMN)
+    footnote = "The layers' shapes do not fit this width. `--format csv` has them."
+    yield replace(grid, if_narrow=replace(without_shapes, footnotes=[footnote]))
+    yield from map(_coverage, pools.values())
 
 
 def _description(layer: LayerResult) -> list[Cell]:

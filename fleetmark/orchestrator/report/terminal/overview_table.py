@@ -14,18 +14,15 @@ from fleetmark.orchestrator.analysis.procurement.overview import Overview
 from fleetmark.orchestrator.analysis.record.comparability import CaseKey
 from fleetmark.orchestrator.model import units
 from fleetmark.orchestrator.model.status import NOT_ATTEMPTED, Status
-from fleetmark.orchestrator.report import console, formatting
-from fleetmark.orchestrator.report.exporters import Format, print_conclusion, print_grid, print_notes
-from fleetmark.orchestrator.report.exporters.rich_table import GAP
+from fleetmark.orchestrator.report import formatting
 from fleetmark.orchestrator.report.grid import Cell, Grid
+from fleetmark.orchestrator.report.result import Conclusion, Message, Result
 from fleetmark.orchestrator.report.terminal import large_workloads
 from fleetmark.orchestrator.report.terminal.large_workloads import ByPool, LargeWorkload
 from fleetmark.orchestrator.report.terminal.short_labels import short_labels, short_word
 from fleetmark.orchestrator.report.wording import footnotes, overview_text
 
 SPCONV = "spconv_net"
-# In characters. A longer label wraps before the pools are spread over several tables.
-MAX_LABEL_WIDTH = 28
 # About what a screen holds. With more cases, a large workload is pivoted or summed up.
 MAX_ROWS = 24
 
@@ -48,21 +45,16 @@ class _Row(NamedTuple):
     marks: Mapping[str, str]  # by pool
 
 
-def print_overview(overview: Overview, caveats: Sequence[str], form: Format, with_hint: bool) -> None:
-    """Print what `compare` prints without --details."""
-    grids = list(_Tables(overview, console.stdout().width if form == Format.table else None).grids())
-    for grid in grids:
-        print_grid(grid, form)
-    print_notes(caveats, form)
-    if with_hint and grids:
-        console.say(overview_text.hint(overview), "dim")
-    print_conclusion(overview_text.conclusion(overview), form)
+def result(overview: Overview, caveats: Sequence[str], with_hint: bool) -> Result:
+    """Return the result of `compare` without --details. It is only for people, so it has no rows."""
+    grids = list(_Tables(overview).grids())
+    hints = [Message(overview_text.hint(overview))] if with_hint and grids else []
+    return Result(parts=[grids, *caveats, *hints, Conclusion(overview_text.conclusion(overview))])
 
 
 class _Tables:
-    def __init__(self, overview: Overview, width: int | None) -> None:
+    def __init__(self, overview: Overview) -> None:
         rows = overview.comparison.rows
-        self._width = width
         self._cases = by_case_and_pool(rows)
         self._files = overview.comparison.files
         self._labels = short_labels(rows, self._files)
@@ -85,7 +77,7 @@ class _Tables:
         pivots, notes = self._shorten(rows) if len(rows) > MAX_ROWS else ([], [])
         grids: list[Grid] = []
         if listed := list(rows.values()):
-            grids += self._pool_grids(listed) if len(self._pools) > 1 else [self._single_pool_grid(listed)]
+            grids.append(self._pools_grid(listed) if len(self._pools) > 1 else self._single_pool_grid(listed))
         grids += [*pivots, *self._spconv_grids(spconv)]
         if grids:
             grids[-1] = replace(grids[-1], footnotes=[*self._footnotes.lines(), *notes])
@@ -145,26 +137,18 @@ class _Tables:
         title = f"{workload.name} on {', '.join(self._heading(pool))}"
         return _grid(columns, f"{title}: median {scale.unit}" if scale.unit else title)
 
-    def _pool_grids(self, rows: Sequence[_Row]) -> Iterator[Grid]:
-        """Yield a table with a column per pool, or several if they do not fit."""
+    def _pools_grid(self, rows: Sequence[_Row]) -> Grid:
+        """Make the table with a column per pool."""
         scales = [_Scale(row.results.values()) for row in rows]
-        labels: Column = [["case"], *([row.label] for row in rows)]
-        unit_texts = _padded([scale.unit for scale in scales], "<")
-        columns: list[Column] = []
+        columns: list[Column] = [
+            [["case"], *([row.label] for row in rows)],
+            [["unit"], *([scale.unit] for scale in scales)],
+        ]
         for pool in self._pools:
             entries = [_entry(row, pool, scale) for row, scale in zip(rows, scales, strict=True)]
             columns.append([self._heading(pool), *_aligned(entries)])
         title = f"Median of each pool's devices. × is the speed relative to {self._baseline}."
-        if self._width is None:
-            yield _grid([labels, [["unit"], *([scale.unit] for scale in scales)], *columns], title)
-            return
-        while columns:
-            # The units share the first pool's column, so that a long name can stand over both.
-            heading, *cells = columns[0]
-            with_units = [[f"{unit} {cell[0]}"] for unit, cell in zip(unit_texts, cells, strict=True)]
-            page = self._as_many_as_fit([labels, [heading, *with_units], *columns[1:]])
-            yield _grid(page, title)
-            columns, title = columns[len(page) - 1 :], ""
+        return replace(_grid(columns, title), figures_from=2)
 
     def _single_pool_grid(self, rows: Sequence[_Row]) -> Grid:
         """Make the table of a lone pool, which has room for its worst device."""
@@ -202,26 +186,11 @@ class _Tables:
                 heading = " ".join([*words, f"({scale.unit or 'ms'})"])
                 columns.append([[heading], *_aligned([_entry(row, pool, scale) for pool in pools])])
             names: Column = [["pool"], *([pool] for pool in pools)]
-            while columns:
-                page = self._as_many_as_fit([names, *columns])
-                yield _grid(page, f"{SPCONV} {scene}".rstrip() + legend)
-                columns, legend = columns[len(page) - 1 :], ""
+            yield _grid([names, *columns], f"{SPCONV} {scene}".rstrip() + legend)
+            legend = ""
 
     def _heading(self, pool: str) -> Cell:
         return [pool, formatting.count(self._sizes[pool], "device")]
-
-    def _as_many_as_fit(self, columns: list[Column]) -> list[Column]:
-        """Return the column of labels and the first of the others, and as many more as there is room for."""
-        if self._width is None:
-            return columns
-        labels, *others = columns
-        used = min(max(cell_len(cell[0]) for cell in labels), MAX_LABEL_WIDTH)
-        for index, (heading, *cells) in enumerate(others):
-            words = [word for line in heading for word in line.split()]  # a heading may wrap
-            used += len(GAP) + max(map(cell_len, [*words, *(cell[0] for cell in cells)]))
-            if index and used > self._width:
-                return columns[: index + 1]
-        return columns
 
 
 class _Scale:

@@ -4,29 +4,20 @@ from collections.abc import Callable, Sequence
 
 from fleetmark.orchestrator.analysis.procurement.ranking import PoolRank, Ranking, RankOptions
 from fleetmark.orchestrator.report import data_rows, formatting
-from fleetmark.orchestrator.report.exporters import (
-    Format,
-    print_conclusion,
-    print_grid,
-    print_notes,
-    print_rows,
-)
 from fleetmark.orchestrator.report.grid import NO_FIGURE, Grid
+from fleetmark.orchestrator.report.result import Conclusion, Result
 from fleetmark.orchestrator.report.wording import ranking_text
 
 
-def print_ranking(ranking: Ranking, caveats: Sequence[str], form: Format) -> None:
-    """Print what `rank` prints."""
+def result(ranking: Ranking, caveats: Sequence[str]) -> Result:
+    """Return the result of `rank`."""
     conclusion, *support = ranking_text.conclusion(ranking)
-    print_conclusion(conclusion, form)
-    print_notes([*support, *ranking_text.cautions(ranking)], form)
-    if form.is_for_people:
-        print()
-        print_grid(grid(ranking), form)
-    else:
-        print_rows([data_rows.rank_row(row) for row in ranking.rows], data_rows.RANK_COLUMNS, form)
-    print_notes(
-        [*ranking_text.cases_not_counted(ranking), *ranking_text.price_sources(ranking), *caveats], form
+    notes = [*ranking_text.cases_not_counted(ranking), *ranking_text.price_sources(ranking), *caveats]
+    return Result(
+        parts=[Conclusion(conclusion), *support, *ranking_text.cautions(ranking), [grid(ranking)], *notes],
+        rows=map(data_rows.rank_row, ranking.rows),
+        columns=data_rows.RANK_COLUMNS,
+        exit_code=ranking.has_findings,
     )
 
 

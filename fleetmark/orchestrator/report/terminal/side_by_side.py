@@ -3,38 +3,35 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from rich.cells import cell_len
-
 from fleetmark.orchestrator.analysis.compare.comparison import Comparison, by_case_and_pool
 from fleetmark.orchestrator.analysis.compare.pool_result import PoolResult
-from fleetmark.orchestrator.report import console, data_rows, formatting
-from fleetmark.orchestrator.report.exporters import Format, print_grid, print_notes, print_rows
+from fleetmark.orchestrator.report import data_rows, formatting
+from fleetmark.orchestrator.report.exporters import rich_table
 from fleetmark.orchestrator.report.grid import Cell, Grid
+from fleetmark.orchestrator.report.result import Result, Tables
 from fleetmark.orchestrator.report.terminal import pivot, pool_cells
 from fleetmark.orchestrator.report.terminal.headings import headings
 from fleetmark.orchestrator.report.wording import pool_text
 
-# In characters. A longer pool name wraps.
-MAX_POOL_WIDTH = 28
-# A column's padding and its rule.
-BORDER_WIDTH = 3
+
+def result(comparison: Comparison, caveats: Sequence[str]) -> Result:
+    """Return the result of `compare --details`, which has the rows of CSV and JSON."""
+    return Result(
+        parts=[_tables(comparison), *caveats],
+        rows=map(data_rows.comparison_row, comparison.rows),
+        columns=data_rows.COMPARISON_COLUMNS,
+    )
 
 
-def print_comparison(comparison: Comparison, caveats: Sequence[str], form: Format) -> None:
-    """Print what `compare --details` prints, or the rows of CSV and JSON."""
+def _tables(comparison: Comparison) -> Tables:
     rows = comparison.rows
-    if not form.is_for_people:
-        print_rows([data_rows.comparison_row(row) for row in rows], data_rows.COMPARISON_COLUMNS, form)
-        print_notes(caveats, form)
-        return
-    for grid in grids(comparison, console.stdout().width if form == Format.table else None):
-        print_grid(grid, form)
+    yield from grids(comparison)
     if len({row.pool for row in rows}) > 1:
-        print_notes([f"× is the speed relative to {rows[0].baseline}."], form)
-    print_notes([*pool_text.notes(rows), *caveats], form)
+        yield f"× is the speed relative to {rows[0].baseline}."
+    yield from pool_text.notes(rows)
 
 
-def grids(comparison: Comparison, width: int | None) -> Iterator[Grid]:
+def grids(comparison: Comparison, width: int | None = None) -> Iterator[Grid]:
     """Yield each workload's tables, split to fit `width` characters if that is given."""
     by_workload: dict[str, list[PoolResult]] = defaultdict(list)
     for row in comparison.rows:
@@ -52,33 +49,15 @@ def grids(comparison: Comparison, width: int | None) -> Iterator[Grid]:
         if parameter := pivot.column_parameter(case_facts):
             yield from pivot.grids(title, parameter, case_facts, cases, pools)
             continue
-        columns = [
-            [
-                [str(fact) for fact in facts],
-                *(pool_cells.full(by_pool.get(pool), len(pools) > 1) for pool in pools),
-            ]
-            for facts, by_pool in zip(case_facts, cases, strict=True)
+        header = [["pool"], *([str(fact) for fact in facts] for facts in case_facts)]
+        body = [
+            [_pool_name(pool, rows), *(pool_cells.full(case.get(pool), len(pools) > 1) for case in cases)]
+            for pool in pools
         ]
-        yield from _split(title, [["pool"], *(_pool_name(pool, rows) for pool in pools)], columns, width)
+        grid = Grid(header, body, title, figures_from=1)
+        yield from rich_table.pages(grid, width) if width else [grid]
 
 
 def _pool_name(pool: str, rows: list[PoolResult]) -> Cell:
     devices = max((row.devices_planned for row in rows if row.pool == pool), default=0)
     return [pool, formatting.count(devices, "device")] if devices else [pool]
-
-
-def _split(title: str, names: list[Cell], columns: list[list[Cell]], width: int | None) -> Iterator[Grid]:
-    """Spread the columns over as many tables as the width needs. Each starts with the column `names`."""
-    names_width = min(_width(names), MAX_POOL_WIDTH + BORDER_WIDTH) + 1  # with the table's left edge
-    pages: list[list[list[Cell]]] = [[]]
-    for column in columns:
-        if pages[-1] and width is not None and names_width + sum(map(_width, [*pages[-1], column])) > width:
-            pages.append([])
-        pages[-1].append(column)
-    for page in pages:
-        header, *body = zip(names, *page, strict=True)
-        yield Grid(header, body, title, figures_from=1)
-
-
-def _width(column: Sequence[Cell]) -> int:
-    return max(cell_len(line) for lines in column for line in lines) + BORDER_WIDTH

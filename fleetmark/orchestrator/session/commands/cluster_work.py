@@ -1,6 +1,6 @@
-"""The work of `devices`, `selftest` and `submit`. Each takes over the signals and Ray's settings."""
+"""The work of `run`, `submit`, `devices` and `selftest`. Each takes over the signals and Ray's settings."""
 
-from collections.abc import Callable
+import contextlib
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,99 +8,88 @@ from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.model.options import RunOptions
 from fleetmark.orchestrator.ray_backend import dashboard
 from fleetmark.orchestrator.report.console import say, warn
-from fleetmark.orchestrator.session import device_listing
+from fleetmark.orchestrator.report.exporters import Format
+from fleetmark.orchestrator.report.result import Result
+from fleetmark.orchestrator.report.terminal import device_table, plan
+from fleetmark.orchestrator.session.commands import options
+from fleetmark.orchestrator.session.run import Session
 from fleetmark.orchestrator.session.signals import Signals
 from fleetmark.orchestrator.store import location
-from fleetmark.orchestrator.store.schema import DEVICES
-
-Row = dict[str, str]
-
-DEVICE_SUMMARY_COLUMNS = ["device_id", "host", "name", "state", "findings"]
-DEVICE_COLUMNS = [
-    *DEVICE_SUMMARY_COLUMNS,
-    *(name for name in DEVICES.names if name not in (*DEVICE_SUMMARY_COLUMNS, "run_id", "fault")),
-    "unchecked",
-]
-SELFTEST_COLUMNS = ["device_id", "test", "verdict", "detail"]
+from fleetmark.orchestrator.store.folder import Folder
 
 
-def list_devices(options: RunOptions, runtime_env: Path | None) -> device_listing.Listing:
-    """List and check the devices, through a job if the address is a dashboard's."""
-    if dashboard.is_meant(options.address):
-        from fleetmark.orchestrator.session.submit import job_follower
+def run(asked: RunOptions) -> Folder:
+    """Measure, and say where the run was saved."""
+    session = Session(asked)
+    session.run()
+    from fleetmark.orchestrator.report.html import page  # slow to import, so not before Ray starts
 
-        return job_follower.list_devices(options, runtime_env)
-    if runtime_env:
-        raise InputError("--runtime-env is for a job, so --address must be a dashboard's URL.")
-    return device_listing.list_devices(options)
-
-
-def selftest(
-    options: RunOptions, output: str | None, show: Callable[[list[Row]], None] | None = None
-) -> list[Row]:
-    """Test Fleetmark on the devices, and return a row for each test.
-
-    `show` gets the rows before the evidence is saved in `output`, so that a failed write can't lose them.
-    """
-    from fleetmark.orchestrator.session.selftest import collect, evidence, verdicts
-
-    run_id = location.new_run_id()
-    folder = None if output is None else location.choose(output, run_id)
-    collected = collect.collect(options, run_id)
-    results = [result for of_device in collected for result in verdicts.judge(of_device)]
-    rows = [vars(result) for result in results]
-    if show:
-        show(rows)
-    if folder:
-        location.require_free(folder)
-        evidence.save(folder, collected, results)
-        say(f"Saved in {folder}")
-    return rows
+    has_report = False
+    with contextlib.suppress(OSError):
+        has_report = session.folder.has(page.NAME)
+    say(f"Saved in {session.folder}, with a {page.NAME}." if has_report else f"Saved in {session.folder}.")
+    say("")
+    return session.folder
 
 
-def submit(
-    job_options: RunOptions,
-    address: str | None,
-    output: str | None,
-    attach: str | None,
-    reconnect: float,
-    runtime_env: Path | None,
-) -> tuple[Path | str, int]:
-    """Run a job, or follow an earlier one, and copy its run to `output`. Returns that and its exit code.
+def dry_run(asked: RunOptions) -> Result:
+    """Say what `run` would measure."""
+    # It does not wait for expected GPUs, since waiting makes an autoscaler rent them.
+    planned = Session(replace(asked, selection=replace(asked.selection, expect_timeout=0))).dry_run()
+    return plan.result(replace(planned.fleet, devices=planned.devices_in_use), planned.cases)
 
-    `job_options.output` is where the cluster writes.
-    """
+
+def submit(asked: options.Submit) -> tuple[Path | str, int]:
+    """Run a job, or follow an earlier one, and copy its run. Returns the copy and the job's exit code."""
     from fleetmark.orchestrator.ray_backend.jobs import Jobs
     from fleetmark.orchestrator.session.plan import launch_of
     from fleetmark.orchestrator.session.submit import job_follower, runtime_envs
 
-    if not reconnect >= 0:
-        raise InputError(f"--reconnect must be at least 0, not {reconnect}.")
     Signals()
-    expansion = None if attach else job_follower.prepare(job_options)
-    environment = runtime_envs.read(runtime_env)
-    run_id = attach.removeprefix(job_follower.PREFIX) if attach else location.new_run_id()
-    folder = location.choose(output, run_id, resume=job_options.resume or bool(attach))
-    jobs = Jobs(address, reconnect, notify=say, warn=warn)
-    job_id = job_follower.PREFIX + run_id
+    expansion = None if asked.attach else job_follower.prepare(asked.of_job)
+    environment = runtime_envs.read(asked.runtime_env)
+    run_id = asked.attach.removeprefix(job_follower.PREFIX) if asked.attach else location.new_run_id()
+    folder = location.choose(asked.output, run_id, resume=asked.resume or bool(asked.attach))
+    jobs = Jobs(asked.address, asked.reconnect, notify=say, warn=warn)
     if expansion:
-        job_follower.send(jobs, run_id, job_options, expansion, environment, launch_of("submit", address))
-    code = job_follower.bring_back(jobs, job_id, folder, environment)
+        launch = launch_of("submit", asked.address)
+        job_follower.send(jobs, run_id, asked.of_job, expansion, environment, launch)
+    code = job_follower.bring_back(jobs, job_follower.PREFIX + run_id, folder, environment)
     say(f"Copied to {folder}")
     return folder.location, code
 
 
-def options_of_job(
-    options: RunOptions, remote_output: str | None, resume: bool, attach: str | None
-) -> RunOptions:
-    """Return the options that a submitted job runs with, after checking that they go together."""
-    names_a_sweep = any(
-        (options.sweep, options.workloads, options.overrides, options.duration, options.exhaustive)
-    )
-    if attach and (names_a_sweep or remote_output or resume):
-        raise InputError("--attach follows a job that is already there, so it takes no sweep.")
-    if resume and not remote_output:
-        raise InputError(
-            "--resume needs the run to complete: add --remote-output RUN, where the job saved it."
-        )
-    return replace(options, output=remote_output, resume=resume)
+def devices(asked: options.Devices) -> Result:
+    """List and check the devices, through a job if the address is a dashboard's."""
+    from fleetmark.orchestrator.session import device_listing
+
+    if dashboard.is_meant(asked.run.address):
+        from fleetmark.orchestrator.session.submit import job_follower
+
+        listing = job_follower.list_devices(asked.run, asked.runtime_env)
+    elif asked.runtime_env:
+        raise InputError("--runtime-env is for a job, so --address must be a dashboard's URL.")
+    else:
+        listing = device_listing.list_devices(asked.run)
+    return device_table.devices_result(listing.rows, listing.notes, listing.has_findings)
+
+
+def selftest(asked: options.Selftest, form: Format | None = None) -> Result:
+    """Test Fleetmark on the devices.
+
+    With a format, the result is printed before the evidence is saved, so that a failed write can't lose it.
+    """
+    from fleetmark.orchestrator.session.selftest import collect, evidence, verdicts
+
+    run_id = location.new_run_id()
+    folder = None if asked.output is None else location.choose(asked.output, run_id)
+    collected = collect.collect(asked.run, run_id)
+    tests = [test for of_device in collected for test in verdicts.judge(of_device)]
+    result = device_table.selftest_result([vars(test) for test in tests])
+    if form:
+        result.show(form)
+    if folder:
+        location.require_free(folder)
+        evidence.save(folder, collected, tests)
+        say(f"Saved in {folder}")
+    return result
