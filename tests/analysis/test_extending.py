@@ -1,15 +1,19 @@
-"""A new flag or rule needs no other change, and analysis stays free of I/O and wording."""
+"""A new flag or rule needs no other change."""
 
+import inspect
 import pkgutil
+from importlib import import_module
 
 import numpy as np
 import pytest
 
-from fleetmark.orchestrator.analysis.acceptance import findings, rules
+from fleetmark.orchestrator.analysis.acceptance import rules
+from fleetmark.orchestrator.analysis.acceptance.assessment import check
+from fleetmark.orchestrator.analysis.acceptance.findings import Finding, Gravity, Numbers, Problem, Verdict
 from fleetmark.orchestrator.model.flags import Effect, Flag
 from fleetmark.orchestrator.report.data_rows import comparison_of_run
-from fleetmark.orchestrator.report.wording.finding_sentences import word
-from tests.support.fleets import checked, simulated
+from fleetmark.orchestrator.report.finding_groups import groups_of
+from tests.support.fleets import checked, record_of, simulated
 
 
 @pytest.fixture
@@ -49,34 +53,35 @@ def test_a_flag_and_a_status_of_a_later_release_are_shown_and_crash_nothing(kind
     assert (flagged["warnings"], failed["status"]) == (["from_the_future"], "melted")
 
 
-def test_a_new_rule_reads_any_column_and_is_worded_by_a_general_kind(monkeypatch):
+def test_a_new_rule_reads_any_column_and_its_finding_reaches_the_rows_and_the_groups(monkeypatch):
     def too_hot(fleet):
         figures = fleet.record.extend(fleet.record.figures, ["temperature_c"])
         for row in figures[figures["temperature_c"] > 85].itertuples():
-            yield findings.BeyondLimit(
-                verdict=findings.Verdict.WARN,
+            yield Finding(
+                Verdict.WARN,
+                Problem(Gravity.HEAT, "Too hot"),
+                f"It reached {row.temperature_c:g} °C.",
                 device_id=row.device_id,
-                case=row.case,
-                name="temperature",
-                value=row.temperature_c,
-                limit=85,
-                unit="°C",
-                is_min=False,
+                numbers=Numbers(row.temperature_c, 85, "°C"),
+                remedy="clean its fan.",
             )
 
     monkeypatch.setattr(rules, "RULES", [*rules.RULES, too_hot])
-    hot, cool, _ = checked(simulated(np.ones((3, 1)), temperature_c=[[91.0], [60.0], [60.0]])).rows
-    assert hot["findings"] == ["work0[n=0] gave a temperature of 91.0 °C; Fleetmark requires at most 85 °C."]
-    assert (hot["verdict"], hot["required"], cool["verdict"]) == ("warn", "at most 85 °C", "pass")
+    run = simulated(np.ones((3, 1)), temperature_c=[[91.0], [60.0], [60.0]])
+    hot, cool, _ = checked(run).rows
+    assert hot["findings"] == ["It reached 91 °C. Next step: clean its fan."]
+    assert (hot["verdict"], hot["measured_value"], hot["required_value"]) == ("warn", 91, 85)
+    assert cool["verdict"] == "pass"
+    (group,) = groups_of(check(record_of(run)))
+    assert (group.cause, group.findings, group.action) == ("Too hot", ["It reached 91 °C."], "clean its fan.")
 
 
-def test_every_rule_is_registered_and_every_kind_of_finding_is_worded():
-    assert sorted(rules.RULE_MODULES) == sorted(
-        module.name for module in pkgutil.iter_modules(rules.__path__)
-    )
-    kinds = {
-        kind
-        for kind in vars(findings).values()
-        if isinstance(kind, type) and issubclass(kind, findings.Finding)
+def test_every_rule_is_listed():
+    modules = [import_module(f"{rules.__name__}.{one.name}") for one in pkgutil.iter_modules(rules.__path__)]
+    defined = {
+        function
+        for module in modules
+        for name, function in inspect.getmembers(module, inspect.isfunction)
+        if not name.startswith("_") and "Finding]" in str(function.__annotations__.get("return"))
     }
-    assert kinds - set(word.registry) == {findings.Finding, findings.PairFinding}
+    assert defined == set(rules.RULES)

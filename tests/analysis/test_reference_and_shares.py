@@ -1,8 +1,12 @@
 """Fleets held to an earlier good run, and to criteria that are shares or links. The rows are made up."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
+from fleetmark.orchestrator.analysis.acceptance.findings import Basis
+from fleetmark.orchestrator.analysis.acceptance.limits import Limit
 from fleetmark.orchestrator.inputs.criteria import read_criteria
 from fleetmark.orchestrator.model.errors import InputError
 from tests.support.cards import H100, card_run
@@ -121,3 +125,24 @@ def test_a_criterion_holds_the_link_at_its_best(terms, term):
 def test_a_term_that_cannot_be_read_is_refused(terms, text, words):
     with pytest.raises(InputError, match=words):
         terms(text)
+
+
+@pytest.mark.parametrize(
+    ("basis", "value", "doubts", "verdict", "required"),
+    [
+        (Basis.PUBLISHED, 79, [], "fail", 80),
+        (Basis.PUBLISHED, 80, [], "warn", 90),
+        (Basis.REFERENCE, 79, ["it was hot"], "warn", 90),
+        (Basis.CRITERIA, 79, [], "fail", 80),
+        (Basis.CRITERIA, 79, ["it was hot"], "not_measured", 80),
+    ],
+)
+def test_a_limit_fails_only_what_is_beyond_it_without_doubt(basis, value, doubts, verdict, required):
+    limit = Limit(basis=basis, unit="GB/s", fail_at=80, warn_at=None if basis == Basis.CRITERIA else 90)
+    finding = limit.finding(SimpleNamespace(device_id="GPU-0", case="memcpy"), value, doubts)
+    assert (finding.verdict, finding.basis, finding.numbers) == (verdict, basis, (value, required, "GB/s"))
+
+
+def test_rounding_fails_no_figure_that_is_right_on_a_term(terms):
+    run = simulated([[0.1 + 0.2], [0.3], [0.301]])
+    assert verdicts(checked(run, terms("case,max\nwork0*,300 ms\n"))) == ["pass", "pass", "fail"]

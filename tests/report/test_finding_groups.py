@@ -5,9 +5,10 @@ import pytest
 
 from fleetmark.orchestrator.analysis.acceptance import assessment
 from fleetmark.orchestrator.inputs.criteria import read_criteria
+from fleetmark.orchestrator.model.flags import REMEDIES, Flag
 from fleetmark.orchestrator.report.finding_groups import groups_of
 from fleetmark.orchestrator.report.wording import verdict_summary
-from tests.support.fleets import healthy, record_of, simulated
+from tests.support.fleets import checked, healthy, record_of, simulated
 
 
 def fleet(slow=(), wrong=(), devices=64, cases=3, criteria=()):
@@ -59,3 +60,14 @@ def test_a_pool_that_throttles_points_to_the_site(devices):
     headline = verdict_summary.headline(found, groups_of(found))
     assert headline.startswith("Do not accept") and "Send back" not in headline
     assert headline.endswith("The site's cooling or power may be the cause.")
+
+
+@pytest.mark.parametrize("hot", [[0], range(4)], ids=["one device", "the whole pool"])
+def test_a_remedy_that_the_node_stored_is_said_once(hot):
+    remedy = REMEDIES[Flag.ECC_ERRORS]
+    flags = {(n, 0): ["ecc_errors"] for n in hot}
+    run = simulated(np.ones((4, 1)), warnings=flags, message=f"It has 2 errors. Next step: {remedy}")
+    (group,) = groups_of(assessment.check(record_of(run)))
+    sentences = [*group.findings, *(one for device in group.devices for one in device.findings)]
+    assert group.action == remedy and sentences and not any(remedy in one for one in sentences)
+    assert checked(run).rows[0]["findings"][0].count(remedy) == 1

@@ -9,13 +9,14 @@ import pyarrow.compute as pc
 from fleetmark.orchestrator import VERSION
 from fleetmark.orchestrator.analysis.acceptance.assessment import Assessment
 from fleetmark.orchestrator.analysis.acceptance.findings import Verdict
+from fleetmark.orchestrator.analysis.acceptance.rules import published_figures
 from fleetmark.orchestrator.model.gpus.table import PUBLISHED_UNITS
 from fleetmark.orchestrator.model.run import Run
 from fleetmark.orchestrator.report import data_rows
 from fleetmark.orchestrator.report.console import printable
 from fleetmark.orchestrator.report.exporters import csv_rows
 from fleetmark.orchestrator.report.grid import DataRow
-from fleetmark.orchestrator.report.wording import expectation_sentences, verdict_text
+from fleetmark.orchestrator.report.wording import verdict_text
 
 DEVICE_FACTS = ["name", "vbios", "driver_version", "cuda_driver_version", "torch_version"]
 ATTEMPT = ["device_id", "run_id", "case", "group_id", "attempt"]
@@ -28,19 +29,8 @@ HEALTH_COLUMNS = [
     *(*ATTEMPT, "read_at", "signal", "part", "before", "after", "growth", "text_before", "text", "unchecked")
 ]
 PUBLISHED_COLUMNS = [
-    *(
-        "model",
-        "case",
-        "unit",
-        "origin",
-        "typical",
-        "warn_under",
-        "fail_under",
-        "low",
-        "high",
-        "reports",
-        "sources",
-    )
+    *("model", "case", "unit", "origin", "typical", "warn_under", "fail_under"),
+    *("low", "high", "reports", "sources"),
 ]
 CONTENTS = """\
 report.html      The verdicts, with charts.
@@ -139,7 +129,7 @@ def _published(assessment: Assessment, reject_ids: Collection[str]) -> Iterator[
             "low": published and published.low,
             "high": published and published.high,
             "reports": published and published.reports,
-            "sources": expectation_sentences.sources(published) if published else bar.model.source,
+            "sources": published_figures.sources(published) if published else bar.model.source,
         }
 
 

@@ -1,4 +1,4 @@
-"""Groups what `check` found by host and cause, so that a bad node is reported once.
+"""Groups what `check` found by host and cause, so that a bad node is reported once, with one next step.
 
 Each device that does not pass is in exactly one group: that of its gravest finding.
 """
@@ -7,29 +7,30 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from fleetmark.orchestrator.analysis.acceptance import findings as kinds
 from fleetmark.orchestrator.analysis.acceptance.assessment import Assessment, Judgement
-from fleetmark.orchestrator.analysis.acceptance.causes import OddDriver, OddReading
-from fleetmark.orchestrator.analysis.acceptance.findings import Finding, Verdict
-from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetDevice
-from fleetmark.orchestrator.analysis.acceptance.outliers import MIN_RELIABLE_POOL
-from fleetmark.orchestrator.report.formatting import count, natural_order
-from fleetmark.orchestrator.report.wording import (
-    basis_sentences,
-    finding_sentences,
-    retest_commands,
-    verdict_text,
-)
-from fleetmark.orchestrator.report.wording.next_steps import next_step, other_suspect
-from fleetmark.orchestrator.report.wording.problem_names import (
+from fleetmark.orchestrator.analysis.acceptance.causes import COOLING
+from fleetmark.orchestrator.analysis.acceptance.findings import (
+    GAP_TO_PEERS,
+    MISSES_CRITERIA,
     MULTI_GPU_PROBLEMS,
     SLOWNESS,
+    Basis,
+    Finding,
+    Gravity,
     Problem,
+    Verdict,
     problem_of,
 )
+from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetDevice
+from fleetmark.orchestrator.analysis.acceptance.notes import BASIS_NAMES
+from fleetmark.orchestrator.analysis.acceptance.outliers import MIN_RELIABLE_POOL
+from fleetmark.orchestrator.analysis.acceptance.rules.contract import LACKS_FIGURE
+from fleetmark.orchestrator.analysis.acceptance.rules.pairs import LinkFinding, SlowGpuLink
+from fleetmark.orchestrator.model.formatting import count, joined, listed, natural_order
+from fleetmark.orchestrator.report.wording import verdict_text
 
-# A finding about a link is made once for the link, and once for each device at its ends.
-LINK_FINDINGS = (kinds.SlowLink, kinds.SlowGpuLink, kinds.WrongResultInPair, kinds.PairFailedOnce)
+SOFTWARE_CAN_CAUSE = (Gravity.WRONG_RESULT, Gravity.FAILED_CASE, Gravity.SPEED, Gravity.MULTI_GPU_SPEED)
+SITE_CAN_CAUSE = (Gravity.HEAT, Gravity.SPEED)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,10 +61,10 @@ class FindingGroup:
     verdict: Verdict
     cause: str  # a short name, such as "Wrong result"
     pool: str | None
-    host: str | None  # both ends of a link; None if it is not known, or for a pool
-    link: str | None  # where a link is, as in "between node1 and node2"; None for any other group
+    host: str | None = None  # both ends of a link; None if it is not known, or for a pool
+    link: str | None = None  # where a link is, as in "between node1 and node2"
     devices: list[GroupedDevice]  # none for a pool
-    devices_on_host: int  # all that the host has in this pool, whatever their verdict
+    devices_on_host: int = 0  # all that the host has in this pool, whatever their verdict
     findings: list[str]  # the sentences that hold for every device of the group, the gravest first
     main_findings: list[str]  # the same, without further slow cases
     example: str | None = None  # the slowest device's sentence, if the devices have a `figure` each
@@ -137,7 +138,7 @@ class _Grouper:
         """Put the gravest problem first. Of findings with one problem, one that names a cause leads."""
 
         def order(finding: Finding) -> tuple[int, bool, int, bool]:
-            has_cause = isinstance(finding, kinds.SlowDevice) and bool(finding.causes)
+            has_cause = finding.kind == GAP_TO_PEERS and bool(finding.likely_causes)
             return finding.verdict.order, finding.is_shared, self._problem(finding).gravity, not has_cause
 
         return replace(judgement, findings=sorted(judgement.findings, key=order))
@@ -145,8 +146,8 @@ class _Grouper:
     def _key(self, judgement: Judgement) -> tuple[object, ...]:
         gravest, device = judgement.findings[0], judgement.device
         problem = self._problem(gravest)
-        if isinstance(gravest, LINK_FINDINGS):
-            return problem, gravest.nodes, gravest.gpus if isinstance(gravest, kinds.SlowGpuLink) else None
+        if isinstance(gravest, LinkFinding):
+            return problem, gravest.nodes, gravest.gpus if isinstance(gravest, SlowGpuLink) else None
         if device is None or _is_of_pool(gravest):
             return problem, gravest.verdict, device.pool if device else gravest.pool
         return problem, gravest.verdict, device.pool, device.host
@@ -156,102 +157,106 @@ class _Grouper:
         gravest, device = judgements[0].findings[0], judgements[0].device
         if _is_of_pool(gravest):
             return self._of_pool(judgements)
-        problem, is_link = self._problem(gravest), isinstance(gravest, LINK_FINDINGS)
-        shared = _shared(judgements, [verdict_text.sentences(one.findings) for one in judgements])
+        problem, is_link = self._problem(gravest), isinstance(gravest, LinkFinding)
+        pool = device.pool if device else gravest.pool
+        host = device.host if device and not is_link else gravest.node_names or None
+        devices_on_host = self._host_sizes[device.pool, device.host] if device else 0
+        is_most_of_pool = self._is_most_of_pool(pool or "", problem)
+        step = _next_step(
+            problem,
+            [one.findings[0] for one in judgements],
+            is_whole_host=bool(host) and len(judgements) == devices_on_host > 1,
+            is_most_of_pool=is_most_of_pool,
+            failing_neighbours=self._failing_alone[host] if host else (),
+        )
+
         # Slow devices that also miss the criteria would each repeat that they are slow.
         sums_up_criteria = problem in SLOWNESS and len(judgements) > 1
-        main = _shared(judgements, [self._main_sentences(one, sums_up_criteria) for one in judgements])
-        if sums_up_criteria:
-            main += _criteria_summary(judgements)
-        members = [
-            self._member(one, one.device, shared, main, sums_up_criteria) for one in judgements if one.device
+        full = [verdict_text.sentences(one.findings, step) for one in judgements]
+        main = [
+            verdict_text.sentences(self._main_findings(one, sums_up_criteria), step) for one in judgements
         ]
-        group = FindingGroup(
+        shared, shared_main = _shared(judgements, full), _shared(judgements, main)
+        members = [
+            self._member(one, one.device, _without(own, shared), own_main, shared_main)
+            for one, own, own_main in zip(judgements, full, main, strict=True)
+            if one.device
+        ]
+        needs_example = gravest.figure and gravest.text() not in shared_main
+        return FindingGroup(
             verdict=gravest.verdict,
             cause=problem.name,
-            pool=device.pool if device else gravest.pool,
-            host=device.host if device and not is_link else finding_sentences.node_names(gravest) or None,
-            link=_link_place(gravest) if is_link else None,
+            pool=pool,
+            host=host,
+            link=f"{'within' if isinstance(gravest, SlowGpuLink) else 'between'} {host}" if is_link else None,
             # Without a host there are no slots to go by, so the slowest stay first.
             devices=sorted(members, key=_slot_order) if members and members[0].host else members,
-            devices_on_host=self._host_sizes[device.pool, device.host] if device else 0,
+            devices_on_host=devices_on_host,
             findings=shared,
-            main_findings=main,
-            retests=[],
-        )
-        text = finding_sentences.word(gravest)
-        bases = (basis for one in judgements for basis in one.bases)
-        is_most_of_pool = self._is_most_of_pool(group, problem)
-        group = replace(
-            group,
-            worst_figure=_figure_alone(gravest),
-            other_suspect=other_suspect(problem, is_most_of_pool),
-            basis=basis_sentences.of_devices(bases) if problem in SLOWNESS else None,
-            example=_example(gravest) if text.figure and text.sentence not in main else None,
-            action=next_step(
-                problem,
-                [one.findings[0] for one in judgements],
-                is_whole_host=group.is_whole_host,
-                is_most_of_pool=is_most_of_pool,
-                failing_neighbours=self._failing_alone[group.host] if group.host else (),
-            ),
+            main_findings=shared_main + (_criteria_summary(judgements) if sums_up_criteria else []),
+            example=gravest.text(with_own_causes=False) if needs_example else None,
+            action=step,
+            basis=_compared_with(judgements) if problem in SLOWNESS else None,
+            other_suspect=_other_suspect(problem, is_most_of_pool),
+            worst_figure=gravest.short_text(stands_alone=True),
             retests=_retests(judgements),
         )
-        return _with_step_said_once(group)
 
     def _of_pool(self, judgements: Sequence[Judgement]) -> FindingGroup:
         """Word a cause that a whole pool shares. Only one of its devices is described."""
         gravest, device = judgements[0].findings[0], judgements[0].device
         problem = self._problem(gravest)
-        own = [one.findings[0] for one in judgements if one.device is None] or [gravest]
+        step = _next_step(problem, [gravest], is_most_of_pool=True)
+        described = [one for one in judgements if one.device is None] or judgements[:1]
+        sentences = verdict_text.sentences([one.findings[0] for one in described], step)
+        members = []
+        for one in judgements:
+            if one.device:
+                main = verdict_text.sentences(self._main_findings(one), step)
+                members.append(
+                    self._member(one, one.device, verdict_text.sentences(one.findings, step), main)
+                )
         return FindingGroup(
             verdict=gravest.verdict,
             cause=problem.name,
             pool=device.pool if device else gravest.pool,
-            host=None,
-            link=None,
-            devices=[self._member(one, one.device, [], [], False) for one in judgements if one.device],
-            devices_on_host=0,
-            findings=verdict_text.sentences(own),
-            main_findings=verdict_text.sentences(own),
+            devices=members,
+            findings=sentences,
+            main_findings=sentences,
             is_shared=True,
-            other_suspect=other_suspect(problem, True),
-            basis=basis_sentences.of_devices(judgements[0].bases) if problem in SLOWNESS else None,
-            action=next_step(
-                problem, [gravest], is_whole_host=False, is_most_of_pool=True, failing_neighbours=()
-            ),
-            retests=_retests([one for one in judgements if one.device is None] or judgements[:1]),
+            other_suspect=_other_suspect(problem, is_most_of_pool=True),
+            basis=_compared_with(judgements[:1]) if problem in SLOWNESS else None,
+            action=step,
+            retests=_retests(described),
         )
 
-    def _is_most_of_pool(self, group: FindingGroup, problem: Problem) -> bool:
+    def _is_most_of_pool(self, pool: str, problem: Problem) -> bool:
         """Say whether most of a pool has a problem. In a small pool, all of it must."""
-        affected, size = self._affected[group.pool or "", problem], self._pool_sizes[group.pool or ""]
+        affected, size = self._affected[pool, problem], self._pool_sizes[pool]
         return affected == size > 0 or (affected >= MIN_RELIABLE_POOL and affected > size / 2)
 
-    def _main_sentences(self, judgement: Judgement, without_criteria: bool) -> list[str]:
-        """Word a device's findings, with only the first of its slow cases and none that another implies."""
-        failed_cases = {one.case for one in judgement.findings if isinstance(one, kinds.CaseFailed)}
+    def _main_findings(self, judgement: Judgement, without_criteria: bool = False) -> list[Finding]:
+        """Choose a device's findings, with only the first of its slow cases and none that another implies."""
+        explained_cases = {one.case for one in judgement.findings if one.verdict != Verdict.WARN}
         first_of_kind: dict[object, Finding] = {}
         for number, finding in enumerate(judgement.findings):
-            if isinstance(finding, kinds.LacksContractFigure) and finding.missing_case in failed_cases:
+            if finding.kind == LACKS_FIGURE and explained_cases.issuperset(finding.other_cases):
                 continue
-            if without_criteria and _misses_criteria(finding):
+            if without_criteria and finding.problem == MISSES_CRITERIA:
                 continue
             problem = self._problem(finding)
             first_of_kind.setdefault(problem.gravity if problem in SLOWNESS else number, finding)
-        return verdict_text.sentences(list(first_of_kind.values()))
+        return list(first_of_kind.values())
 
     def _member(
         self,
         judgement: Judgement,
         device: FleetDevice,
-        shared: list[str],
-        shared_main: list[str],
-        without_criteria: bool,
+        findings: list[str],
+        main: list[str],
+        shared_main: Sequence[str] = (),
     ) -> GroupedDevice:
-        gravest = judgement.findings[0]
-        text = finding_sentences.word(gravest)
-        main = self._main_sentences(judgement, without_criteria)[1 if text.figure else 0 :]
+        figure = judgement.findings[0].short_text()
         return GroupedDevice(
             device_id=device.device_id,
             host=device.host,
@@ -259,11 +264,71 @@ class _Grouper:
             pci_address=device.pci_address,
             measured_at=verdict_text.time_of(device),
             verdict=judgement.verdict,
-            figure=text.figure,
-            findings=[one for one in verdict_text.sentences(judgement.findings) if one not in shared],
-            main_findings=[one for one in main if one not in shared_main],
+            figure=figure,
+            findings=findings,
+            main_findings=_without(main[1:] if figure else main, shared_main),
             other_causes=list(dict.fromkeys(self._problem(one).name for one in judgement.findings))[1:],
         )
+
+
+def _next_step(
+    problem: Problem,
+    findings: Sequence[Finding],
+    *,
+    is_most_of_pool: bool,
+    is_whole_host: bool = False,
+    failing_neighbours: Sequence[str] = (),
+) -> str | None:
+    """Say what to do about a group, or None if there is only a re-test to do or its remedies differ.
+
+    `findings` has each device's gravest. `failing_neighbours` fail for a reason of their own on its host.
+    """
+    gravest = findings[0]
+    if _is_of_pool(gravest) and problem.gravity in SITE_CAN_CAUSE:
+        return (
+            "the whole pool has this problem, so check the site's cooling and power, and the software, first."
+        )
+    if gravest.remedy:
+        return gravest.remedy if all(one.remedy == gravest.remedy for one in findings) else None
+    if gravest.step or gravest.verdict != Verdict.FAIL:
+        return gravest.step
+    if problem in MULTI_GPU_PROBLEMS and failing_neighbours:
+        return f"deal with {listed(failing_neighbours)} first, as one bad GPU affects the rest. Then re-test."
+    if is_most_of_pool and problem.gravity == Gravity.HEAT:
+        return "most or all of the pool has this problem, so check the site's cooling and power first."
+    if is_most_of_pool:
+        return "most or all of the pool has this problem, so rule out the software and the settings first."
+    if problem in MULTI_GPU_PROBLEMS:
+        return "have the host inspected. The GPUs ran together, so one of them or a link may be the cause."
+    to_check = [COOLING] if problem.gravity == Gravity.HEAT else []
+    to_check += [cause.check for one in findings for cause in one.likely_causes if cause.check]
+    checks = " and ".join(dict.fromkeys(to_check))
+    # The host's other devices may be in another group, with only a warning.
+    if is_whole_host or any(cause.is_whole_host for cause in gravest.likely_causes):
+        step = f"check {checks} of the host" if checks else "have the host repaired or replaced"
+        return f"{step}, as all its devices are affected."
+    them = "the device" if len(findings) == 1 else "these devices"
+    if checks:
+        return f"check {checks}, and send {them} back if a re-test still fails."
+    if problem.gravity == Gravity.FAILED_CASE:
+        return f"send {them} back if a re-test fails too."
+    return f"send {them} back."
+
+
+def _other_suspect(problem: Problem, is_most_of_pool: bool) -> str | None:
+    """Name what is as likely to cause a problem as the cards are. Most of a pool is seldom broken."""
+    if problem.gravity == Gravity.SETTING or (is_most_of_pool and problem.gravity in SOFTWARE_CAN_CAUSE):
+        return "The software or a setting"
+    if is_most_of_pool and problem.gravity == Gravity.HEAT:
+        return "The site's cooling or power"
+    return None
+
+
+def _compared_with(judgements: Sequence[Judgement]) -> str | None:
+    """Say what the devices' speed was compared with, if anything."""
+    bases = dict.fromkeys(basis for one in judgements for basis in one.bases if basis != Basis.FAULT)
+    names = ["the rest of the pool" if basis == Basis.PEERS else BASIS_NAMES[basis] for basis in bases]
+    return f"Speed was compared with {joined(names)}." if names else None
 
 
 def _is_of_pool(finding: Finding) -> bool:
@@ -272,7 +337,7 @@ def _is_of_pool(finding: Finding) -> bool:
 
 def _retests(judgements: Sequence[Judgement]) -> list[str]:
     plans = dict.fromkeys(plan for judgement in judgements for plan in judgement.retests)
-    return list(map(retest_commands.command, plans))
+    return [plan.command_line() for plan in plans]
 
 
 def _shared(judgements: Sequence[Judgement], sentences: Sequence[list[str]]) -> list[str]:
@@ -289,55 +354,18 @@ def _shared(judgements: Sequence[Judgement], sentences: Sequence[list[str]]) -> 
     return list(dict.fromkeys(shared))
 
 
-def _with_step_said_once(group: FindingGroup) -> FindingGroup:
-    """Take the group's next step off the end of the findings that give it too."""
-
-    def trimmed(sentences: list[str]) -> list[str]:
-        return [sentence.removesuffix(f" Next step: {group.action}") for sentence in sentences]
-
-    devices = [
-        replace(device, findings=trimmed(device.findings), main_findings=trimmed(device.main_findings))
-        for device in group.devices
-    ]
-    return replace(
-        group, devices=devices, findings=trimmed(group.findings), main_findings=trimmed(group.main_findings)
-    )
-
-
-def _misses_criteria(finding: Finding) -> bool:
-    return isinstance(finding, kinds.BeyondLimit) and finding.is_contract and finding.verdict == Verdict.FAIL
+def _without(sentences: list[str], shared: Sequence[str]) -> list[str]:
+    return [sentence for sentence in sentences if sentence not in shared]
 
 
 def _criteria_summary(judgements: Sequence[Judgement]) -> list[str]:
     """Count the devices that miss the criteria, and give the first one's finding as an example."""
-    first_misses = (next(filter(_misses_criteria, one.findings), None) for one in judgements)
-    misses = [finding for finding in first_misses if finding]
+    by_device = ([one for one in each.findings if one.problem == MISSES_CRITERIA] for each in judgements)
+    misses = [own[0] for own in by_device if own]
     if not misses:
         return []
     verb = "misses" if len(misses) == 1 else "miss"
-    example = finding_sentences.word(misses[0]).sentence
-    return [f"{len(misses):,} of them also {verb} the criteria. On {misses[0].device_id}: {example}"]
-
-
-def _example(finding: Finding) -> str:
-    """Word the slowest device's finding, without the readings that its own row gives."""
-    if isinstance(finding, kinds.SlowDevice):
-        of_host = (cause for cause in finding.causes if not isinstance(cause, OddReading | OddDriver))
-        finding = replace(finding, causes=tuple(of_host))
-    return finding_sentences.word(finding).sentence
-
-
-def _figure_alone(finding: Finding) -> str | None:
-    """Word a finding's figure for a place where no sentence says what it is worse than."""
-    if isinstance(finding, kinds.SlowDevice) and finding.worse is not None:
-        figure = f"{finding.worse:.1%} worse than the rest of its pool"
-        return finding_sentences.with_own_causes(figure, finding.causes)
-    return finding_sentences.word(finding).figure
-
-
-def _link_place(finding: Finding) -> str:
-    names = finding_sentences.node_names(finding)
-    return f"within {names}" if isinstance(finding, kinds.SlowGpuLink) else f"between {names}"
+    return [f"{len(misses):,} of them also {verb} the criteria. On {misses[0].device_id}: {misses[0].text()}"]
 
 
 def _slot_order(device: GroupedDevice) -> tuple[str, str, str]:

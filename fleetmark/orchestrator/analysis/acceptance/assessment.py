@@ -7,29 +7,20 @@ from datetime import timedelta
 
 from fleetmark.orchestrator.analysis.acceptance import rules, shared_causes
 from fleetmark.orchestrator.analysis.acceptance.basis import (
-    Basis,
+    NOT_JUDGED,
     SpeedNotJudged,
     bases_by_device,
     bases_by_pool,
-    with_gravest_finding,
 )
-from fleetmark.orchestrator.analysis.acceptance.blind_spots import BlindSpot, blind_spots_of
-from fleetmark.orchestrator.analysis.acceptance.findings import (
-    Finding,
-    KeepsRelapsing,
-    NoMeasurement,
-    SlowGpuLink,
-    SlowLink,
-    Verdict,
-)
+from fleetmark.orchestrator.analysis.acceptance.findings import Basis, Finding, Gravity, Problem, Verdict
 from fleetmark.orchestrator.analysis.acceptance.fleet_results import (
     DEFAULT_MAX_AGE,
     FleetDevice,
     FleetResults,
 )
 from fleetmark.orchestrator.analysis.acceptance.retest_plans import RetestPlan, RetestPlanner
-from fleetmark.orchestrator.analysis.acceptance.split_pools import SplitPool, split_pools_of
-from fleetmark.orchestrator.analysis.acceptance.weak_bases import WeakBasis, weak_bases_of
+from fleetmark.orchestrator.analysis.acceptance.rules.faults import RELAPSING
+from fleetmark.orchestrator.analysis.acceptance.rules.pairs import LinkFinding
 from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.inputs.criteria import Criterion
 from fleetmark.orchestrator.model.flags import Effect, with_effect
@@ -55,10 +46,7 @@ class Assessment:
 
     fleet: FleetResults
     judgements: list[Judgement]  # the gravest first, and then the slowest
-    blind_spots: list[BlindSpot]
     speed_bases: dict[str, list[Basis]]  # what judged the speed of any of a pool's devices, by pool
-    weak_bases: list[WeakBasis]
-    split_pools: list[SplitPool]
 
     @property
     def counts(self) -> Counter[Verdict]:
@@ -86,7 +74,7 @@ class Assessment:
     def faulty_links(self) -> int:
         """Count the links that fail."""
         findings = (judgement.findings[0] for judgement in self.judgements if judgement.device is None)
-        return sum(isinstance(finding, SlowLink | SlowGpuLink) and finding.is_proven for finding in findings)
+        return sum(isinstance(finding, LinkFinding) and finding.is_proven for finding in findings)
 
     @property
     def has_findings(self) -> bool:
@@ -105,7 +93,7 @@ def check(
     findings = _findings_by_device(fleet)
     bases = bases_by_device(fleet)
     for device_id in set(fleet.judged["device_id"].unique()) - bases.keys():
-        findings[device_id].append(SpeedNotJudged(verdict=Verdict.WARN, device_id=device_id))
+        findings[device_id].append(SpeedNotJudged(device_id=device_id))
     shared_causes.mark(fleet, findings)
     planner, open_cases = RetestPlanner(fleet), _open_cases(fleet)
 
@@ -116,12 +104,11 @@ def check(
         )
         to_settle = _to_settle(gravest_first)
         retests = planner.plans(to_settle, device, open_cases.get(device_id, ())) if to_settle else []
-        device_bases = with_gravest_finding(bases.get(device_id, []), gravest_first)
+        device_bases = _bases(gravest_first, bases.get(device_id, []))
         judgements.append(Judgement(device, gravest_first, retests, device_bases))
-    for finding in findings[None]:
-        judgements.append(
-            Judgement(None, [finding], planner.plans([finding], None), with_gravest_finding([], [finding]))
-        )
+    judgements += [
+        Judgement(None, [one], planner.plans([one], None), _bases([one])) for one in findings[None]
+    ]
 
     worst_gaps = fleet.judged.groupby("device_id")["worse"].max().to_dict()
 
@@ -130,19 +117,20 @@ def check(
         return judgement.verdict.order, -worst_gap
 
     return Assessment(
-        fleet=fleet,
-        judgements=sorted(judgements, key=order),
-        blind_spots=blind_spots_of(fleet),
-        speed_bases=bases_by_pool(fleet, bases),
-        weak_bases=weak_bases_of(fleet),
-        split_pools=split_pools_of(fleet.judged),
+        fleet=fleet, judgements=sorted(judgements, key=order), speed_bases=bases_by_pool(fleet, bases)
     )
+
+
+def _bases(gravest_first: list[Finding], of_speed: Sequence[Basis] = ()) -> list[Basis]:
+    """Put what the gravest finding rests on before what judged the speed."""
+    first = [finding.basis for finding in gravest_first[:1] if finding.basis]
+    return list(dict.fromkeys([*first, *of_speed]))
 
 
 def _to_settle(gravest_first: list[Finding]) -> list[Finding]:
     """Choose the findings to re-test: all that keep the device from service, or else its first warning."""
     # Measuring again gives a device no basis, and one more pass does not mend a record of relapses.
-    testable = [one for one in gravest_first if not isinstance(one, SpeedNotJudged | KeepsRelapsing)]
+    testable = [one for one in gravest_first if one.problem not in (NOT_JUDGED, RELAPSING)]
     return [one for one in testable if one.verdict != Verdict.WARN] or testable[:1]
 
 
@@ -169,5 +157,8 @@ def _findings_by_device(fleet: FleetResults) -> dict[str | None, list[Finding]]:
                 findings[device_id].append(finding)
     # A pass needs a measurement.
     for device_id in fleet.devices.keys() - set(fleet.judged["device_id"].unique()) - findings.keys():
-        findings[device_id].append(NoMeasurement(verdict=Verdict.NOT_MEASURED, device_id=device_id))
+        problem = Problem(Gravity.MISSING_EVIDENCE, "Not measured")
+        findings[device_id].append(
+            Finding(Verdict.NOT_MEASURED, problem, "It has no measurement.", device_id)
+        )
     return findings

@@ -3,40 +3,36 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from fleetmark.orchestrator.analysis.acceptance import findings as kinds
-from fleetmark.orchestrator.analysis.acceptance.blind_spots import MIN_NODES
-from fleetmark.orchestrator.analysis.acceptance.findings import Finding, Verdict
+from fleetmark.orchestrator.analysis.acceptance.findings import Basis, Finding, Gravity, Problem, Verdict
 from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetResults
 from fleetmark.orchestrator.analysis.acceptance.outliers import MIN_POOL, PAIRED_OR_POOL
 from fleetmark.orchestrator.analysis.acceptance.published.bars import Origin
-from fleetmark.orchestrator.analysis.acceptance.rules import contract, published_figures, reference_run
-from fleetmark.orchestrator.analysis.health.faults import HealthFault
-from fleetmark.orchestrator.model.status import TextEnum
+from fleetmark.orchestrator.analysis.acceptance.rules import contract
+
+# Two nodes make one pair, which has nothing to be compared with.
+MIN_NODES = 3
+NOT_JUDGED = Problem(Gravity.MISSING_EVIDENCE, "Speed not judged")
 
 
-class Basis(TextEnum):
-    """What a verdict rests on."""
-
-    PEERS = "peers"
-    PUBLISHED = "published"
-    REFERENCE = "reference"
-    CRITERIA = "criteria"
-    FAULT = "fault"  # what needs no comparison, such as a wrong result or a health flag
-
-
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class SpeedNotJudged(Finding):
     """A device has figures, and nothing to hold them to."""
+
+    verdict: Verdict = Verdict.WARN
+    problem: Problem = NOT_JUDGED
+    sentence: str = (
+        "Nothing could judge its speed: it has too few peers, and no published figure applies. "
+        "Give `--reference` or `--criteria`."
+    )
 
 
 def bases_by_device(fleet: FleetResults) -> dict[str, list[Basis]]:
     """List what judged each device's speed. A device that nothing judged is left out."""
+    in_reference = fleet.beside_reference
     devices_by_basis = {
         Basis.PEERS: _devices_with_peers(fleet),
         Basis.PUBLISHED: _devices_with_published_figures(fleet),
-        Basis.REFERENCE: set()
-        if fleet.beside_reference is None
-        else set(fleet.beside_reference["device_id"]),
+        Basis.REFERENCE: set() if in_reference is None else set(in_reference["device_id"]),
         Basis.CRITERIA: contract.bounded_devices(fleet),
     }
     bases = defaultdict(list)
@@ -52,38 +48,6 @@ def bases_by_pool(fleet: FleetResults, by_device: dict[str, list[Basis]]) -> dic
     for device_id in by_device.keys() & fleet.devices.keys():
         found[fleet.devices[device_id].pool].update(by_device[device_id])
     return {pool: [basis for basis in Basis if basis in found[pool]] for pool in sorted(found)}
-
-
-def with_gravest_finding(bases: list[Basis], gravest_first: list[Finding]) -> list[Basis]:
-    """Put what the gravest finding rests on before the bases that judged the speed."""
-    first = _basis_of(gravest_first[0]) if gravest_first else None
-    return list(dict.fromkeys([first, *bases])) if first else bases
-
-
-def _basis_of(finding: Finding) -> Basis | None:
-    """Name what a finding rests on, where the bases of its device's speed may not show that."""
-    match finding:
-        case kinds.SharedCause(example=example):
-            return _basis_of(example)
-        case kinds.TooFewDevices() | kinds.NoSuchPool() | kinds.Mismatch():
-            return Basis.CRITERIA
-        case kinds.BeyondLimit(is_contract=True):
-            return Basis.CRITERIA
-        case published_figures.UnderPublished() | published_figures.OverDatasheet():
-            return Basis.PUBLISHED
-        case reference_run.OffReference() | reference_run.PoolNotInReference():
-            return Basis.REFERENCE
-        case kinds.PairFinding(fault=None) | kinds.UnevenNetwork() | kinds.OddDigest():
-            return Basis.PEERS
-        case kinds.SlowDevice(verdict=Verdict.FAIL):
-            return Basis.PEERS
-        case HealthFault():
-            return Basis.FAULT
-        case kinds.FlagRaised() | kinds.PairFinding() | kinds.WrongResultInPair() | kinds.PairFailedOnce():
-            return Basis.FAULT
-        case kinds.CaseFailed(verdict=Verdict.FAIL) | kinds.ImplausibleValue():
-            return Basis.FAULT
-    return None
 
 
 def _devices_with_published_figures(fleet: FleetResults) -> set[str]:

@@ -2,11 +2,12 @@
 
 import hashlib
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from fleetmark.orchestrator.analysis.acceptance.findings import Finding, LacksContractFigure
+from fleetmark.orchestrator.analysis.acceptance.findings import Finding
 from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetDevice, FleetResults
 from fleetmark.orchestrator.model.manifest import Manifest, PlannedCase
 from fleetmark.orchestrator.model.run import Run
@@ -30,6 +31,22 @@ class RetestPlan:
     pool: str | None = None
     hosts: tuple[str, ...] = ()  # none stands for the whole pool
     output: str | None = None  # in the folder of runs that was checked, so that the next check has it
+
+    def command_line(self) -> str:
+        words = ["fleetmark", self.command, self.sweep, "--exhaustive" if self.exhaustive else None]
+        options = {
+            "--workload": self.workloads,
+            "--set": self.overrides,
+            "--duration": [self.duration],
+            "--device": ["cpu"] if self.on_cpus else [],
+            "--address": [self.address],
+            "--pool": [self.pool],
+            "--host": self.hosts,
+            "--output": [self.output],
+        }
+        for flag, values in options.items():
+            words += [word for value in values if value for word in (flag, value)]
+        return shlex.join(filter(None, words))
 
 
 @dataclass(frozen=True)
@@ -86,7 +103,6 @@ class RetestPlanner:
         is_shared = all(finding.is_shared for finding in findings)
         partners = {finding.case: finding.retest_hosts for finding in findings if finding.retest_hosts}
         wanted = [case for one in findings for case in (one.case, *one.other_cases) if case]
-        wanted += [one.missing_case for one in findings if isinstance(one, LacksContractFigure)]
         plans = []
         for sweep, cases in _fewest(sweeps, [*wanted, *open_cases]):
             plan = replace(sweep.plan, pool=sweep.run.stored_pool(pool or ""))

@@ -6,17 +6,14 @@ from dataclasses import replace
 
 import pandas as pd
 
-from fleetmark.orchestrator.analysis.acceptance import findings as kinds
-from fleetmark.orchestrator.analysis.acceptance.findings import Finding, SharedCause, Verdict
+from fleetmark.orchestrator.analysis.acceptance.findings import GAP_TO_PEERS, Finding, Verdict
 from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetResults
-from fleetmark.orchestrator.analysis.acceptance.rules.published_figures import UnderPublished
-from fleetmark.orchestrator.analysis.acceptance.rules.reference_run import SlowerThanReference
+from fleetmark.orchestrator.analysis.acceptance.rules.faults import HEAT_FLAGS
 from fleetmark.orchestrator.analysis.record.recent_nights import MIN_SITE_LOSS
-from fleetmark.orchestrator.model.flags import Flag
+from fleetmark.orchestrator.model.formatting import count
 
 # Fewer hosts than this may well have one fault each.
 MIN_HOSTS = 3
-HEAT_FLAGS = [Flag.THROTTLED, Flag.BRIEF_THROTTLE]
 
 FindingsByDevice = dict[str | None, list[Finding]]
 
@@ -30,38 +27,38 @@ def mark(fleet: FleetResults, findings: FindingsByDevice) -> None:
     failing: dict[str, dict[str, Finding]] = defaultdict(dict)
     for name, device in fleet.devices.items():
         for number, finding in enumerate(findings.get(name, ())):
-            is_of_site = _may_be_of_site(finding) and (name, finding.case) in on_slow_nights
+            is_of_site = finding.may_be_of_site and (name, finding.case) in on_slow_nights
             if is_of_site or (device.pool, _cause(finding)) in everywhere:
                 findings[name][number] = finding = replace(finding, is_shared=True)
                 if finding.verdict == Verdict.FAIL:
                     failing[device.pool].setdefault(name, finding)
     for pool, by_device in failing.items():
-        example = next(iter(by_device.values()))
-        findings[None].append(
-            SharedCause(
-                verdict=Verdict.FAIL,
-                pool=pool,
-                case=example.case,
-                is_shared=True,
-                example=example,
-                devices=len(by_device),
-                hosts=len({fleet.devices[name].host for name in by_device}),
-            )
-        )
+        hosts = {fleet.devices[name].host for name in by_device}
+        findings[None].append(_of_pool(pool, next(iter(by_device.values())), len(by_device), len(hosts)))
+
+
+def _of_pool(pool: str, example: Finding, devices: int, hosts: int) -> Finding:
+    return Finding(
+        Verdict.FAIL,
+        example.problem,
+        f"{count(devices, 'device')} on {count(hosts, 'host')} fail for a cause that the whole pool shares, "
+        f"so no host is listed for it. On {example.device_id}: {example.sentence}",
+        case=example.case,
+        pool=pool,
+        basis=example.basis,
+        measured=example.measured,
+        required=example.required,
+        numbers=example.numbers,
+        cause="the site or the software",
+        remedy=example.remedy,
+        is_shared=True,
+    )
 
 
 def _cause(finding: Finding) -> tuple[object, ...]:
     """Return a key that is equal for findings with the same cause."""
-    names = ["flag", "status", "signal", "subject", "name"]
-    if not _may_be_of_site(finding):  # a warm room may fail one device and only warn the next
-        names += ["verdict", "case"] if isinstance(finding, kinds.BeyondLimit) else ["verdict"]
-    return type(finding), *(getattr(finding, name, None) for name in names)
-
-
-def _may_be_of_site(finding: Finding) -> bool:
-    if isinstance(finding, kinds.FlagRaised):
-        return finding.flag in HEAT_FLAGS
-    return isinstance(finding, SlowerThanReference | UnderPublished | kinds.Sagged)
+    # A warm room may fail one device and only warn the next.
+    return finding.kind or finding.problem, finding.may_be_of_site or finding.verdict
 
 
 def _on_every_host(fleet: FleetResults, findings: FindingsByDevice) -> set[tuple[str, object]]:
@@ -72,8 +69,7 @@ def _on_every_host(fleet: FleetResults, findings: FindingsByDevice) -> set[tuple
     for name, device in fleet.devices.items():
         if device.host:
             sizes[device.pool][device.host] += name in measured
-            # A gap to its peers is the device's own, however many have one.
-            own = (one for one in findings.get(name, ()) if not isinstance(one, kinds.SlowDevice))
+            own = (one for one in findings.get(name, ()) if one.kind != GAP_TO_PEERS)
             for cause in set(map(_cause, own)):
                 affected[device.pool, cause][device.host] += 1
     return {
@@ -86,7 +82,7 @@ def _on_every_host(fleet: FleetResults, findings: FindingsByDevice) -> set[tuple
 def _on_slow_nights(fleet: FleetResults, findings: FindingsByDevice) -> set[tuple[str, str | None]]:
     """Return the devices and cases whose figures and heat flags are all of nights when the site was slow."""
     record = fleet.record
-    devices = [name for name, own in findings.items() if any(map(_may_be_of_site, own))]
+    devices = [name for name, own in findings.items() if any(one.may_be_of_site for one in own)]
     if not devices:
         return set()
     rows = record.rows[record.rows["device_id"].isin(devices) & record.rows["plausible"]]

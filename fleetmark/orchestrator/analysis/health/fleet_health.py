@@ -6,22 +6,10 @@ from dataclasses import dataclass, field
 
 from fleetmark.orchestrator.analysis.health import gpu_links, limits, ports, settings, xid_classes
 from fleetmark.orchestrator.analysis.health.faults import HealthFault
-from fleetmark.orchestrator.analysis.health.settings import ModeOff, SharedPowerCap
 from fleetmark.orchestrator.analysis.health.state import DeviceHealth
+from fleetmark.orchestrator.model.formatting import count
 
 RULES = [limits.faults, xid_classes.faults, gpu_links.faults, ports.faults, settings.faults]
-
-
-@dataclass(frozen=True)
-class UncheckedSignals:
-    """Some signals could not be read in a pool."""
-
-    pool: str
-    devices: int  # in the pool
-    lacking: dict[str, int]  # how many devices lack each signal
-
-
-HealthNote = SharedPowerCap | ModeOff | UncheckedSignals
 
 
 @dataclass
@@ -30,7 +18,7 @@ class FleetHealth:
 
     devices: dict[str, DeviceHealth]
     faults: dict[str, list[HealthFault]] = field(default_factory=lambda: defaultdict(list))
-    notes: list[HealthNote] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
 
 def judge(devices: Iterable[DeviceHealth]) -> FleetHealth:
@@ -47,7 +35,13 @@ def judge(devices: Iterable[DeviceHealth]) -> FleetHealth:
     return health
 
 
-def _unchecked(pool: list[DeviceHealth]) -> Iterator[UncheckedSignals]:
-    lacking = Counter(signal for device in pool for signal in device.unchecked)
-    if lacking:
-        yield UncheckedSignals(pool[0].info.pool, len(pool), dict(sorted(lacking.items())))
+def _unchecked(pool: list[DeviceHealth]) -> Iterator[str]:
+    """Name the signals that could not be read, the most widely lacking first."""
+    by_count = defaultdict(list)
+    for signal, devices in sorted(Counter(signal for device in pool for signal in device.unchecked).items()):
+        by_count[devices].append(f"`{signal}`")
+    if lacking := "; ".join(
+        ", ".join(signals) + ("" if devices == len(pool) else f" on {count(devices, 'device')}")
+        for devices, signals in sorted(by_count.items(), reverse=True)
+    ):
+        yield f"Health signals that could not be read on {pool[0].info.pool} were not checked: {lacking}."

@@ -2,12 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 
 from fleetmark.orchestrator.analysis.acceptance.findings import Verdict
 from fleetmark.orchestrator.analysis.health.faults import HealthFault, Source, Step
 from fleetmark.orchestrator.analysis.health.state import DeviceHealth
 from fleetmark.orchestrator.model.device import MIN_POWER_LIMIT_SHARE
+from fleetmark.orchestrator.model.formatting import count
 
 
 def _gsp_firmware(device: DeviceHealth) -> object:
@@ -28,24 +28,10 @@ SETTINGS: dict[str, tuple[str, Callable[[DeviceHealth], object]]] = {
     "port_firmware": ("The network adapters' firmware", _adapter_firmware),
     "ecc_mode": ("ECC", lambda device: device.values.get("ecc_mode")),
 }
-
-
-@dataclass(frozen=True)
-class SharedPowerCap:
-    """No device of a pool has its default power limit."""
-
-    pool: str
-    limit_w: float
-    default_w: float
-
-
-@dataclass(frozen=True)
-class ModeOff:
-    """ECC is off in a whole pool, or persistence mode on some of it."""
-
-    pool: str
-    signal: str
-    devices: int
+MODES_OFF = {
+    "ecc_mode": "ECC is off on {devices} of {pool}, so memory errors go uncounted.",
+    "persistence_mode": "Persistence mode is off on {devices} of {pool}, so counters may restart.",
+}
 
 
 def faults(pool: Sequence[DeviceHealth]) -> Iterator[HealthFault]:
@@ -71,19 +57,22 @@ def faults(pool: Sequence[DeviceHealth]) -> Iterator[HealthFault]:
                 )
 
 
-def notes(pool: Sequence[DeviceHealth]) -> Iterator[SharedPowerCap | ModeOff]:
-    """Yield the settings that are worth knowing, and are no one device's fault."""
+def notes(pool: Sequence[DeviceHealth]) -> Iterator[str]:
+    """Word the settings that are worth knowing, and are no one device's fault."""
     name = pool[0].info.pool
     for devices in _by_model(pool):
         known = [device for device in devices if device.power_limit_w and device.info.default_power_limit_w]
         limit = max((device.power_limit_w or 0 for device in known), default=0)
         default = min((device.info.default_power_limit_w or 0 for device in known), default=0)
         if limit < MIN_POWER_LIMIT_SHARE * default:
-            yield SharedPowerCap(name, limit, default)
-    for signal in ("ecc_mode", "persistence_mode"):
+            yield (
+                f"All of {name} is capped at {limit:g} W or less, of a default {default:g} W. "
+                "To forbid that, give a `power_limit` in `--criteria`."
+            )
+    for signal, note in MODES_OFF.items():
         modes = Counter(device.values.get(signal) for device in pool)
         if modes["off"] and (signal == "persistence_mode" or not modes["on"]):
-            yield ModeOff(name, signal, modes["off"])
+            yield note.format(devices=count(modes["off"], "device"), pool=name)
 
 
 def _by_model(pool: Sequence[DeviceHealth]) -> list[list[DeviceHealth]]:

@@ -4,17 +4,15 @@ import re
 
 from fleetmark.orchestrator.analysis.acceptance.assessment import Assessment, Judgement
 from fleetmark.orchestrator.analysis.acceptance.findings import (
-    CaseFailed,
+    MISSING_DEVICE,
+    WRONG_TOGETHER,
     Finding,
-    MissingGpu,
-    PoolGroupFailed,
-    SlowGpuLink,
     Verdict,
 )
-from fleetmark.orchestrator.analysis.acceptance.rules.reference_run import PoolNotInReference
-from fleetmark.orchestrator.model.status import Status
-from fleetmark.orchestrator.report.formatting import count, listed
-from fleetmark.orchestrator.report.wording.finding_sentences import node_names
+from fleetmark.orchestrator.analysis.acceptance.rules.faults import LOST
+from fleetmark.orchestrator.analysis.acceptance.rules.pairs import SlowGpuLink
+from fleetmark.orchestrator.analysis.acceptance.rules.reference_run import NOT_IN_REFERENCE
+from fleetmark.orchestrator.model.formatting import count, listed
 
 # One word that is no option, no range or list of Slurm's, and nothing that xargs or a shell would read.
 PLAIN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]*")
@@ -62,7 +60,7 @@ def passing_hosts(assessment: Assessment, fails_on_warning: bool) -> tuple[list[
         one.findings[0] for one in assessment.judgements if not one.device and one.verdict not in passing
     ]
     links = {finding.nodes for finding in others if finding.nodes}
-    pools = {finding.pool for finding in others if isinstance(finding, PoolGroupFailed | PoolNotInReference)}
+    pools = {finding.pool for finding in others if finding.problem in (WRONG_TOGETHER, NOT_IN_REFERENCE)}
     hosts, held = set(), set()
     for judgement in assessment.judgements:
         if (device := judgement.device) and device.host:
@@ -74,9 +72,7 @@ def passing_hosts(assessment: Assessment, fails_on_warning: bool) -> tuple[list[
 
 
 def _is_gone(finding: Finding) -> bool:
-    return isinstance(finding, MissingGpu) or (
-        isinstance(finding, CaseFailed) and finding.status == Status.LOST
-    )
+    return finding.device_id is not None and finding.problem in (MISSING_DEVICE, LOST)
 
 
 def _safe_names(hosts: set[str], noun: str) -> tuple[list[str], list[str]]:
@@ -101,5 +97,5 @@ def _subject(judgement: Judgement) -> str:
         return judgement.device.device_id
     finding = judgement.findings[0]
     if finding.nodes:
-        return f"the link between {node_names(finding)}"
+        return f"the link between {finding.node_names}"
     return f"the pool {finding.pool}" if finding.pool else "the fleet"

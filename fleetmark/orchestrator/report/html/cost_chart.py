@@ -9,7 +9,7 @@ import numpy as np
 from fleetmark.orchestrator.analysis.procurement.costs import Costs, Option, PoolCost, cost_per_million
 from fleetmark.orchestrator.analysis.procurement.limits import split_time_unit
 from fleetmark.orchestrator.model import units
-from fleetmark.orchestrator.report.formatting import money
+from fleetmark.orchestrator.model.formatting import money
 from fleetmark.orchestrator.report.grid import Grid
 from fleetmark.orchestrator.report.html import charts
 from fleetmark.orchestrator.report.html.palette import INK

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fleetmark.orchestrator.analysis.acceptance.assessment import Assessment
 from fleetmark.orchestrator.analysis.acceptance.findings import Verdict
 from fleetmark.orchestrator.analysis.history.records import DeviceHistory, History, Trend
-from fleetmark.orchestrator.report.formatting import natural_order
+from fleetmark.orchestrator.model.formatting import natural_order
 from fleetmark.orchestrator.report.wording.history_text import TREND_NAMES
 
 # In a larger fleet, only the hosts that need attention are named, and the rest are drawn small.

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from fleetmark.orchestrator.analysis.network.gpu_pairs import GpuMesh
 from fleetmark.orchestrator.analysis.network.links import Pair, pair_of
 from fleetmark.orchestrator.analysis.network.mesh import Mesh
+from fleetmark.orchestrator.model.formatting import pair_speed
 from fleetmark.orchestrator.model.status import Status
-from fleetmark.orchestrator.report.formatting import pair_speed
 from fleetmark.orchestrator.report.html.charts import TableCell
 
 # Those with faults come first, and the rest are left out to keep the page small.

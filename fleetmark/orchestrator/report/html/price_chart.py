@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from fleetmark.orchestrator.analysis.procurement.ranking import Ranking
-from fleetmark.orchestrator.report.formatting import digits, listed, money
+from fleetmark.orchestrator.model.formatting import digits, listed, money
 from fleetmark.orchestrator.report.html import charts
 from fleetmark.orchestrator.report.html.palette import GREY
 

@@ -4,8 +4,8 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetDevice
+from fleetmark.orchestrator.model.formatting import count, listed
 from fleetmark.orchestrator.model.run import Run
-from fleetmark.orchestrator.report.formatting import count, listed
 
 
 class RunLine(NamedTuple):

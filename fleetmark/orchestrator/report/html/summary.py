@@ -16,8 +16,8 @@ from fleetmark.orchestrator.analysis.history.records import DeviceHistory, Histo
 from fleetmark.orchestrator.analysis.procurement.costs import Costs
 from fleetmark.orchestrator.analysis.procurement.ranking import Ranking
 from fleetmark.orchestrator.analysis.procurement.scores import Exclusion
+from fleetmark.orchestrator.model.formatting import count, digits, listed, money
 from fleetmark.orchestrator.report.finding_groups import FindingGroup
-from fleetmark.orchestrator.report.formatting import count, digits, listed, money
 from fleetmark.orchestrator.report.html.analyses import Analyses
 from fleetmark.orchestrator.report.html.fleet_map import TREND_MARKS, VERDICT_MARKS, Mark
 from fleetmark.orchestrator.report.wording import (

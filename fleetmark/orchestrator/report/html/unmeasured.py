@@ -9,9 +9,9 @@ import pandas as pd
 from fleetmark.orchestrator.analysis.compare.caveats import Caveat, DevicesAbsent, OldFigures
 from fleetmark.orchestrator.analysis.record.completeness import AbsentGpus
 from fleetmark.orchestrator.analysis.record.record import Record
+from fleetmark.orchestrator.model.formatting import count, listed, outcome
 from fleetmark.orchestrator.model.status import Status
-from fleetmark.orchestrator.report.formatting import count, listed
-from fleetmark.orchestrator.report.wording import caveat_text, status_phrases
+from fleetmark.orchestrator.report.wording import caveat_text
 
 MAX_SUMMARY_LINES = 3
 
@@ -29,7 +29,7 @@ class Unmeasured:
     @property
     def outcome(self) -> str:
         """Return the status in words, as in "timed out"."""
-        return status_phrases.outcome(self.status)
+        return outcome(self.status)
 
     @property
     def reason(self) -> str:

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from fleetmark.orchestrator.analysis.acceptance.findings import Verdict
+from fleetmark.orchestrator.model.formatting import count, device_name
 from fleetmark.orchestrator.report.finding_groups import FindingGroup, GroupedDevice
-from fleetmark.orchestrator.report.formatting import count, device_name
 from fleetmark.orchestrator.report.wording import verdict_summary
-from fleetmark.orchestrator.report.wording.problem_names import mid_sentence
+from fleetmark.orchestrator.report.wording.verdict_text import mid_sentence
 
 # A cause gets a block for each of this many hosts. With more hosts, the last block lists all the rest.
 MAX_BLOCKS_PER_CAUSE = 4

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from fleetmark.orchestrator.analysis.acceptance.assessment import Assessment
 from fleetmark.orchestrator.analysis.acceptance.findings import Verdict
+from fleetmark.orchestrator.model.formatting import count, listed
 from fleetmark.orchestrator.report.finding_groups import FindingGroup
-from fleetmark.orchestrator.report.formatting import count, listed
-from fleetmark.orchestrator.report.wording.problem_names import mid_sentence
+from fleetmark.orchestrator.report.wording.verdict_text import mid_sentence
 
 # A cause names this many hosts, and otherwise counts them.
 MAX_NAMED_HOSTS = 3

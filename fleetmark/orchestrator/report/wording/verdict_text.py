@@ -1,25 +1,13 @@
-"""Words what `check` says: each device's row, the tally, and what could not be judged."""
+"""Words what `check` says: each device's row, the tally, and the notes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fleetmark.orchestrator.analysis.acceptance import blind_spots
 from fleetmark.orchestrator.analysis.acceptance.assessment import Assessment, Judgement
-from fleetmark.orchestrator.analysis.acceptance.findings import MAX_FINDINGS, Finding, Verdict
+from fleetmark.orchestrator.analysis.acceptance.findings import MAX_FINDINGS, Finding, Numbers, Verdict
 from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetDevice
-from fleetmark.orchestrator.analysis.acceptance.outliers import MIN_OUTLIER_GAP
-from fleetmark.orchestrator.report.formatting import count, listed
-from fleetmark.orchestrator.report.wording import (
-    basis_sentences,
-    expectation_sentences,
-    finding_sentences,
-    health_sentences,
-    population_sentences,
-    record_sentences,  # noqa: F401  (registers its sentences)
-    retest_commands,
-)
-from fleetmark.orchestrator.report.wording.finding_figures import Figures, figures_of
-from fleetmark.orchestrator.report.wording.problem_names import mid_sentence, problem_of
+from fleetmark.orchestrator.analysis.acceptance.notes import notes_of
+from fleetmark.orchestrator.model.formatting import count, listed
 
 TALLY_WORDS = {
     Verdict.FAIL: "fail",
@@ -55,42 +43,42 @@ class VerdictRow:
 def describe(judgement: Judgement) -> VerdictRow:
     """Word the findings about one device, pool or link."""
     device, findings = judgement.device, judgement.findings
-    texts = [finding_sentences.word(finding) for finding in findings]
-    figures = figures_of(findings[0]) if findings else Figures()
+    gravest = findings[0] if findings else None
+    numbers = gravest.numbers if gravest else Numbers()
     return VerdictRow(
         device_id=device.device_id if device else None,
         verdict=judgement.verdict,
         findings=sentences(findings),
         pool=device.pool if device else findings[0].pool,
-        host=device.host if device else finding_sentences.node_names(findings[0]) or None,
+        host=device.host if device else findings[0].node_names or None,
         serial=device.serial if device else None,
         pci_address=device.pci_address if device else None,
-        case=findings[0].case if findings else None,
-        measured=texts[0].measured if texts else None,
-        required=texts[0].required if texts else None,
-        cause=next((text.cause for text in texts if text.cause), None),
-        retest="; ".join(map(retest_commands.command, judgement.retests)) or None,
-        basis=basis(judgement),
-        measured_value=figures.measured,
-        required_value=figures.required,
-        unit=figures.unit,
+        case=gravest.case if gravest else None,
+        measured=gravest.measured if gravest else None,
+        required=gravest.required if gravest else None,
+        cause=next(filter(None, (finding.cause_text for finding in findings)), None),
+        retest="; ".join(plan.command_line() for plan in judgement.retests) or None,
+        basis=", ".join(judgement.bases) or "none",
+        measured_value=numbers.measured,
+        required_value=numbers.required,
+        unit=numbers.unit,
         measured_at=time_of(device) if device else None,
     )
 
 
-def sentences(findings: Sequence[Finding]) -> list[str]:
-    """Word a device's first few findings, and name the problems that the rest are about."""
-    worded = [finding_sentences.word(finding).sentence for finding in findings[:MAX_FINDINGS]]
+def sentences(findings: Sequence[Finding], given_step: str | None = None) -> list[str]:
+    """Word a device's first few findings, and name the problems of the rest. None repeats `given_step`."""
+    worded = [finding.text(with_remedy=finding.remedy != given_step) for finding in findings[:MAX_FINDINGS]]
     # The rules stop after a few slow cases of a device, so the rest can't be counted.
-    if rest := dict.fromkeys(problem_of(finding).name for finding in findings[MAX_FINDINGS:]):
+    if rest := dict.fromkeys(finding.problem.name for finding in findings[MAX_FINDINGS:]):
         names = "; ".join(map(mid_sentence, rest))
         worded.append(f"Findings after the first {MAX_FINDINGS} are not listed ({names}).")
     return worded
 
 
-def basis(judgement: Judgement) -> str:
-    """List what a verdict rests on, as the column `basis` does."""
-    return ", ".join(judgement.bases) or "none"
+def mid_sentence(name: str) -> str:
+    """Write a problem's name as it stands within a sentence: "wrong result", but "NVLink fault"."""
+    return name if name.startswith(("GPU", "NVLink", "Xid")) else name[0].lower() + name[1:]
 
 
 def time_of(device: FleetDevice) -> str | None:
@@ -119,46 +107,19 @@ def qualifications(assessment: Assessment) -> list[str]:
     if links := assessment.faulty_links:
         said.append(f"Faulty links: {links:,}.")
     if pools := assessment.self_judged_pools:
-        said.append(basis_sentences.self_judged(pools))
+        said.append(self_judged(pools))
     return said
+
+
+def self_judged(pools: list[str]) -> str:
+    """Write the headline's warning about the pools whose only basis is their own devices."""
+    subject = pools[0] if len(pools) == 1 else f"Each of {listed(pools)}"
+    return (
+        f"{subject} was judged only against itself, so it would pass if all its devices were equally slow. "
+        "To rule that out, give `--reference` or `--criteria`."
+    )
 
 
 def notes(assessment: Assessment) -> list[str]:
     """Name the populations, say what could not be judged, and what the rest was judged against."""
-    return [
-        *map(population_sentences.split_pool, assessment.split_pools),
-        *dict.fromkeys(map(_blind_spot, assessment.blind_spots)),
-        *map(health_sentences.note, assessment.fleet.health.notes),
-        *basis_sentences.of_pools(assessment.speed_bases),
-        *map(expectation_sentences.weak_basis, assessment.weak_bases),
-    ]
-
-
-def _blind_spot(spot: blind_spots.BlindSpot) -> str:
-    match spot:
-        case blind_spots.NoLikePeers(pool, hosts):
-            return (
-                f"No other host of {pool} was measured with the same load and software as {listed(hosts)}. "
-                "A gap to the other hosts is at most a warning there."
-            )
-        case blind_spots.SmallPool(pool, devices, can_have_outliers):
-            if can_have_outliers:
-                return f"{pool} has only {devices} devices, so only a very large gap fails one."
-            return f"{pool} has {count(devices, 'device')}, too few to find an outlier."
-        case blind_spots.ZeroMad(pool, cases):
-            return (
-                f"In {count(cases, 'case')}, most devices of {pool} have exactly the same value. "
-                f"With no spread to go by, any gap over {MIN_OUTLIER_GAP:.0%} counts as an outlier."
-            )
-        case blind_spots.NoCleanPair(pool, case):
-            return f"{case} on {pool} has no usable result for any pair, so no node is judged."
-        case blind_spots.TooFewNodes(pool, case):
-            return (
-                f"{case} on {pool} has only two nodes, too few to tell which is slow. "
-                "Give a minimum in `--criteria`."
-            )
-        case blind_spots.UnmeasuredLinks(pool, _, measured, links):
-            return (
-                f"The verdicts rest on {measured:,} of the {links:,} links between the hosts of {pool}. "
-                "The others were not tested; a run with `--exhaustive` tests them all."
-            )
+    return notes_of(assessment.fleet, assessment.speed_bases)

@@ -1,34 +1,44 @@
-"""The registry of acceptance rules. A rule takes the `FleetResults` and yields findings."""
+"""Lists the acceptance rules. A rule takes the `FleetResults` and yields findings."""
 
 from collections.abc import Callable, Iterable
-from importlib import import_module
 
 from fleetmark.orchestrator.analysis.acceptance.findings import Finding
 from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetResults
+from fleetmark.orchestrator.analysis.acceptance.rules import (
+    contract,
+    coverage,
+    digests,
+    faults,
+    pairs,
+    published_figures,
+    reference_run,
+    speed,
+)
 
-Rule = Callable[[FleetResults], Iterable[Finding]]
-
-# Each of these modules has a rule called `findings`. A device lists findings of one verdict in this order.
-RULE_MODULES = [
-    "absent_gpus",
-    "failures",
-    "implausible_values",
-    "missing_figures",
-    "health_flags",
-    "health_signals",
-    "contention",
-    "memory_coverage",
-    "digests",
-    "node_pairs",
-    "gpu_pair_faults",
-    "contract",
-    "published_figures",
-    "one_way_copies",
-    "reference_run",
-    "sag",
-    "slow_devices",
-    "slow_hosts",
-    "few_leaders",
-    "relapses",
+# A device lists its findings of one verdict in this order.
+RULES: list[Callable[[FleetResults], Iterable[Finding]]] = [
+    coverage.absent_gpus,
+    faults.failed_cases,
+    faults.implausible_values,
+    coverage.missing_figures,
+    coverage.no_longer_supported,
+    coverage.stale_figures,
+    coverage.light_loads,
+    faults.raised_flags,
+    faults.health_signals,
+    coverage.contention,
+    coverage.untested_memory,
+    digests.odd_outputs,
+    pairs.node_pairs,
+    pairs.gpu_pairs,
+    contract.broken_terms,
+    published_figures.off_published,
+    published_figures.one_way_copies,
+    reference_run.off_reference,
+    speed.sags,
+    speed.slow_devices,
+    speed.slow_hosts,
+    speed.few_leaders,
+    faults.slow_at_times,
+    faults.relapses,
 ]
-RULES: list[Rule] = [import_module(f"{__name__}.{name}").findings for name in RULE_MODULES]

@@ -4,15 +4,22 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from fleetmark.orchestrator.analysis.acceptance.findings import Finding, NoMajorityDigest, OddDigest, Verdict
+from fleetmark.orchestrator.analysis.acceptance.findings import (
+    OUTPUTS_DIFFER,
+    WRONG_RESULT,
+    Basis,
+    Finding,
+    Verdict,
+)
 from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetResults
+from fleetmark.orchestrator.model.formatting import count
 
 # Outputs must be equal where all these are, and the software stack.
 WORK_COLUMNS = ["case_id", "params", "implementation", "implementation_version"]
 DEVICE_COLUMNS = ["name", "driver_version", "cuda_driver_version"]
 
 
-def findings(fleet: FleetResults) -> Iterator[Finding]:
+def odd_outputs(fleet: FleetResults) -> Iterator[Finding]:
     """Compare the digests of every attempt, as a fault that comes and goes is still a fault."""
     reduced = fleet.record.reduced
     if reduced.outputs.empty:
@@ -35,18 +42,33 @@ def _disagreement(outputs: pd.DataFrame) -> Iterator[Finding]:
     votes = outputs["digest"].value_counts()
     usual, majority = votes.index[0], int(votes.iloc[0])
     if majority <= outputs["device_id"].nunique() / 2 or majority == votes.iloc[1]:
+        sentence = (
+            f"The outputs of {case} differ between devices, and no majority shows which is right. "
+            "Check that the workload is deterministic."
+        )
         for device_id in outputs["device_id"].unique():
-            yield NoMajorityDigest(verdict=Verdict.WARN, device_id=device_id, case=case)
+            yield Finding(Verdict.WARN, OUTPUTS_DIFFER, sentence, device_id, case)
         return
     for row in outputs[outputs["digest"] != usual].itertuples():
+        sentence = (
+            f"Its output of {case} differs from that of "
+            f"{majority:,} devices with the same model and software."
+        )
         # A fault does not strike two devices in the same bits.
-        twins = int(votes[row.digest]) - 1
-        yield OddDigest(
-            verdict=Verdict.WARN if twins else Verdict.FAIL,
+        if twins := int(votes[row.digest]) - 1:
+            sentence += (
+                f" {count(twins, 'other device')} gave the same output as this one, "
+                "so look for a difference in their set-up."
+            )
+        yield Finding(
+            Verdict.WARN if twins else Verdict.FAIL,
+            OUTPUTS_DIFFER if twins else WRONG_RESULT,
+            sentence,
             device_id=row.device_id,
             case=case,
-            digest=row.digest,
-            usual=usual,
-            majority=majority,
-            twins=twins,
+            basis=Basis.PEERS,
+            measured=row.digest,
+            required=usual,
+            cause=None if twins else "silent data corruption",
+            kind="odd digest",
         )

@@ -1,20 +1,29 @@
 """Holds each card to the published figures of its model, or else to a cautious share of its datasheet."""
 
-import enum
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
-from fleetmark.orchestrator.analysis.acceptance.findings import Finding, Verdict
+from fleetmark.orchestrator.analysis.acceptance.findings import (
+    TOO_FAST,
+    Basis,
+    Finding,
+    Gravity,
+    Numbers,
+    Problem,
+    Verdict,
+)
 from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetResults
-from fleetmark.orchestrator.analysis.acceptance.published.bars import MAX_PEAK_SHARE, Bar
+from fleetmark.orchestrator.analysis.acceptance.limits import SKIPPED_WORK, Limit
+from fleetmark.orchestrator.analysis.acceptance.published.bars import MAX_PEAK_SHARE, Bar, Origin
 from fleetmark.orchestrator.analysis.acceptance.published.standings import Standing
 from fleetmark.orchestrator.analysis.record.record import Record
+from fleetmark.orchestrator.model import formatting
 from fleetmark.orchestrator.model.device import MIN_POWER_LIMIT_SHARE
 from fleetmark.orchestrator.model.flags import Effect, Flag, with_effect
-from fleetmark.orchestrator.model.gpus.table import PUBLISHED_UNITS
+from fleetmark.orchestrator.model.formatting import digits
+from fleetmark.orchestrator.model.gpus.table import HOST_COPIES, PUBLISHED_UNITS, PublishedRange
 from fleetmark.orchestrator.model.measurement import SOFTWARE_POWER_CAP
 
 # A rate is worked out from a time, so one that is right on the bar may come out this much under it.
@@ -22,77 +31,71 @@ ROUNDING = 1e-4
 # MPS can limit a client to a part of the card.
 DOUBTFUL_FLAGS = [*with_effect(Effect.DISPLACED, Effect.TIMES_THE_HOST, Effect.UNCERTAIN), Flag.MPS]
 AT_POWER_LIMIT_SHARE = 0.95
+# A healthy host's copies differ by about 15% by direction. Those of GPUs that share its memory, twofold.
+MAX_DIRECTION_RATIO = 3.0
 
 
-class Unproven(enum.Enum):
-    """Why a figure under the failing bar, with no doubtful flag, does not fail its device."""
-
-    UNKNOWN_SIZE = enum.auto()
-    NCCL_SETTINGS = enum.auto()  # they may keep the traffic off NVLink
-    LOWERED_POWER_LIMIT = enum.auto()
-    AT_POWER_LIMIT = enum.auto()  # there, the chip's luck, its temperature and the data set its speed
-
-
-@dataclass(frozen=True, kw_only=True)
-class UnderPublished(Finding):
-    """A card is slower than healthy ones of its model."""
-
-    rate: float
-    required: float  # the failing bar if it fails, or else the warning one
-    unit: str
-    bar: Bar
-    doubt: Flag | Unproven | None
-
-
-@dataclass(frozen=True, kw_only=True)
-class OverDatasheet(Finding):
-    """A card is faster than its model can be."""
-
-    rate: float
-    peak: float
-    unit: str
-
-
-def findings(fleet: FleetResults) -> Iterator[Finding]:
+def off_published(fleet: FleetResults) -> Iterator[Finding]:
     """Yield each figure that is under its bar, or far over its datasheet."""
     for standing in fleet.published:
-        yield from _too_slow(standing, fleet.record)
-        yield from _too_fast(standing)
+        unit = PUBLISHED_UNITS[standing.case.task.workload][0]
+        yield from _too_slow(standing, unit, fleet.record)
+        yield from _too_fast(standing, unit)
 
 
-def _too_slow(standing: Standing, record: Record) -> Iterator[Finding]:
-    bar, workload = standing.bar, standing.case.task.workload
-    slow = standing.figures[standing.figures["rate"] < bar.warn_under]
+def _too_slow(standing: Standing, unit: str, record: Record) -> Iterator[Finding]:
+    limit = Limit(
+        basis=Basis.PUBLISHED,
+        unit=unit,
+        fail_at=standing.bar.fail_under,
+        warn_at=standing.bar.warn_under,
+        tolerance=ROUNDING,
+        grounds=_grounds(standing.bar, unit),
+    )
+    slow = standing.figures[limit.is_missed_by(standing.figures["rate"])]
     if slow.empty:
         return
     flags = record.flags_by_row(slow, DOUBTFUL_FLAGS)
     for row in slow.itertuples():
-        doubt = _doubt(standing, flags[row.Index], row)
-        fails = row.rate < bar.fail_under * (1 - ROUNDING) and doubt is None
-        yield UnderPublished(
-            verdict=Verdict.FAIL if fails else Verdict.WARN,
-            device_id=row.device_id,
-            case=row.case,
-            rate=row.rate,
-            required=bar.fail_under if fails else bar.warn_under,
-            unit=PUBLISHED_UNITS[workload][0],
-            bar=bar,
-            doubt=doubt,
-        )
+        doubts = [*(flag.meaning for flag in flags[row.Index]), *_doubts(standing, row)]
+        yield limit.finding(row, row.rate, doubts)
 
 
-def _doubt(standing: Standing, flags: list[Flag], row: Any) -> Flag | Unproven | None:
-    if flags:
-        return flags[0]
+def _grounds(bar: Bar, unit: str) -> str:
+    """Say what a bar rests on."""
+    if published := bar.published:
+        span = " to ".join(dict.fromkeys(map(digits, (published.low, published.high))))
+        return f"a healthy {bar.model.name} gives {span} {unit} ({sources(published)})"
+    if bar.origin == Origin.LINK:
+        return f"the limit is a conservative share of its PCIe path's {digits(bar.typical)} {unit}"
+    return (
+        f"nothing is published for the {bar.model.name}, so the limit is a conservative share of "
+        f"its datasheet's {digits(bar.typical)} {unit}"
+    )
+
+
+def sources(published: PublishedRange) -> str:
+    """Name a range's sources, and say how their figures were adapted."""
+    parts = [", ".join(published.sources)]
+    if published.siblings:
+        parts.append(f"with figures of the {formatting.joined(published.siblings)}")
+    if published.has_bursts:
+        parts.append("bursts scaled to a sustained rate")
+    return "; ".join(parts)
+
+
+def _doubts(standing: Standing, row: Any) -> Iterator[str]:
+    """Yield the reasons, other than flags, why a slow figure is no proof."""
     if not standing.case.is_size_known:
-        return Unproven.UNKNOWN_SIZE
-    if "NCCL_P2P_" in str(row.nccl_settings):
-        return Unproven.NCCL_SETTINGS
+        yield "the case's name gives no size"
+    if "NCCL_P2P_" in str(row.nccl_settings):  # they may keep the traffic off NVLink
+        yield "NCCL's peer-to-peer settings were changed"
     # Only a product takes all the power that a card may draw.
-    return _power_doubt(standing.bar, row) if standing.case.task.workload == "gemm" else None
+    if standing.case.task.workload == "gemm":
+        yield from _power_doubts(standing.bar, row)
 
 
-def _power_doubt(bar: Bar, row: Any) -> Unproven | None:
+def _power_doubts(bar: Bar, row: Any) -> Iterator[str]:
     """Say whether the power limit may explain a rate. It explains no gross gap, and none if not reached."""
     # Some boards of one name are built for less power than the ones that figures are published for.
     usual_limits = (row.default_power_limit_w, bar.model.watts)
@@ -100,10 +103,11 @@ def _power_doubt(bar: Bar, row: Any) -> Unproven | None:
         [1.0, *(row.power_limit_w / watts for watts in usual_limits if watts and watts > row.power_limit_w)]
     )
     if row.rate < share * bar.gross_under:
-        return None
+        return
     if share < MIN_POWER_LIMIT_SHARE and (pd.isna(row.power_w) or _is_at_power_limit(row)):
-        return Unproven.LOWERED_POWER_LIMIT
-    return Unproven.AT_POWER_LIMIT if _is_at_power_limit(row) else None
+        yield "its power limit is under the usual one for its model"
+    elif _is_at_power_limit(row):  # there, the chip's luck, its temperature and the data set its speed
+        yield "it was at its power limit, where healthy cards differ"
 
 
 def _is_at_power_limit(row: Any) -> bool:
@@ -113,15 +117,48 @@ def _is_at_power_limit(row: Any) -> bool:
     return pd.notna(row.throttle_reasons) and bool(int(row.throttle_reasons) & SOFTWARE_POWER_CAP)
 
 
-def _too_fast(standing: Standing) -> Iterator[Finding]:
+def _too_fast(standing: Standing, unit: str) -> Iterator[Finding]:
     if standing.peak is None:
         return
     for row in standing.figures[standing.figures["rate"] > MAX_PEAK_SHARE * standing.peak].itertuples():
-        yield OverDatasheet(
-            verdict=Verdict.WARN,
+        measured, peak = (f"{digits(rate)} {unit}" for rate in (row.rate, standing.peak))
+        yield Finding(
+            Verdict.WARN,
+            TOO_FAST,
+            f"{row.case} gave {measured}, and its datasheet's peak is {peak}. {SKIPPED_WORK}",
             device_id=row.device_id,
             case=row.case,
-            rate=row.rate,
-            peak=standing.peak,
-            unit=PUBLISHED_UNITS[standing.case.task.workload][0],
+            basis=Basis.PUBLISHED,
+            measured=measured,
+            required=f"at most {peak}",
+            numbers=Numbers(row.rate, standing.peak, unit),
+            kind="over the datasheet",
         )
+
+
+def one_way_copies(fleet: FleetResults) -> Iterator[Finding]:
+    """Warn of a GPU that copies far slower to its host than from it, or the reverse. Both use one link."""
+    directions = [[rates.figures for rates in fleet.rates if rates.case.task == task] for task in HOST_COPIES]
+    if not all(directions):
+        return
+    inward, outward = map(pd.concat, directions)
+    for own, other in ((inward, outward), (outward, inward)):
+        own = own[~fleet.record.has_flag(own, with_effect(Effect.DISPLACED, Effect.TIMES_THE_HOST))]
+        # Only copies that had as many neighbours copying are alike.
+        key = ["device_id", "node_peers"]
+        slowest_other = other.groupby(key, dropna=False)["rate"].min().rename("other_rate").reset_index()
+        both = own.merge(slowest_other, on=key)
+        for row in both[MAX_DIRECTION_RATIO * both["rate"] < both["other_rate"]].itertuples():
+            measured, least = f"{digits(row.rate)} GB/s", row.other_rate / MAX_DIRECTION_RATIO
+            yield Finding(
+                Verdict.WARN,
+                Problem(Gravity.SPEED, "Host copy slow in one direction"),
+                f"{row.case} gave {measured}, and the other direction {digits(row.other_rate)} GB/s "
+                "over the same link. Check the host's IOMMU and PCIe settings, and reseat the card.",
+                device_id=row.device_id,
+                case=row.case,
+                measured=measured,
+                required=f"at least {digits(least)} GB/s",
+                numbers=Numbers(row.rate, least, "GB/s"),
+                figure=f"{measured} in {row.case}",
+            )

@@ -1,16 +1,28 @@
 """Holds each device to an earlier good run."""
 
 import enum
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fleetmark.orchestrator.analysis.acceptance.findings import MAX_FINDINGS, Finding, Verdict
+from fleetmark.orchestrator.analysis.acceptance.findings import (
+    MAX_FINDINGS,
+    TOO_FAST,
+    Basis,
+    Finding,
+    Gravity,
+    Numbers,
+    Problem,
+    Verdict,
+)
 from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetResults
+from fleetmark.orchestrator.analysis.acceptance.limits import SKIPPED_WORK, Limit
 from fleetmark.orchestrator.analysis.spread import OUTLIER_MADS
-from fleetmark.orchestrator.model.flags import Effect, Flag, with_effect
+from fleetmark.orchestrator.model import formatting
+from fleetmark.orchestrator.model.flags import Effect, with_effect
 
 # A loss is a share of the reference's speed. Hosts shift by a few percent between runs, and this is more.
 MIN_WARNING_LOSS = 0.05
@@ -27,86 +39,38 @@ MIN_REPEATED_SHARE = 0.25
 # No tuning doubles the speed of the same work on the same model.
 MAX_SPEED = 2.0
 DOUBTFUL_FLAGS = with_effect(Effect.DISPLACED, Effect.TIMES_THE_HOST, Effect.UNCERTAIN)
+NOT_IN_REFERENCE = Problem(Gravity.MISSING_EVIDENCE, "Not in the reference")
 
 
 class Unproven(enum.Enum):
-    """Why a slow figure with no doubtful flag does not fail its device."""
+    """Why a slow figure with no doubtful flag does not fail its device. Each completes `only_a_warning`."""
 
-    SMALL_LOSS = enum.auto()
-    LONE_FIGURE = enum.auto()
-    OTHER_SOFTWARE = enum.auto()
-    LIGHTER_LOAD = enum.auto()
-    SPANS_NODES = enum.auto()
-
-
-@dataclass(frozen=True, kw_only=True)
-class OffReference(Finding):
-    """The figures that a slow device and a doubtfully fast one share."""
-
-    value: float
-    expected: float
-    unit: str
-    speed: float  # as a share of the reference's
+    SMALL_LOSS = "healthy runs can differ by a few percent"
+    LONE_FIGURE = "few other results of this device or this case are slow"
+    OTHER_SOFTWARE = "the reference had another driver or other libraries"
+    LIGHTER_LOAD = "the reference had fewer of each host's devices loaded"
+    SPANS_NODES = "the case spans nodes, so the slowest of them sets its time"
 
 
-@dataclass(frozen=True, kw_only=True)
-class SlowerThanReference(OffReference):
-    """A device is slower than like ones were in the reference."""
-
-    bar: float  # the failing one if it fails, or else the warning one
-    higher_is_better: bool
-    doubt: Flag | Unproven | None  # None if it fails
-
-
-@dataclass(frozen=True, kw_only=True)
-class FasterThanReference(OffReference):
-    """A device is too much faster than the reference to have done the same work."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class PoolNotInReference(Finding):
-    """The reference has nothing like any figure of a pool, which could so be slow throughout."""
-
-
-def findings(fleet: FleetResults) -> Iterator[Finding]:
+def off_reference(fleet: FleetResults) -> Iterator[Finding]:
     """Fail the clear and repeated losses, and warn of the others."""
     figures = fleet.beside_reference
     if figures is None or figures.empty:
         return
-    for pool in sorted(set(fleet.not_in_reference["pool"]) - set(figures["pool"])):
-        yield PoolNotInReference(verdict=Verdict.NOT_MEASURED, pool=pool)
+    yield from map(_pool_not_in_reference, sorted(set(fleet.not_in_reference["pool"]) - set(figures["pool"])))
     slow = _slow_figures(figures)
     flags = fleet.record.flags_by_row(slow, DOUBTFUL_FLAGS)
     slow = slow.assign(fails=slow["unproven"].isna() & ~fleet.record.has_flag(slow, DOUBTFUL_FLAGS))
     # One more than a device shows, so that it can say that there are more.
     slow = slow.sort_values(["fails", "speed"], ascending=[False, True])
     for row in slow.groupby("device_id").head(MAX_FINDINGS + 1).itertuples():
-        min_speed = 1 - max(row.noise, MIN_FAILING_LOSS if row.fails else MIN_WARNING_LOSS)
-        yield SlowerThanReference(
-            verdict=Verdict.FAIL if row.fails else Verdict.WARN,
-            device_id=row.device_id,
-            case=row.case,
-            value=row.value,
-            expected=row.expected,
-            unit=row.unit,
-            speed=row.speed,
-            bar=row.expected * min_speed if row.higher_is_better else row.expected / min_speed,
-            higher_is_better=row.higher_is_better,
-            doubt=None if row.fails else next(iter(flags[row.Index]), row.unproven),
-        )
+        doubts = [] if row.fails else [flag.meaning for flag in flags[row.Index]] or [row.unproven.value]
+        yield _slower(row, max(row.noise, MIN_WARNING_LOSS), max(row.noise, MIN_FAILING_LOSS), doubts)
 
     # A count, as of errors, may well fall by half.
     is_speed = figures["higher_is_better"] | (figures["unit"] == "s")
-    for row in figures[is_speed & (figures["speed"] > MAX_SPEED)].drop_duplicates("device_id").itertuples():
-        yield FasterThanReference(
-            verdict=Verdict.WARN,
-            device_id=row.device_id,
-            case=row.case,
-            value=row.value,
-            expected=row.expected,
-            unit=row.unit,
-            speed=row.speed,
-        )
+    too_fast = figures[is_speed & (figures["speed"] > MAX_SPEED)]
+    yield from map(_faster, too_fast.drop_duplicates("device_id").itertuples())
 
 
 def _slow_figures(figures: pd.DataFrame) -> pd.DataFrame:
@@ -140,3 +104,42 @@ def _is_repeated(figures: pd.DataFrame, is_slow: pd.Series) -> pd.Series:
         group = is_slow.groupby(figures[column])
         is_repeated |= (group.transform("sum") > 1) & (group.transform("mean") >= MIN_REPEATED_SHARE)
     return is_slow & is_repeated
+
+
+def _slower(row: Any, warning_loss: float, failing_loss: float, doubts: Sequence[str]) -> Finding:
+    warn_at, fail_at = (
+        row.expected * (1 - loss) if row.higher_is_better else row.expected / (1 - loss)
+        for loss in (warning_loss, failing_loss)
+    )
+    limit = Limit(
+        basis=Basis.REFERENCE, unit=row.unit, is_min=row.higher_is_better, fail_at=fail_at, warn_at=warn_at
+    )
+    finding = limit.finding(row, row.value, doubts, _comparison(row))
+    return replace(finding, figure=f"{row.speed:.0%} of the reference's speed")
+
+
+def _faster(row: Any) -> Finding:
+    return Finding(
+        Verdict.WARN,
+        TOO_FAST,
+        f"{_comparison(row)} {SKIPPED_WORK}",
+        device_id=row.device_id,
+        case=row.case,
+        basis=Basis.REFERENCE,
+        measured=formatting.value(row.value, row.unit),
+        numbers=Numbers(row.value, None, row.unit),
+        kind="faster than the reference",
+    )
+
+
+def _comparison(row: Any) -> str:
+    value, expected = (formatting.value(number, row.unit) for number in (row.value, row.expected))
+    return f"{row.case} has {row.speed:.0%} of the reference's speed: {value} against {expected}."
+
+
+def _pool_not_in_reference(pool: str) -> Finding:
+    sentence = (
+        f"The reference has no comparable result for {pool}. "
+        "Give a good run of it as another `--reference`, or check the pools apart with `--pool`."
+    )
+    return Finding(Verdict.NOT_MEASURED, NOT_IN_REFERENCE, sentence, pool=pool, basis=Basis.REFERENCE)
