@@ -6,11 +6,10 @@ from dataclasses import replace
 
 from fleetmark.orchestrator.analysis.history import case_change, environment
 from fleetmark.orchestrator.analysis.history.changes import Changes
+from fleetmark.orchestrator.model.formatting import PROPERTY_NAMES, outcome
 from fleetmark.orchestrator.model.status import Status
 from fleetmark.orchestrator.report.formatting import count, device_name, listed, value
 from fleetmark.orchestrator.report.wording import gaps
-from fleetmark.orchestrator.report.wording.finding_sentences import PROPERTY_NAMES
-from fleetmark.orchestrator.report.wording.status_phrases import outcome
 
 # The summary gives a line to each of this many slowed devices. CSV and JSON have them all.
 MAX_DEVICE_LINES = 20

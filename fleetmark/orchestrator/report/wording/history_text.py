@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 
+from fleetmark.orchestrator.analysis.acceptance.rules.coverage import MISSING_DEVICE_STEP
 from fleetmark.orchestrator.analysis.history import counters
 from fleetmark.orchestrator.analysis.history.records import (
     DeviceHistory,
@@ -11,13 +12,11 @@ from fleetmark.orchestrator.analysis.history.records import (
     SpeedChange,
     Trend,
 )
+from fleetmark.orchestrator.model.formatting import PROPERTY_NAMES, outcome
 from fleetmark.orchestrator.model.health import COUNTERS
 from fleetmark.orchestrator.model.status import Status
 from fleetmark.orchestrator.report.formatting import count, device_name, listed
 from fleetmark.orchestrator.report.wording.change_text import difference_sentence
-from fleetmark.orchestrator.report.wording.finding_sentences import PROPERTY_NAMES
-from fleetmark.orchestrator.report.wording.next_steps import MISSING_DEVICE_STEP
-from fleetmark.orchestrator.report.wording.status_phrases import outcome
 
 MAX_MENTIONS = 10  # of steady devices with something to say. CSV and JSON have them all
 MIN_DEVICES_FOR_COMMON_CAUSE = 4

@@ -4,11 +4,10 @@ import shlex
 
 from fleetmark.orchestrator.analysis.acceptance.assessment import Assessment, Judgement
 from fleetmark.orchestrator.analysis.acceptance.basis import SpeedNotJudged
-from fleetmark.orchestrator.analysis.acceptance.findings import Finding, Verdict
+from fleetmark.orchestrator.analysis.acceptance.findings import IN_USE, Finding, Verdict, problem_of
 from fleetmark.orchestrator.report.finding_groups import groups_of
 from fleetmark.orchestrator.report.formatting import count
 from fleetmark.orchestrator.report.wording import basis_sentences, verdict_summary
-from fleetmark.orchestrator.report.wording.problem_names import IN_USE, problem_of
 
 
 def verdict(assessment: Assessment) -> str:

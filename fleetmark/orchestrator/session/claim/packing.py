@@ -14,7 +14,8 @@ import pyarrow.compute as pc
 
 from fleetmark.orchestrator import VERSION
 from fleetmark.orchestrator.analysis.acceptance.assessment import Assessment
-from fleetmark.orchestrator.analysis.acceptance.findings import SlowGpuLink, Verdict
+from fleetmark.orchestrator.analysis.acceptance.findings import Verdict
+from fleetmark.orchestrator.analysis.acceptance.rules.pairs import SlowGpuLink
 from fleetmark.orchestrator.analysis.procurement.ranking import RankOptions
 from fleetmark.orchestrator.model.errors import InputError, StorageError
 from fleetmark.orchestrator.model.run import oldest_first
