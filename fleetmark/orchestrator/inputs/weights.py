@@ -7,7 +7,7 @@ from pathlib import Path
 from fleetmark.orchestrator.inputs.sheets.layout import Layout
 from fleetmark.orchestrator.inputs.sheets.record import Record
 from fleetmark.orchestrator.inputs.sheets.sheet import Warn, ignore, read_sheet, warn_of_unused
-from fleetmark.orchestrator.inputs.sheets.table_builder import STATISTIC, TOTAL
+from fleetmark.orchestrator.inputs.sheets.table import STATISTIC, TOTAL
 from fleetmark.orchestrator.model import name_matching
 from fleetmark.orchestrator.model.errors import InputError
 

@@ -50,6 +50,12 @@ class YamlNode:
         """Return a list's items. Any other value counts as a list of one."""
         return self.value if isinstance(self.value, list) else [self]
 
+    def as_filled_list(self, name: str) -> list[YamlNode]:
+        """Return `as_list`, and refuse an empty one. `name` is for the message."""
+        if self.value == []:
+            raise self.error(f"{name} has an empty list of values.")
+        return self.as_list()
+
     def mapping(self, name: str) -> dict[str, YamlNode]:
         """Return a mapping, which is empty for null, and refuse anything else. `name` is for the message."""
         if self.is_null:

@@ -1,5 +1,7 @@
 """Lists every device of the cluster, faulty ones included, before any is reserved."""
 
+import functools
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -14,7 +16,8 @@ from fleetmark.orchestrator.model.options import DeviceChoice
 from fleetmark.orchestrator.model.status import Status
 from fleetmark.orchestrator.node.hardware.inventory import Inventory
 from fleetmark.orchestrator.node.hardware.placeholder import missing_gpu
-from fleetmark.orchestrator.ray_backend import torch_advice, worker_side
+from fleetmark.orchestrator.node.hardware.registry import GPU_VENDORS
+from fleetmark.orchestrator.ray_backend import worker_side
 from fleetmark.orchestrator.ray_backend.connection import first_line
 
 POOL_LABEL = "fleetmark/pool"  # a Ray node label that names the pool of the node's devices
@@ -196,11 +199,6 @@ def _on_node(devices: list[DeviceInfo], node: Node) -> list[DeviceInfo]:
     return [replace(device, node_id=node.node_id, pool=pool or device.pool, rack=rack) for device in devices]
 
 
-def _with_torch_advice(gpus: list[DeviceInfo], nodes: list[Node]) -> list[DeviceInfo]:
-    pythons = {node.node_id: node.inventory.python for node in nodes if node.inventory}
-    return torch_advice.with_advice(gpus, pythons)
-
-
 def _without_duplicates(gpus: list[DeviceInfo], warnings: list[str]) -> list[DeviceInfo]:
     """Make the ids unique. Ray nodes on one machine may offer the same card, or the same temporary id."""
     unique: dict[str, DeviceInfo] = {}
@@ -238,3 +236,33 @@ def _cpus(nodes: list[Node]) -> list[DeviceInfo]:
         seen[machine] += 1
         devices += _on_node([device], node)
     return devices
+
+
+def _with_torch_advice(gpus: Sequence[DeviceInfo], nodes: list[Node]) -> list[DeviceInfo]:
+    """Append a pip command to each GPU's `torch_problem`. If possible, it is the same build for all nodes."""
+    pythons = {node.node_id: node.inventory.python for node in nodes if node.inventory}
+    by_node = defaultdict(list)
+    for gpu in gpus:
+        by_node[gpu.node_id].append(gpu)
+
+    @functools.cache
+    def for_cluster(vendor: str) -> str | None:
+        return GPU_VENDORS[vendor].torch_to_install([gpu for gpu in gpus if gpu.vendor == vendor])
+
+    def advice(gpu: DeviceInfo) -> str:
+        to_install = GPU_VENDORS[gpu.vendor].torch_to_install
+        choices = {
+            "every GPU of the cluster": for_cluster(gpu.vendor),
+            "this node's GPUs": to_install(by_node[gpu.node_id]),
+            "this GPU, but not all of its node's": to_install([gpu]),
+        }
+        for served, arguments in choices.items():
+            if arguments:
+                command = f"{shlex.quote(pythons[gpu.node_id])} -m pip install {arguments}"
+                return f"For a build that runs on {served}, run this on the node: `{command}`"
+        return "No released build is known to run on this GPU with this driver."
+
+    return [
+        replace(gpu, torch_problem=f"{gpu.torch_problem} {advice(gpu)}") if gpu.torch_problem else gpu
+        for gpu in gpus
+    ]

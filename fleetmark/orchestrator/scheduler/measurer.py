@@ -11,7 +11,7 @@ from fleetmark.orchestrator.model.case import Address, Case
 from fleetmark.orchestrator.model.flags import Flag
 from fleetmark.orchestrator.model.measurement import Attempt, Measurement, TelemetryPoint, failure
 from fleetmark.orchestrator.model.status import AttemptReason, Status
-from fleetmark.orchestrator.scheduler import events, rank_failures, retry_policy
+from fleetmark.orchestrator.scheduler import events, rank_failures
 from fleetmark.orchestrator.scheduler.ceilings import Ceilings
 from fleetmark.orchestrator.scheduler.device_state import DeviceState, Group
 from fleetmark.orchestrator.scheduler.dispatcher import Dispatcher
@@ -112,7 +112,7 @@ class Measurer:
 
         attempts = await self._dispatcher.run(group, case, rendezvous, on_windows)
         attempts = rank_failures.reconcile(attempts, [device.info for device in group], case)
-        will_retry = retry_policy.should_retry(
+        will_retry = _should_retry(
             [measurement for attempt in attempts for measurement in attempt.measurements],
             lost_an_actor=any(not device.is_reserved and not device.refusal for device in group),
             retries_made=this_try.retries_made,
@@ -186,7 +186,7 @@ class Measurer:
             measurements = [
                 replace(
                     _with_load_flag(measurement, assignment.idle_devices),
-                    attempt_reason=retry_policy.reason_for(assignment.reason, this_try.retries_made),
+                    attempt_reason=_attempt_reason(assignment.reason, this_try.retries_made),
                     node_peers=None if measurement == device.refusal_of(case) else peers,
                     group_id=group_id,
                     group_rank=rank if case.group else None,
@@ -225,3 +225,26 @@ def _with_load_flag(measurement: Measurement, idle_devices: int) -> Measurement:
         return measurement
     why = f"Resumed while {idle_devices} of the node's devices were idle, having finished this case."
     return measurement.with_flags({Flag.LIGHT_LOAD: why})
+
+
+def _should_retry(
+    measurements: Sequence[Measurement], lost_an_actor: bool, retries_made: int, retries_allowed: int
+) -> bool:
+    """Decide whether to repeat the attempt that gave these measurements."""
+    if retries_made >= retries_allowed:
+        return False
+    # Another program can explain a slow result, but never a wrong one.
+    if any(measurement.status == Status.WRONG_RESULT for measurement in measurements):
+        return False
+    if lost_an_actor:
+        # Only once: if the case itself is what kills the actor, the other cases deserve their turn.
+        return retries_made == 0
+    return any(measurement.is_contended for measurement in measurements)
+
+
+def _attempt_reason(first_reason: AttemptReason, retries_made: int) -> AttemptReason:
+    """Return the reason to store with an attempt, given the reason for the first of its series."""
+    # A repeated re-test is still a re-test. As a `retry`, its result would be re-tested by every resume.
+    if retries_made == 0 or first_reason == AttemptReason.RETEST:
+        return first_reason
+    return AttemptReason.RETRY

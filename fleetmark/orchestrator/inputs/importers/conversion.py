@@ -1,7 +1,9 @@
 """Converts outside results to the columns of a run's devices and measurements."""
 
+from collections import Counter, defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,7 +11,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fleetmark.orchestrator.inputs.importers import case_scales
 from fleetmark.orchestrator.inputs.importers.result_columns import (
     Floats,
     ResultColumns,
@@ -17,12 +18,68 @@ from fleetmark.orchestrator.inputs.importers.result_columns import (
     first_rows,
     texts_at,
 )
-from fleetmark.orchestrator.model import median, nights
+from fleetmark.orchestrator.model import identity, median, nights, units
 from fleetmark.orchestrator.model.flags import Flag
 from fleetmark.orchestrator.model.measurement import IMPORTED
 from fleetmark.orchestrator.model.status import AttemptReason, Status
 
 Rows = NDArray[np.intp]
+
+
+class Scale(NamedTuple):
+    """The unit and direction that all the values of a case are stored in."""
+
+    unit: str
+    higher_is_better: bool
+
+    @property
+    def kind(self) -> tuple[str, bool]:
+        """Return what two scales share if one can be converted to the other."""
+        return units.base(self.unit).unit, self.higher_is_better
+
+
+def _in_one_unit_per_case(results: ResultColumns) -> tuple[ResultColumns, list[Scale | None]]:
+    """Convert each case's values to seconds if they are times, or else to its first unit.
+
+    Return the scale of each case too, by its code. Refuse a figure that does not fit most of its case's.
+    """
+    is_figure = results.status == Status.OK
+    # The direction, or none for a result without a figure.
+    direction = pd.Categorical.from_codes(np.where(is_figure, results.higher_is_better, -1), [False, True])
+    numbers, firsts = combine(results.case, results.unit, direction)
+    sizes, cases = np.bincount(numbers), results.case.codes[firsts]
+    written = {
+        number: Scale(unit, bool(results.higher_is_better[firsts[number]]))
+        for number, unit in enumerate(texts_at(results.unit, firsts))
+        if unit and is_figure[firsts[number]]
+    }
+    votes: dict[int, Counter[tuple[str, bool]]] = defaultdict(Counter)
+    for number, scale in written.items():
+        votes[cases[number]][scale.kind] += sizes[number]
+
+    scales: list[Scale | None] = [None] * len(results.case.categories)
+    factors = np.ones(len(firsts))
+    for number, scale in written.items():
+        ((commonest, _),) = votes[cases[number]].most_common(1)
+        if scale.kind != commonest:
+            row = firsts[number]
+            raise results.error(
+                row,
+                f"{results.case[row]} is in {scale.unit} here, which can't be compared with its other rows. "
+                "Correct the unit or higher_is_better, or give the row a case of its own.",
+            )
+        stored = scales[cases[number]] or (scale._replace(unit="s") if scale.kind[0] == "s" else scale)
+        scales[cases[number]] = stored
+        factors[number] = units.base(scale.unit).size / units.base(stored.unit).size
+    return replace(results, value=results.value * factors[numbers]), scales
+
+
+def _case_id(label: str, scale: Scale | None) -> str:
+    """Compute an imported case's id. Figures in another unit or direction are of another case."""
+    if scale is None:  # no device has a figure
+        return identity.case_id(label, 0, {"imported": False})
+    size, base_unit = units.base(scale.unit)
+    return identity.case_id(label, 0, {"imported": [size, base_unit, scale.higher_is_better]})
 
 
 @dataclass(frozen=True)
@@ -37,7 +94,7 @@ def to_tables(results: ResultColumns, run_id: str, warn: Callable[[str], None]) 
     """Make one measurement of each device, case and night, whose samples are its results."""
     devices, device_rows = combine(results.device_id, results.host)  # one id on two hosts is two devices
     _refuse_unclear_devices(results, devices, device_rows)
-    results, scales = case_scales.in_one_unit_per_case(results)
+    results, scales = _in_one_unit_per_case(results)
     cases = results.case.codes
     groups = pd.factorize(devices * len(results.case.categories) + cases)[0]
     times = _times(results, warn)
@@ -98,9 +155,7 @@ def _device_columns(results: ResultColumns, rows: Rows, run_id: str) -> dict[str
     }
 
 
-def _case_columns(
-    results: ResultColumns, scales: list[case_scales.Scale | None], cases: Rows
-) -> dict[str, pa.Array]:
+def _case_columns(results: ResultColumns, scales: list[Scale | None], cases: Rows) -> dict[str, pa.Array]:
     """Describe each measurement's case. All its devices must do so alike, so one result speaks for them."""
     labels = results.case.categories.tolist()
     examples = np.zeros(len(labels), np.intp)
@@ -108,7 +163,7 @@ def _case_columns(
     workloads = texts_at(results.workload, examples)
     columns = {
         "case": labels,
-        "case_id": [case_scales.case_id(label, scale) for label, scale in zip(labels, scales, strict=True)],
+        "case_id": [_case_id(label, scale) for label, scale in zip(labels, scales, strict=True)],
         "workload": [
             workload or label.partition("[")[0] or label
             for workload, label in zip(workloads, labels, strict=True)
@@ -119,7 +174,7 @@ def _case_columns(
 
 
 def _outcome_columns(
-    results: ResultColumns, scales: list[case_scales.Scale | None], groups: Rows, rows: Rows
+    results: ResultColumns, scales: list[Scale | None], groups: Rows, rows: Rows
 ) -> dict[str, pa.Array]:
     """Sum up each device's figures for a case, unless it has a wrong result, or half its tries failed."""
     count = len(rows)

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
@@ -68,14 +69,11 @@ class ImportRequest:
 
 @dataclass(frozen=True)
 class Figure:
-    """One measured number, with the device's sensor readings at the time."""
+    """One measured number."""
 
     value: float
     unit: str
     higher_is_better: bool = False
-    sm_clock_mhz: float | None = None
-    temperature_c: float | None = None
-    power_w: float | None = None
     metrics: Mapping[str, float] = field(default_factory=dict)  # other figures, such as a latency
 
 
@@ -110,17 +108,5 @@ def is_not_available(text: str) -> bool:
 
 def is_blank(text: str) -> bool:
     """Say whether a text stands for an empty cell, or for a test that was not made."""
-    words = (
-        "",
-        "null",
-        "none",
-        "nat",
-        "skip",
-        "skipped",
-        "pending",
-        "tbd",
-        "not run",
-        "not tested",
-        "not measured",
-    )
-    return text.lower().replace("_", " ").strip("-–—") in words
+    spaced = text.lower().replace("_", " ").strip("-–—")
+    return bool(re.fullmatch("|null|none|nat|skip(ped)?|pending|tbd|not (run|tested|measured)", spaced))

@@ -12,7 +12,6 @@ from fleetmark.orchestrator.model import identity
 from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.model.status import Status
 
-READINGS = ("sm_clock_mhz", "temperature_c", "power_w")
 Floats = NDArray[np.float64]
 
 
@@ -33,7 +32,7 @@ class ResultColumns:
     unit: pd.Categorical
     higher_is_better: NDArray[np.bool_]
     time: NDArray[np.datetime64] | None = None  # in UTC
-    readings: dict[str, Floats] = field(default_factory=dict)  # by their names in READINGS
+    readings: dict[str, Floats] = field(default_factory=dict)  # of sensors, by their stored columns
     metrics: dict[str, Floats] = field(default_factory=dict)
 
     def error(self, row: int, problem: str) -> InputError:
@@ -61,7 +60,6 @@ def columns_of(results: Sequence[OutsideResult]) -> ResultColumns:
         unit=pd.Categorical([figure.unit or None for figure in figures]),
         higher_is_better=np.array([figure.higher_is_better for figure in figures]),
         time=times.tz_localize(None).to_numpy("datetime64[us]"),
-        readings={name: np.array([getattr(figure, name) for figure in figures], float) for name in READINGS},
         metrics={
             name: np.array([figure.metrics.get(name) for figure in figures], float) for name in metric_names
         },

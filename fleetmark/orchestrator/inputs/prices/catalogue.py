@@ -5,8 +5,12 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from fleetmark.orchestrator.inputs.prices import currencies, instance_types
-from fleetmark.orchestrator.inputs.prices.price import Price
+from fleetmark.orchestrator.inputs.prices.price import (
+    Price,
+    instance_details,
+    read_amount,
+    refuse_mixed_currencies,
+)
 from fleetmark.orchestrator.inputs.sheets.record import Record
 from fleetmark.orchestrator.inputs.sheets.table import Table
 from fleetmark.orchestrator.model.errors import InputError, suggest
@@ -54,7 +58,7 @@ def cheapest_offers(table: Table, price_column: str, region: str | None) -> list
         and "acceleratorcount" in record.cells
         and record.number("acceleratorcount") >= 1
     ]
-    currencies.refuse_mixed(offers)
+    refuse_mixed_currencies(offers)
     offers.sort(key=lambda offer: (offer.per_hour == math.inf, offer.lacks_machine, offer.per_hour))
     described: dict[object, Price] = {}
     for offer in offers:
@@ -84,12 +88,12 @@ def _offer(record: Record, price_column: str, table: Table, machines: Machines) 
     name, count = cells["acceleratorname"], record.number("acceleratorcount")
     total, currency = 0.0, ""
     if price_column in cells:
-        total, currency = currencies.amount(record, price_column, table.headings[price_column])
+        total, currency = read_amount(record, price_column, table.headings[price_column])
     instance, details = cells.get("instancetype"), _details(record)
     if instance is None:
         machine_type = GCP_MACHINES.get(name, {}).get(int(count), "")
         if machine_type and (machine := machines.get((machine_type, cells.get("region", "")))):
-            total += currencies.amount(machine, price_column, "")[0] if price_column in cells else 0
+            total += read_amount(machine, price_column, "")[0] if price_column in cells else 0
             instance, details = machine_type, (*details, "SXM")
     region = cells.get("region", "any region")
     return Price(
@@ -110,6 +114,6 @@ def _details(record: Record) -> tuple[str, ...]:
     if size := re.search(r"SizeInMiB\W+(\d+)", info):
         details.append(f"{int(size[1]) / 1024:.0f}GB")
     # An instance type's size of memory may be the host's, so it comes after that of GpuInfo.
-    details += instance_types.details(instance)
+    details += instance_details(instance)
     details.append(DEFAULT_MEMORY.get(record.cells["acceleratorname"].lower(), ""))
     return tuple(filter(None, details))

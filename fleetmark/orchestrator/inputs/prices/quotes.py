@@ -4,8 +4,12 @@ import math
 import re
 from dataclasses import replace
 
-from fleetmark.orchestrator.inputs.prices import currencies, instance_types
-from fleetmark.orchestrator.inputs.prices.price import Price
+from fleetmark.orchestrator.inputs.prices.price import (
+    Price,
+    instance_details,
+    read_amount,
+    refuse_mixed_currencies,
+)
 from fleetmark.orchestrator.inputs.sheets import record as records
 from fleetmark.orchestrator.inputs.sheets.numbers import CURRENCIES, currency_in
 from fleetmark.orchestrator.inputs.sheets.record import Record
@@ -75,7 +79,7 @@ def read(table: Table, warn: Warn) -> list[Price]:
     _check_units(table, warn)
     lines = table.records()
     prices = [_price(record, table) for record in lines]
-    currencies.refuse_mixed(prices)
+    refuse_mixed_currencies(prices)
     currency = next((price.currency for price in prices if price.currency), "")
     is_count_expected = not set(table.filled_columns()).isdisjoint(COUNT_COLUMNS)
     with_currency = set()  # the sheets in which a line so far had one
@@ -183,7 +187,7 @@ def _per_device(record: Record, column: str, table: Table) -> tuple[float, str]:
 
 
 def _amount(record: Record, column: str, table: Table) -> tuple[float, str]:
-    amount, currency = currencies.amount(record, column, table.headings[column])
+    amount, currency = read_amount(record, column, table.headings[column])
     if amount <= 0:
         raise record.error(f"{column} must be above 0, not {record.cells[column]}.")
     return amount, currency
@@ -214,9 +218,7 @@ def _details(record: Record) -> tuple[str, ...]:
     cells = record.cells
     details = [size for key in MEMORY_COLUMNS if key in cells for size in _memory_sizes(record, key)]
     details += [cells[key] for key in FORM_COLUMNS if key in cells]
-    details += [
-        text for key in INSTANCE_COLUMNS if key in cells for text in instance_types.details(cells[key])
-    ]
+    details += [text for key in INSTANCE_COLUMNS if key in cells for text in instance_details(cells[key])]
     return tuple(details)
 
 

@@ -10,8 +10,7 @@ from fleetmark.orchestrator.inputs.sheets import number_columns, numbers
 from fleetmark.orchestrator.inputs.sheets.csv_rows import read_csv
 from fleetmark.orchestrator.inputs.sheets.layout import NOTE_COLUMNS, Layout
 from fleetmark.orchestrator.inputs.sheets.rows import RowBatch, Sheet
-from fleetmark.orchestrator.inputs.sheets.table import Table
-from fleetmark.orchestrator.inputs.sheets.table_builder import UNNAMED, build_table
+from fleetmark.orchestrator.inputs.sheets.table import UNNAMED, Table, build_table
 from fleetmark.orchestrator.inputs.sheets.yaml_rows import read_yaml
 from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.model.gpus.names import models_named

@@ -1,11 +1,15 @@
-"""Builds one case of a workload, with its id and label, from a sweep's entry."""
+"""Builds the case of a workload, and masks the secrets in the ids and labels of a sweep's cases."""
 
+import json
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from fleetmark.orchestrator.inputs.sweeps.entry import Entry
-from fleetmark.orchestrator.model import identity
+from fleetmark.orchestrator.model import identity, masking
 from fleetmark.orchestrator.model.case import Case, ShippedFile
+from fleetmark.orchestrator.model.masking import Secrets
+from fleetmark.orchestrator.model.serving import LoadCase
 from fleetmark.workloads.parameters import Description, same
 
 HARNESS_MODULE = "fleetmark.orchestrator.node.modes.harness"  # runs every workload, so it is always preloaded
@@ -36,7 +40,7 @@ def workload_case(
 
     limits = entry.limits(workload.limits_on(kind))
     if workload.is_group:
-        refuse_duration(entry, f"{workload.name} spans devices, and")
+        entry.refuse_duration(f"{workload.name} spans devices, and")
         limits = replace(limits, node_load="together")
     preload = (HARNESS_MODULE, *workload.preload)
     if kind == "cpu":
@@ -57,7 +61,40 @@ def workload_case(
     )
 
 
-def refuse_duration(entry: Entry, subject: str) -> None:
-    """Refuse to make a burn-in of an entry. `subject` begins the sentence that says so."""
-    if duration := entry.settings.get("duration"):
-        raise duration.node.error(f"{subject} can't be a burn-in. For a long measurement, set min_time.")
+def masked_cases(cases: Sequence[Case], known: Iterable[str]) -> list[Case]:
+    """Mask each case's parameters and label, and make its id from those. It still runs the real values."""
+    all_secrets = masking.of_cases([(case.workload, case.params) for case in cases], known)
+    return [
+        _masked(case, secrets) if secrets.stand_ins else case
+        for case, secrets in zip(cases, all_secrets, strict=True)
+    ]
+
+
+def _masked(case: Case, secrets: Secrets) -> Case:
+    # A file is given by its digest and a group by its name, which are no secrets.
+    kept = {name: value for name, value in case.params.items() if name in (*case.inputs, "group")}
+    params = secrets.params(case.params) | kept
+    in_id = {name: value for name, value in params.items() if name not in case.defaults}
+    server = case.server and replace(
+        case.server, loads=tuple(_masked_load(case, load, secrets) for load in case.server.loads)
+    )
+    return replace(
+        case,
+        case_id=identity.case_id(case.workload, case.version, in_id | identity.burn_in(case.limits.duration)),
+        label=secrets.label(case.label, case.params),
+        params=params,
+        server=server,
+        real_params={name: value for name, value in case.params.items() if params[name] != value},
+        secrets=secrets,
+    )
+
+
+def _masked_load(case: Case, load: LoadCase, secrets: Secrets) -> LoadCase:
+    real = json.loads(load.params)
+    params = secrets.params(real)
+    return replace(
+        load,
+        case_id=identity.case_id(case.workload, case.version, params),
+        label=secrets.label(load.label, real),
+        params=identity.canonical(params),
+    )

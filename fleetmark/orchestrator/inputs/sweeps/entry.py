@@ -59,6 +59,11 @@ class Entry:
             values["node_load"] = "together"
         return Limits(**values)
 
+    def refuse_duration(self, subject: str) -> None:
+        """Refuse to make a burn-in of this entry. `subject` begins the sentence that says so."""
+        if duration := self.settings.get("duration"):
+            raise duration.node.error(f"{subject} can't be a burn-in. For a long measurement, set min_time.")
+
     def check_min_time(self) -> None:
         """Refuse a `min_time` that does not fit in the time budget or the timeout."""
         limits = self.limits({})

@@ -8,14 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from fleetmark.orchestrator.inputs.sweeps import source_scan
-from fleetmark.orchestrator.inputs.sweeps.case_builder import workload_case
-from fleetmark.orchestrator.inputs.sweeps.command_cases import command_axes, command_cases
+from fleetmark.orchestrator.inputs.sweeps.case_builder import masked_cases, workload_case
 from fleetmark.orchestrator.inputs.sweeps.entry import Entry
 from fleetmark.orchestrator.inputs.sweeps.file_collector import FileCollector
 from fleetmark.orchestrator.inputs.sweeps.loader import SETTINGS_WITH_OPTIONS, Sweep, masking_errors
-from fleetmark.orchestrator.inputs.sweeps.masked_cases import masked_cases
 from fleetmark.orchestrator.inputs.sweeps.parameter_values import parameter_value
-from fleetmark.orchestrator.inputs.sweeps.serve_cases import serve_axes, serve_cases
+from fleetmark.orchestrator.inputs.sweeps.program_cases import (
+    command_axes,
+    command_cases,
+    serve_axes,
+    serve_cases,
+)
 from fleetmark.orchestrator.inputs.yaml_nodes import YamlNode, match_name
 from fleetmark.orchestrator.model import masking
 from fleetmark.orchestrator.model.case import Case, ShippedFile
@@ -179,9 +182,8 @@ class Expansion:
             name = match_name(key, workload.parameters)
             if name is None:
                 continue
-            if not node.as_list():
-                raise node.error(f"{name} has an empty list of values.")
-            values[name] = [self._convert(item, workload.parameters[name], folder) for item in node.as_list()]
+            parameter = workload.parameters[name]
+            values[name] = [self._convert(item, parameter, folder) for item in node.as_filled_list(name)]
         return values
 
     def _convert(self, node: YamlNode, parameter: Parameter, folder: Path) -> Any:

@@ -1,25 +1,32 @@
-"""Collects the files that cases need, on the driver, so that they can be shipped to the nodes."""
+"""Collects the files and folders that cases need, on the driver, so that they can be shipped to the nodes."""
 
 import dataclasses
 import hashlib
 import http.client
 import importlib
+import io
+import json
 import os
 import tempfile
 import urllib.request
+import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 
-from fleetmark.orchestrator.inputs.sweeps.folder_reader import read_folder
 from fleetmark.orchestrator.inputs.sweeps.source_scan import zip_local_imports
 from fleetmark.orchestrator.inputs.text_file import read_bytes
 from fleetmark.orchestrator.inputs.yaml_nodes import YamlNode
-from fleetmark.orchestrator.model.case import ShippedFile
+from fleetmark.orchestrator.model.case import ShippedFile, ShippedForm
 from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.workloads.parameters import InputFile
 
 MAX_BYTES = 512 << 20  # each device's actor holds a copy
 MAX_SUBMITTED_FOLDER_BYTES = 64 << 20  # the Jobs API takes 100 MiB in all
 DOWNLOAD_SECONDS = 30  # of silence; a machine without internet access may never be refused
+# Tools keep their own state in these, and it differs between two copies of one model.
+SKIPPED_FOLDERS = (".git", ".cache", "__pycache__")
+MAX_FILES = 100_000
+CHUNK_BYTES = 8 << 20
 
 
 class FileCollector:
@@ -72,7 +79,7 @@ class FileCollector:
 
     def _add_folder(self, path: Path, max_shipped_bytes: int) -> ShippedFile:
         if (path, None) not in self._by_path:
-            file, content = read_folder(path, max_shipped_bytes)
+            file, content = _read_folder(path, max_shipped_bytes)
             self._by_path[path, None] = file
             self.contents[file] = content
         return self._by_path[path, None]
@@ -115,3 +122,61 @@ def download(url: str, digest: str) -> Path:
     except OSError as error:
         raise InputError(f"Can't write to {cache}: {error.strerror}. Set XDG_CACHE_HOME.") from error
     return path
+
+
+def _read_folder(folder: Path, max_shipped_bytes: int) -> tuple[ShippedFile, bytes]:
+    """Identify a folder by its files' names and contents, and return what travels to the nodes.
+
+    That is a zip of the files. Of a folder that is too large it is their sizes, by which a node knows
+    its own copy at the same path.
+    """
+    folder = Path(os.path.abspath(folder))
+    try:
+        sizes = {}
+        for path in _files_in(folder, ancestors=()):
+            sizes[path.relative_to(folder).as_posix()] = path.stat().st_size
+            if len(sizes) > MAX_FILES:
+                raise InputError(f"{folder} has more than the limit of {MAX_FILES:,} files.")
+        if not sizes:
+            raise InputError(f"The folder {folder} has no file in it.")
+        digests = {name: _digest(folder / name) for name in sizes}
+        is_shipped = sum(sizes.values()) <= max_shipped_bytes
+        content = _zip(folder, list(sizes)) if is_shipped else json.dumps(sizes).encode()
+    except OSError as error:
+        raise InputError(f"Can't read {error.filename}: {error.strerror}.") from error
+    except UnicodeError as error:
+        raise InputError(f"{folder} has a file whose name is not UTF-8.") from error
+    digest = hashlib.sha256(json.dumps(digests, sort_keys=True).encode()).hexdigest()
+    form: ShippedForm = "zipped folder" if is_shipped else "folder in place"
+    return ShippedFile(folder.name, digest, str(folder), form=form), content
+
+
+def _files_in(folder: Path, ancestors: tuple[Path, ...]) -> Iterator[Path]:
+    """Yield the files under a folder. Links are followed, as Hugging Face's cache is made of them."""
+    target = folder.resolve()
+    if target in ancestors:
+        raise InputError(f"{folder} is a link to a folder that contains it.")
+    for path in sorted(folder.iterdir()):
+        if path.is_dir():
+            if path.name not in SKIPPED_FOLDERS:
+                yield from _files_in(path, (*ancestors, target))
+        elif path.is_file():
+            yield path
+        else:
+            raise InputError(f"{path} is a broken link, or else neither a file nor a folder.")
+
+
+def _digest(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while chunk := file.read(CHUNK_BYTES):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def _zip(folder: Path, names: list[str]) -> bytes:
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w", strict_timestamps=False) as files:
+        for name in names:
+            files.write(folder / name, name)
+    return archive.getvalue()

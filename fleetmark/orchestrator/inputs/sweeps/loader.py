@@ -9,7 +9,7 @@ from pathlib import Path
 from fleetmark.orchestrator.inputs import yaml_nodes
 from fleetmark.orchestrator.inputs.sweeps import command_line
 from fleetmark.orchestrator.inputs.sweeps.entry import Entry, Setting
-from fleetmark.orchestrator.inputs.sweeps.serve_cases import request_fields
+from fleetmark.orchestrator.inputs.sweeps.program_cases import request_fields
 from fleetmark.orchestrator.inputs.sweeps.spec import EntrySpec, LimitSettings, SweepSettings, SweepSpec
 from fleetmark.orchestrator.inputs.text_file import read_text
 from fleetmark.orchestrator.inputs.yaml_nodes import YamlNode, match_name

@@ -5,10 +5,13 @@ This module imports torch. The case server loads it once, before it forks any ca
 
 import dataclasses
 import gc
+import json
 import os
 import random
+import shutil
 import statistics
 import sys
+import zipfile
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +19,7 @@ from pathlib import Path
 import numpy.random  # by name: NumPy loads it on first use, which would be after each fork
 import torch
 
-from fleetmark.orchestrator.model.case import Limits
+from fleetmark.orchestrator.model.case import Limits, ShippedFile
 from fleetmark.orchestrator.model.flags import Flag, Flags
 from fleetmark.orchestrator.model.measurement import LayerTiming, Measurement
 from fleetmark.orchestrator.model.samples import summarize
@@ -25,7 +28,6 @@ from fleetmark.orchestrator.node.checks.monitoring import Activity
 from fleetmark.orchestrator.node.checks.verify_watcher import VerifyWatcher
 from fleetmark.orchestrator.node.layers import description
 from fleetmark.orchestrator.node.layers.profile import profile
-from fleetmark.orchestrator.node.modes.input_paths import input_path
 from fleetmark.orchestrator.node.process.protocol import (
     CaseJob,
     Columns,
@@ -37,7 +39,7 @@ from fleetmark.orchestrator.node.timing import doubts
 from fleetmark.orchestrator.node.timing.clock import Clock
 from fleetmark.orchestrator.node.timing.sampler import Sampler
 from fleetmark.workloads import bits, catalogue, parameters, precision, verification
-from fleetmark.workloads.api import Benchmark, Device
+from fleetmark.workloads.api import Benchmark, CannotRun, Device
 from fleetmark.workloads.extras import BuiltIn, Yardstick
 
 SEED = 0
@@ -157,7 +159,7 @@ def _build(job: CaseJob, device: Device) -> Benchmark:
     known = catalogue.from_file(Path(job.paths[case.source.digest])) if case.source else catalogue.BUILT_IN
     workload = known[case.workload]
     files = {
-        name: file and input_path(file, Path(job.paths[file.digest])) for name, file in case.inputs.items()
+        name: file and _input_path(file, Path(job.paths[file.digest])) for name, file in case.inputs.items()
     }
     benchmark = workload(device, **parameters.arguments(workload, case.params | case.real_params) | files)
     if not isinstance(benchmark, Benchmark):
@@ -199,3 +201,36 @@ def _work_columns(benchmark: Benchmark) -> Measurement:
 def _plain_number(value: float | None) -> float | None:
     """Convert what may be a tensor, which the actor could not unpickle."""
     return None if value is None else float(value)
+
+
+def _input_path(file: ShippedFile, shipped: Path) -> Path:
+    """Return where an input lies on this node. `shipped` holds what the driver sent for it."""
+    if file.form == "zipped folder":
+        return _unzipped(shipped)
+    if file.form == "folder in place":
+        return _own_copy(Path(file.origin), json.loads(shipped.read_bytes()))
+    return shipped
+
+
+def _unzipped(archive: Path) -> Path:
+    """Unpack a folder beside its zip, once for all of a device's cases."""
+    folder = archive.with_name(f"{archive.name}.unzipped") / archive.name
+    if not folder.exists():
+        partial = archive.with_name(f"{archive.name}.partial")  # a case may be killed while it unpacks
+        shutil.rmtree(partial, ignore_errors=True)
+        with zipfile.ZipFile(archive) as files:
+            files.extractall(partial / archive.name)
+        partial.rename(folder.parent)
+    return folder
+
+
+def _own_copy(folder: Path, sizes: dict[str, int]) -> Path:
+    """Make sure that this node has the driver's files, by their names and sizes."""
+    for name, size in sizes.items():
+        path = folder / name
+        if not os.path.isfile(path) or path.stat().st_size != size:
+            problem = "has another size" if os.path.isfile(path) else "is missing"
+            raise CannotRun(
+                f"{folder} is too large to ship, so each node needs it at that path. Here {name} {problem}."
+            )
+    return folder

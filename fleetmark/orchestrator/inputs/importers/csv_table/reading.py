@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pandas.api.types import union_categoricals
 
 from fleetmark.orchestrator.inputs.importers.csv_table import cells, spare_columns
-from fleetmark.orchestrator.inputs.importers.csv_table.faults import Faults
+from fleetmark.orchestrator.inputs.importers.csv_table.cells import Faults
 from fleetmark.orchestrator.inputs.importers.csv_table.fields import STORED_NAMES, Fields
 from fleetmark.orchestrator.inputs.importers.outside_result import ImportRequest
 from fleetmark.orchestrator.inputs.importers.result_columns import Floats, ResultColumns, constant, derive

@@ -7,8 +7,7 @@ import pandas as pd
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fleetmark.orchestrator.inputs.importers.csv_table.cells import FAILURE_WORD
-from fleetmark.orchestrator.inputs.importers.csv_table.faults import Faults
+from fleetmark.orchestrator.inputs.importers.csv_table.cells import FAILURE_WORD, Faults
 from fleetmark.orchestrator.inputs.importers.csv_table.fields import Fields
 from fleetmark.orchestrator.inputs.importers.dates import is_date
 from fleetmark.orchestrator.inputs.importers.result_columns import ResultColumns, combine, first_rows

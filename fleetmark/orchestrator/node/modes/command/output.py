@@ -1,7 +1,11 @@
 """Finds the figures in a command's output, and the signs that its results were wrong."""
 
+import json
+import math
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from fleetmark.orchestrator.inputs import nccl_tests_report
 from fleetmark.orchestrator.inputs.google_benchmark_report import NotAReport, ReportError, parse_report
@@ -9,13 +13,16 @@ from fleetmark.orchestrator.model import masking
 from fleetmark.orchestrator.model.case import Command, value_group
 from fleetmark.orchestrator.model.measurement import Measurement, failure
 from fleetmark.orchestrator.model.status import Status
-from fleetmark.orchestrator.node.modes.command import json_output
 from fleetmark.orchestrator.node.modes.command.execution import Execution
 from fleetmark.orchestrator.node.modes.command.numbers import read_group
 from fleetmark.orchestrator.node.process.endings import MAX_QUOTED_CHARACTERS, last_output
 from fleetmark.workloads.api import CannotRun
 
 BENCHMARK_GROUP = "benchmark"  # of a regex: each text that it takes gets a row of its own
+# An object or a list of objects, perhaps after a logger's prefix. An indented line is inside another.
+DOCUMENT_START = re.compile(r'^(?!\s)[^\n{]*?((?:\[\s*)?\{\s*")', re.MULTILINE)
+MAX_BROKEN_DOCUMENTS = 100  # each takes a pass over the output to report
+MAX_LISTED_KEYS = 20
 
 
 @dataclass
@@ -116,9 +123,9 @@ def _by_json_key(command: Command, execution: Execution) -> Figures:
     """Take a sample from each JSON document that has the key, in stdout or else in stderr."""
     assert command.json_key
     for text in execution.texts():
-        if documents := list(json_output.documents_in(text.removeprefix("\ufeff"))):
-            values = json_output.numbers_at(command.json_key, documents)
-            metrics = {name: json_output.numbers_at(key, documents) for name, key in command.metrics}
+        if documents := list(_json_documents(text.removeprefix("\ufeff"))):
+            values = _json_numbers(command.json_key, documents)
+            metrics = {name: _json_numbers(key, documents) for name, key in command.metrics}
             return {None: Samples(values, metrics)}
     raise CannotRun(
         f"The output has no valid JSON object.{last_output(execution.stdout or execution.stderr)}"
@@ -162,3 +169,62 @@ def _matches(regex: str, execution: Execution) -> list[re.Match[str]]:
             return matches
     output = last_output(execution.stdout or execution.stderr)
     raise CannotRun(f"The output has no match for the regex '{regex}'.{output}")
+
+
+def _json_documents(text: str) -> Iterator[Any]:
+    """Yield each JSON document among a program's other output. A list stands for its items."""
+    position = 0
+    broken = 0
+    while start := DOCUMENT_START.search(text, position):
+        try:
+            document, position = json.JSONDecoder().raw_decode(text, start.start(1))
+        except RecursionError:
+            raise CannotRun("The output's JSON is nested too deeply to read.") from None
+        except ValueError as error:
+            position = start.end()
+            broken += 1
+            if broken > MAX_BROKEN_DOCUMENTS:
+                raise CannotRun(f"The output's JSON is not valid: {error}.") from error
+        else:
+            yield from document if isinstance(document, list) else [document]
+
+
+def _json_numbers(path: str, documents: list[Any]) -> list[float]:
+    """Return the numbers at a path such as `results.0.rate`, from each document that has it."""
+    numbers = []
+    for document in documents:
+        for found in _at_path(path, document):
+            numbers += [
+                _json_number(path, value) for value in (found if isinstance(found, list) else [found])
+            ]
+    if not numbers:
+        keys = dict.fromkeys(key for document in documents if isinstance(document, dict) for key in document)
+        listed = ", ".join(repr(key[:50]) for key in list(keys)[:MAX_LISTED_KEYS])
+        raise CannotRun(f"The output's JSON has no number at '{path}'. Its keys are {listed}.")
+    return numbers
+
+
+def _at_path(path: str, value: Any) -> Iterator[Any]:
+    """Yield what lies at the path, if anything. A key may have dots of its own, as `p99.9` does."""
+    if isinstance(value, list):
+        value = {str(index): item for index, item in enumerate(value)}
+    if not isinstance(value, dict):
+        return
+    if path in value:
+        yield value[path]
+        return
+    for dot in re.finditer(r"\.", path):
+        if path[: dot.start()] in value:
+            yield from _at_path(path[dot.end() :], value[path[: dot.start()]])
+
+
+def _json_number(path: str, value: Any) -> float:
+    if isinstance(value, dict | list):
+        raise CannotRun(f"The output's JSON has more levels at '{path}'. Name the key of the number in it.")
+    try:
+        number = math.nan if isinstance(value, bool) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        number = math.nan
+    if not math.isfinite(number):
+        raise CannotRun(f"The output's JSON has {json.dumps(value)[:50]} at '{path}', which is not a number.")
+    return number

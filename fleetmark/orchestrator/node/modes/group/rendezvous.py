@@ -1,10 +1,14 @@
-"""Sets up torch.distributed for one case, and takes it down."""
+"""Sets up torch.distributed for one case, reports this rank's progress, and takes it down again."""
 
 import contextlib
 import dataclasses
 import ipaddress
 import os
 import socket
+import sys
+import threading
+import time
+import traceback
 from collections.abc import Iterator
 from datetime import timedelta
 
@@ -13,14 +17,18 @@ import torch
 import torch.distributed as dist
 
 from fleetmark.orchestrator.model.case import RankInfo
+from fleetmark.orchestrator.model.measurement import Heartbeat
 from fleetmark.orchestrator.node.hardware.interface import Backend, CollectiveLibrary
-from fleetmark.orchestrator.node.modes.group import heartbeat
 from fleetmark.orchestrator.node.process.protocol import Aborted, CaseJob, Columns, Ready, Reporter
 from fleetmark.workloads.api import CannotRun, Device
 
 JOIN_SECONDS = 60  # every rank is up by then, so only the network can be late
 # Beyond the case's timeout. torch must not give up first: our timeout finds out who hung.
 EXTRA_TIMEOUT = timedelta(seconds=600)
+HEARTBEAT_SECONDS = 0.5
+# A rank whose innermost frame is in one of these files, or makes one of these calls, waits for the others.
+WAITING_FILES = ("torch/distributed/", "node/timing/lockstep.py")
+WAITING_CALLS = (".wait(", "synchronize(", "TCPStore(")
 
 
 @contextlib.contextmanager
@@ -64,7 +72,7 @@ def _connect(job: CaseJob, rank_info: RankInfo, library_name: str, reporter: Rep
     rendezvous = reporter.send_and_wait(Ready((job.address, own_port)))
     if not rendezvous:
         raise Aborted
-    heartbeat.start(reporter)
+    _start_heartbeats(reporter)
     store = dist.TCPStore(
         host_name=rendezvous[0],
         port=rendezvous[1],
@@ -86,3 +94,38 @@ def _interface_with(address: str) -> str | None:
         if any(entry.address == address for entry in entries):
             return name
     return None
+
+
+def _start_heartbeats(reporter: Reporter) -> None:
+    """Keep telling the actor how far this thread has come, since a rank that hangs makes all others hang."""
+    threading.Thread(target=_send_heartbeats, args=(reporter, threading.get_ident()), daemon=True).start()
+
+
+def _send_heartbeats(reporter: Reporter, thread_id: int) -> None:
+    last_count = -1
+    last_progress_at = time.monotonic()
+    with contextlib.suppress(OSError):
+        while True:
+            count = _collectives_entered()
+            if count != last_count:
+                last_count = count
+                last_progress_at = time.monotonic()
+                reporter.send(Heartbeat(count))
+            else:  # only now is the stack worth its cost
+                reporter.send(_stalled(count, time.monotonic() - last_progress_at, thread_id))
+            time.sleep(HEARTBEAT_SECONDS)
+
+
+def _stalled(count: int, seconds: float, thread_id: int) -> Heartbeat:
+    """Make the heartbeat of a rank that has entered no new collective, with the line where it stands."""
+    frame = traceback.extract_stack(sys._current_frames()[thread_id])[-1]
+    is_in_waiting_file = any(name in frame.filename for name in WAITING_FILES)
+    is_in_waiting_call = any(call in (frame.line or "") for call in WAITING_CALLS)
+    source_line = f"{os.path.basename(frame.filename)}, line {frame.lineno}"
+    return Heartbeat(count, seconds, is_in_waiting_file or is_in_waiting_call, source_line)
+
+
+def _collectives_entered() -> int:
+    with contextlib.suppress(AttributeError, RuntimeError):  # not set up yet, or a torch that doesn't count
+        return dist.group.WORLD._get_sequence_number_for_group()  # type: ignore[union-attr]
+    return 0

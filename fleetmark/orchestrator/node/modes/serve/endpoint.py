@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import random
 import time
 from collections.abc import Callable, Mapping, Sequence
 from http import HTTPStatus
@@ -9,7 +10,6 @@ from typing import Any
 
 from fleetmark.orchestrator.model.case import Address
 from fleetmark.orchestrator.node.modes.serve.client import Client, Request
-from fleetmark.orchestrator.node.modes.serve.prompts import Prompts
 from fleetmark.orchestrator.node.modes.serve.reply import Reply
 from fleetmark.workloads.api import CannotRun
 
@@ -28,6 +28,21 @@ PROBE_WORDS = 8
 FITTING_ROUNDS = 3
 MAX_WORDS_PER_TOKEN = 2  # a server that cuts prompts short must not make them grow without bound
 MAX_MODELS_NAMED = 3
+SEED = 0
+# Common enough that, after a space, each is one token in the usual vocabularies.
+WORDS = """
+time year people way day man thing woman life child world school state family student group country problem
+hand part place case week company system program question work government number night point home water room
+mother area money story fact month lot right study book eye job word business issue side kind head house
+service friend father power hour game line end member law car city community name president team minute idea
+body information back parent face level office door health person art war history party result change morning
+reason research girl moment air teacher force education foot boy age policy music market sense nation plan
+college interest experience effect use class control care field development role effort rate heart show leader
+light voice wife mind price report decision son view town road arm difference value building action model
+season society tax director position player record paper space ground form event matter center couple site
+project activity star table need court oil situation cost industry figure street image phone data picture
+practice piece land product doctor wall news test movie north love support step baby computer type film tree
+""".split()  # noqa: SIM905
 
 
 def wait_for_models(address: Address, check_server: Callable[[], None]) -> list[str]:
@@ -73,14 +88,14 @@ class Endpoint:
         """`user_fields` go into each request's body. One whose value is None is left out of it."""
         self._client = client
         self._user_fields = user_fields
-        self._prompts = Prompts()
+        self._random = random.Random(SEED)
         self._path = COMPLETIONS
         self._probe_tokens: int | None = None  # in a prompt of PROBE_WORDS
         self.sends_extensions = True
 
     def request(self, words: int, output_tokens: int) -> Request:
-        """Write a request with a fresh prompt of this many words."""
-        prompt = self._prompts.make(words)
+        """Write a request with a prompt of this many random words, which no prefix cache can answer."""
+        prompt = " ".join(self._random.choices(WORDS, k=words))
         body: dict[str, Any] = {**STANDARD_FIELDS, "max_tokens": output_tokens}
         if self._path == CHAT:
             body["messages"] = [{"role": "user", "content": prompt}]
