@@ -95,12 +95,12 @@ def read_criteria(path: Path, warn: Warn = ignore) -> list[Criterion]:
     table = read_sheet(path, LAYOUT, warn)
     heading_units = {key: heading_unit(heading) for key, heading in table.headings.items()}
     criteria = [_criterion(record, heading_units) for record in table.records()]
-    _refuse_rivals(criteria)
+    _refuse_conflicts(criteria)
     return criteria
 
 
-def _refuse_rivals(criteria: Sequence[Criterion]) -> None:
-    """Refuse two values of one term that only their sheets, or their places under a pool, tell apart.
+def _refuse_conflicts(criteria: Sequence[Criterion]) -> None:
+    """Refuse two values for one term and pool, if they are on different sheets or the pool is blank.
 
     Such lines are for different pools, or are two drafts, so it would be wrong to hold a device to both.
     """

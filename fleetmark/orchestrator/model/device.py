@@ -44,7 +44,7 @@ class DeviceInfo:
     spconv_version: str | None = None
     fault: str | None = None  # why the device can't be measured
     rack: str | None = None  # from the node's label
-    fault_status: Status | None = field(default=None, metadata=NOT_STORED)  # the status of its rows, then
+    fault_status: Status | None = field(default=None, metadata=NOT_STORED)  # of a faulty device's rows
     torch_problem: str | None = field(default=None, metadata=NOT_STORED)  # why torch can't run on this GPU
     slot: str | None = field(default=None, metadata=NOT_STORED)  # what Ray calls this GPU on its node
     vendor: str = field(default="", metadata=NOT_STORED)  # a GPU's key in the registry of hardware

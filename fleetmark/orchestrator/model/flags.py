@@ -70,7 +70,7 @@ class Flag(TextEnum):
     PUBLISHED = "published", Effect.NONE, "the figure is a published one, and was not measured"
 
 
-# No repair mends these, so they stay with the card. Passing the same test again clears any other flag.
+# No repair fixes these, so they stay with the card. Passing the same test again clears any other flag.
 LASTING = (Flag.STRAY_OUTPUT,)
 # What to do about a fault, where that is not to send the card back. Each completes "Next step: ".
 REMEDIES = {

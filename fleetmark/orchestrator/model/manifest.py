@@ -48,11 +48,11 @@ class Manifest(TypedDict, total=False):
     versions: dict[str, str]  # of Fleetmark, Ray and Python on the driver
     warnings: list[str]
     missing_gpus: int  # of those that `--expect-gpus` waited for
-    replaced: list[str]  # the temporary ids of GPUs that told their UUIDs only when the run was resumed
-    replaced_by: dict[str, str]  # by the id of an absent device, that of the one that took its place
+    replaced: list[str]  # the temporary ids of GPUs whose UUIDs could be read only on a resume
+    replaced_by: dict[str, str]  # maps an absent device's id to that of its replacement
     imported_from: str
     is_masked: bool  # whether its secrets were masked before they were stored
-    former_case_ids: dict[str, str]  # by each stored id that was made with a secret, the id without it
+    former_case_ids: dict[str, str]  # maps each id that was made with a secret to the masked case's id
     request: dict[str, Any]  # the run's options
     launch: Launch  # how to start a re-test
     sweep: PlannedSweep

@@ -41,7 +41,7 @@ class Secrets:
     """Masks the values that it knows wherever they stand, and any that `secret_patterns` recognises."""
 
     def __init__(self, known: Iterable[str] = ()) -> None:
-        self.stand_ins = dict.fromkeys(known, MASK)  # by each known value, what is shown in its place
+        self.stand_ins = dict.fromkeys(known, MASK)  # maps each known value to the text shown for it
         self._certain = set(self.stand_ins)  # the others were found only under a name such as `key`
 
     def add(self, known: Iterable[str]) -> None:
@@ -139,17 +139,17 @@ class Secrets:
 
 
 def of_cases(cases: Sequence[tuple[str, Mapping[str, Any]]], known: Iterable[str]) -> list[Secrets]:
-    """Return the secrets of each case, given as its workload and parameters, so that no two become alike.
+    """Find the secrets of each case, given as its workload and parameters. Masked cases stay distinct.
 
-    Where cases differ only in what would be masked, that is a part of the work. If it is a plain word
-    each time, as in `key: [customer, timestamp]`, it stays. Otherwise it is numbered.
+    Cases may differ only in values that look like secrets. Plain words, as in `key: [customer, timestamp]`,
+    are then left as they are, and other values become `<secret-1>`, `<secret-2>` and so on.
     """
     texts = [identity.canonical(params) for _, params in cases]
     found = [
         Secrets().learn(params) if re.search(secret_patterns.HINT, text, re.IGNORECASE) else Secrets()
         for (_, params), text in zip(cases, texts, strict=True)
     ]
-    # What one case gives away as a secret, another may have under an ordinary name.
+    # A value that is a secret in one case is masked in all, whatever its parameter is called there.
     certain = {value for secrets in found for value in secrets.values if not secrets.may_be_work(value)}
     in_json = {
         value: identity.canonical(value)[1:-1] for value in sorted({*known, *certain}) if _is_distinct(value)

@@ -1,12 +1,12 @@
 """Matches what a user typed against cases, hosts and devices."""
 
+import fnmatch
 import re
 
 
 def matches(pattern: str, text: str) -> bool:
     """Match a glob, in any letter case. Only `*` and `?` are wildcards, as case labels have brackets."""
-    expression = re.escape(pattern).replace(r"\*", ".*").replace(r"\?", ".")
-    return re.fullmatch(expression, text, re.IGNORECASE | re.DOTALL) is not None
+    return fnmatch.fnmatchcase(text.lower(), pattern.lower().replace("[", "[[]"))
 
 
 def fits_case(pattern: str, case: str, workload: str) -> bool:

@@ -54,7 +54,7 @@ class Run:
 
     @property
     def measured_at(self) -> datetime | None:
-        """Return when the run saw which devices there are. An import's rows may say when that was."""
+        """Return when the run listed its devices. For an import, that is its newest row's time, if any."""
         if self.started_at and not self.is_imported:
             return self.started_at
         return pc.max(self.measurements["started_at"]).as_py() or self.started_at
@@ -84,7 +84,7 @@ class Run:
 
     @property
     def replaced_by(self) -> dict[str, str]:
-        """Return, by the id of each device that `--replace-absent` replaced, the id of its successor."""
+        """Map the id of each device that `--replace-absent` replaced to that of its replacement."""
         return self.manifest.get("replaced_by") or {}
 
 
@@ -92,7 +92,7 @@ AnyRun = TypeVar("AnyRun", bound=Run)
 
 
 def oldest_first(runs: Iterable[AnyRun]) -> list[AnyRun]:
-    """Sort runs by time. Their ids settle a tie, so the order in which they were given never does."""
+    """Sort runs by time. Ties go by id, so that the order of the arguments doesn't matter."""
 
     def key(run: Run) -> tuple[datetime, datetime, str, str, str]:
         ended_at = run.manifest.get("ended_at") or ""

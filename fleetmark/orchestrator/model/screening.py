@@ -1,11 +1,13 @@
-"""What a screening of Ray Train's workers comes to."""
+"""The outcome of screening the devices of Ray Train's workers."""
 
 from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """Why training must not start, as sentences. With none, it may."""
+    """The reasons why training must not start. If there are none, it may."""
 
     bad_nodes: dict[str, list[str]] = field(default_factory=dict)  # by Ray's id of the node
-    unproven: list[str] = field(default_factory=list)  # what was not measured, through no proven fault
+    unproven: list[str] = field(
+        default_factory=list
+    )  # about devices that were not measured, and have no known fault

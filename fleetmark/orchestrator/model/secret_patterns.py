@@ -45,7 +45,7 @@ CERTAIN_WORD = re.compile(
 LIKELY_WORD = re.compile(r"\w*token|key|pass|pwd?|auth|pat|sig|signature")
 # These make `key` or `token` certain, as in `api_key`.
 CREDENTIAL_WORDS = {"api", "access", "auth", "private", "license", "account", "hf"}
-# These make a likely word a part of the work, as in `sort_key`, `eos_token` or `--no-auth`.
+# These show that a likely word is an ordinary setting, as in `sort_key`, `eos_token` or `--no-auth`.
 WORK_WORDS = {
     *("sort", "group", "cache", "partition", "primary", "json", "input", "output", "text", "label", "metric"),
     *("per", "first", "next", "max", "min", "num", "eos", "bos", "pad", "unk", "sep", "mask", "stop"),

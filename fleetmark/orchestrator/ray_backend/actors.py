@@ -77,7 +77,7 @@ class RayActors:
         problem = failure(Status.UNAVAILABLE, SLOT_MISMATCH)
         try:
             while wanted_by_slot and starting:
-                # The timeout restarts with each grant: a node that starts its actors slowly is not taken.
+                # The timeout restarts with each grant, so that a slow node isn't mistaken for a busy one.
                 answers = await _first_of(list(starting), timeout)
                 if not answers:
                     why = f"Ray did not grant this device within {timeout:g} s; another Ray job may hold it."

@@ -7,7 +7,7 @@ from typing import Any
 import ray
 
 from fleetmark.orchestrator.model.deadline import Deadline
-from fleetmark.orchestrator.model.errors import ClusterError
+from fleetmark.orchestrator.model.errors import ClusterError, first_few
 from fleetmark.orchestrator.model.options import Selection
 from fleetmark.orchestrator.ray_backend import discovery, worker_side
 from fleetmark.orchestrator.ray_backend.discovery import Node
@@ -20,7 +20,7 @@ MAX_HOSTS_NAMED = 3
 def wait_for_gpus(
     selection: Selection, notify: Callable[[str], None], warn: Callable[[str], None]
 ) -> tuple[list[Node], int]:
-    """Wait until the expected GPUs are there or the time is up. Returns the nodes, and how many GPUs lack.
+    """Wait until the expected GPUs are there or the time is up. Returns the nodes, and the shortfall.
 
     The demand is pending actors, which end with the job. `request_resources` would outlive a killed driver.
     """
@@ -43,12 +43,12 @@ def wait_for_gpus(
                     f"{usable} of {expected} GPUs have joined. Waiting up to {deadline.seconds_left:.0f} s."
                 )
                 last_reported = usable
-            # At once: a node with a fault is billed for as long as this waits for it.
+            # Report faults at once, because a faulty node is billed while this waits.
             for fault, hosts in discovery.gpu_faults(nodes).items():
                 if new_hosts := [host for host in hosts if (fault, host) not in reported_faults]:
                     warn(_on_hosts(fault, new_hosts))
                     reported_faults.update((fault, host) for host in new_hosts)
-            if not demand:  # asked once: GPUs of the wrong kind must not bring ever more of them
+            if not demand:  # ask once, or GPUs of the wrong kind would keep raising the demand
                 placeholder = ray.remote(worker_side.FleetmarkDemand).options(num_cpus=0, num_gpus=1)
                 demand = [placeholder.remote() for _ in range(sum(node.gpus for node in nodes) + missing)]
             time.sleep(POLL_SECONDS)
@@ -72,10 +72,7 @@ def _why_none_is_usable(nodes: list[Node]) -> str:
 
 
 def _on_hosts(fault: str, hosts: list[str]) -> str:
-    named = ", ".join(hosts[:MAX_HOSTS_NAMED])
-    if len(hosts) > MAX_HOSTS_NAMED:
-        named += f" and {len(hosts) - MAX_HOSTS_NAMED:,} more"
-    return f"{named}: {fault}"
+    return f"{first_few(hosts, MAX_HOSTS_NAMED)}: {fault}"
 
 
 def _count_usable(nodes: list[Node], selection: Selection) -> int:

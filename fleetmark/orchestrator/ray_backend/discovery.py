@@ -36,7 +36,7 @@ class Node:
     gpus: int = 0  # as Ray counts
     cpus: float = 0
     labels: dict[str, str] = field(default_factory=dict)
-    started: float = 0.0  # when its Ray did, which orders the nodes of one machine
+    started: float = 0.0  # when its raylet started; orders the nodes of one machine
     inventory: Inventory | None = None
     problem: str | None = None  # why there is no inventory
 
@@ -170,7 +170,7 @@ def _gpus(node: Node, warnings: list[str]) -> list[DeviceInfo]:
         why = (inventory.driver_error if inventory else node.problem) or ""
         count = node.gpus
         if not count and inventory and inventory.surely_broken:
-            count = 1  # one stands for however many there are
+            count = 1  # the real number is unknown
         if not count:
             warnings.append(f"{node.host}: {why}")
         return [

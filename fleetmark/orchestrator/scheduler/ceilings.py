@@ -1,6 +1,6 @@
 """Gives each measurement its share of the device's ceilings: the copy bandwidth and the matmul rate.
 
-A ceiling is `memcpy` or `gemm` at its default size. The sweep's own case serves if it ran earlier.
+A ceiling is `memcpy` or `gemm` at its default size. The sweep's own case is used if it ran earlier.
 Otherwise the ceiling is scheduled as a case of its own, when a measurement first needs it.
 """
 
@@ -31,7 +31,7 @@ class _Ceiling:
     measurement: Measurement | None = None
     series_run: int = 0
 
-    def can_serve(self, measurement: Measurement) -> bool:
+    def is_usable_for(self, measurement: Measurement) -> bool:
         """Return whether this ceiling has a value that the measurement may be divided by."""
         if self.measurement is None or not self.measurement.is_ok:
             return False
@@ -40,7 +40,7 @@ class _Ceiling:
     def is_worth_running(self, measurement: Measurement) -> bool:
         if self.measurement is None:
             return True
-        if self.can_serve(measurement) or self.series_run >= MAX_SERIES:
+        if self.is_usable_for(measurement) or self.series_run >= MAX_SERIES:
             return False
         was_contended = self.measurement.is_ok and self.measurement.is_contended
         return was_contended or self.measurement.status in NOT_ATTEMPTED
@@ -95,7 +95,7 @@ class Ceilings:
                 to_run = replace(to_run, limits=replace(to_run.limits, retries=0))
             ceiling.measurement = await self._measure(device, to_run)
             if ceiling.measurement.status == Status.LOST:
-                ceiling.series_run = MAX_SERIES  # if the ceiling is the cause, it must cost no other case
+                ceiling.series_run = MAX_SERIES  # don't try again: the ceiling itself may be the cause
                 raise _DeviceLost(
                     f"While measuring its peak rate with {to_run.label}: {ceiling.measurement.message}"
                 )
@@ -133,7 +133,7 @@ def _with_share(measurement: Measurement, ceiling: _Ceiling, work: str, column: 
     """Set `column` to the measurement's rate of `work` over the ceiling's, or flag that there is none."""
     best = ceiling.measurement
     assert best
-    if not ceiling.can_serve(measurement):
+    if not ceiling.is_usable_for(measurement):
         why = f"There is no percentage of the device's peak, because {best.workload} failed: {best.message}"
         return measurement.with_flags({Flag.NO_CEILING: why})
     rate = getattr(measurement, work) / measurement.value

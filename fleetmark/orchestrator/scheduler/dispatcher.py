@@ -15,7 +15,7 @@ from fleetmark.orchestrator.scheduler.device_state import DeviceState, Group, by
 MAX_LOSSES = 3
 # How long the other ranks may go on after one has failed, so that they can report faults of their own.
 GRACE_SECONDS = 2.0
-WRONG_RESULT_GRACE_SECONDS = 20.0  # enough to finish verifying, since it matters who else is wrong
+WRONG_RESULT_GRACE_SECONDS = 20.0  # lets the other ranks finish verifying their own output
 WINDOW_POLL_SECONDS = 2.0  # a killed driver loses this much of a burn-in's curve
 
 OnWindows = Callable[[DeviceState, list[TelemetryPoint]], None]

@@ -133,7 +133,7 @@ class GroupCase:
             if all(ranks[0].status == Status.UNSUPPORTED for ranks in results):
                 unsupported = failure(Status.UNSUPPORTED, results[0][0].message or "")
                 for device in itertools.chain(*nodes.values()):
-                    self._record_if_rowless(device, unsupported)  # a node that sat this round out
+                    self._record_if_missing(device, unsupported)  # a node that sat this round out
                 return
             for ranks in results:
                 link = Link.of(ranks)
@@ -151,7 +151,7 @@ class GroupCase:
         await self.dispatcher.reserve(device for device in selected if not device.refusal_of(self.case))
         for device in selected:
             if refusal := device.refusal_of(self.case):
-                self._record_if_rowless(device, refusal)
+                self._record_if_missing(device, refusal)
         return tuple(device for node in by_node(selected) for device in node if device.can_run(self.case))
 
     def _record_no_partner(self, devices: Group, had_partners: bool) -> None:
@@ -159,11 +159,11 @@ class GroupCase:
         for device in devices:
             if had_partners:
                 why = "The other devices that this case needs can't be used."
-                self._record_if_rowless(device, failure(Status.ABORTED, why))
+                self._record_if_missing(device, failure(Status.ABORTED, why))
             elif device.needs(self.case):
                 outcome = failure(Status.UNSUPPORTED, NO_PARTNER[self.case.group or ""])
                 self.measurer.record_extra_row(device, self.case, outcome, self.reason)
 
-    def _record_if_rowless(self, device: DeviceState, outcome: Measurement) -> None:
+    def _record_if_missing(self, device: DeviceState, outcome: Measurement) -> None:
         if not device.has_row(self.case):
             self.measurer.record_extra_row(device, self.case, outcome, self.reason)

@@ -96,7 +96,7 @@ class Measurer:
         self._emit(events.Measured(label_attempt(attempt, device.info, case, device.attempts[case.case_id])))
 
     async def _prepare(self, groups: list[Group], case: Case) -> list[Address | None]:
-        if len(groups) == 1 and not case.group:  # a lone device has nobody to wait for
+        if len(groups) == 1 and not case.group:  # a single device needs no synchronised start
             return [None]
         return await asyncio.gather(*(self._dispatcher.prepare(group, case) for group in groups))
 
@@ -151,7 +151,7 @@ class Measurer:
         is_missed_retest = assignment.reason == AttemptReason.RETEST and this_try.retries_made == 0
         is_plain_case = not (case.group or assignment.is_ceiling or is_missed_retest)
         if is_plain_case and group[0].has_row(case):
-            # Its last row stands, so that resumes do not pile up refusals.
+            # Keep its last row, so that each resume doesn't add another refusal.
             self._emit(events.Completed(1))
             return attempts[0].measurements
         return self._record(group, attempts, this_try, will_retry=False)
@@ -216,7 +216,7 @@ class Measurer:
 
 
 def _shows_fault(measurement: Measurement) -> bool:
-    """Return whether a measurement must be stored even though nobody asked for its time."""
+    """Return whether a measurement must be stored even if it ran only as load or as a ceiling."""
     return measurement.status == Status.WRONG_RESULT or Flag.FELL_OFF in measurement.warnings
 
 
@@ -237,7 +237,7 @@ def _should_retry(
     if any(measurement.status == Status.WRONG_RESULT for measurement in measurements):
         return False
     if lost_an_actor:
-        # Only once: if the case itself is what kills the actor, the other cases deserve their turn.
+        # Retry only once, because the case itself may be what kills the actor.
         return retries_made == 0
     return any(measurement.is_contended for measurement in measurements)
 

@@ -146,7 +146,7 @@ def _reconcile_program(attempts: list[Attempt], names: Sequence[str]) -> list[At
     pattern = max((attempt.measurements for attempt in attempts), key=_named_rows)
     by_rank = [_as_rows_like(pattern, attempt.measurements) for attempt in attempts]
     has_met = [attempt.heartbeat is not None for attempt in attempts]
-    by_row = [_agree(list(ranks), has_met, names) for ranks in zip(*by_rank, strict=True)]
+    by_row = [_reconcile_row(list(ranks), has_met, names) for ranks in zip(*by_rank, strict=True)]
     return [
         replace(attempt, measurements=[ranks[rank] for ranks in by_row])
         for rank, attempt in enumerate(attempts)
@@ -173,8 +173,8 @@ def _as_rows_like(pattern: list[Measurement], measurements: list[Measurement]) -
     ]
 
 
-def _agree(ranks: list[Measurement], has_met: list[bool], names: Sequence[str]) -> list[Measurement]:
-    """Settle one row. `ranks` has each rank's version of it."""
+def _reconcile_row(ranks: list[Measurement], has_met: list[bool], names: Sequence[str]) -> list[Measurement]:
+    """Make the ranks agree on one row. `ranks` has each rank's version of it."""
     if all(rank.is_ok for rank in ranks):
         return _with_totals(ranks, names)
     failed = [number for number, rank in enumerate(ranks) if rank.status not in (Status.OK, Status.ABORTED)]

@@ -25,7 +25,7 @@ MAX_CHANGES_NAMED = 2  # so that the error stays one line
 
 
 def refuse_changed_sweep(run: Run, cases: Sequence[PlannedCase]) -> None:
-    """Raise InputError unless the cases are those that the run planned. Its rows must mean the same."""
+    """Raise InputError unless the cases, their limits and their files are those that the run planned."""
     stored = {case["case_id"]: case for case in run.planned_cases}
     current = {case["case_id"]: case for case in cases}
     changes = [f"{case['case']} is gone" for case_id, case in stored.items() if case_id not in current]
@@ -57,7 +57,7 @@ def refuse_missing_secrets(run: Run, cases: Sequence[Case]) -> None:
 
 
 def _changes_of_case(old: PlannedCase, new: PlannedCase) -> list[str]:
-    old_limits = asdict(Limits()) | old["limits"]  # an earlier release may not have had them all
+    old_limits = asdict(Limits()) | old["limits"]  # a limit that the plan lacks had its default
     changes = [
         f"{name} of {old['case']} was {old_limits[name]} and is now {value}"
         for name, value in new["limits"].items()
@@ -74,7 +74,7 @@ class MatchedDevices:
 
     to_store: list[DeviceInfo] = field(default_factory=list)  # one with results stays as it was described
     to_use: list[DeviceInfo] = field(default_factory=list)  # with where they are in the cluster now
-    replaced: list[str] = field(default_factory=list)  # temporary ids that have given way to UUIDs
+    replaced: list[str] = field(default_factory=list)  # temporary ids of GPUs that now have a UUID
     replaced_by: dict[str, str] = field(default_factory=dict)  # as in the manifest, earlier resumes included
     replaceable: int = 0  # how many absent devices `--replace-absent` would have replaced
     warnings: list[str] = field(default_factory=list)
@@ -87,7 +87,7 @@ def match_devices(
     """Find the run's devices among those `present` in the cluster.
 
     A new device, if `eligible` under the run's selection, joins in three cases only: it was planned under a
-    temporary id because it would not tell its UUID, it replaces an absent device under `--replace-absent`,
+    temporary id because its UUID was unreadable, it replaces an absent device under `--replace-absent`,
     or `--expect-gpus` had waited for it in vain. `options` are those of the resume.
     """
     present_by_id = {device.device_id: device for device in present}
@@ -161,7 +161,7 @@ def _stored_devices(table: pa.Table) -> list[DeviceInfo]:
 
 
 def _in_same_slot(stored: DeviceInfo, newcomers: Sequence[DeviceInfo]) -> DeviceInfo | None:
-    """Return the GPU that now answers where one was planned under the temporary id `host:index`."""
+    """Find the GPU in the slot of one that was planned under the temporary id `host:index`."""
     if not stored.fault or not stored.device_id.startswith(f"{stored.host}:"):
         return None
     # A GPU that did not start had no index, and takes its place in bus order when it does.
@@ -172,7 +172,7 @@ def _in_same_slot(stored: DeviceInfo, newcomers: Sequence[DeviceInfo]) -> Device
 def _successors(absent: Sequence[DeviceInfo], candidates: Sequence[DeviceInfo]) -> dict[str, DeviceInfo]:
     """Give each absent device a candidate of its pool and model, while there are any. Returns them by its id.
 
-    Both lists are in order of node, so a whole node gives way to a whole node.
+    Both lists are in order of node, so a whole node is replaced by a whole node.
     """
     free: dict[tuple[str, str], deque[DeviceInfo]] = defaultdict(deque)
     for device in candidates:

@@ -79,12 +79,12 @@ class Scheduler:
         await asyncio.gather(*(self._run_node(node) for node in by_node(devices)))
         await self._run_group_cases(devices)
         await self._retest_outliers(devices)
-        # Not before the re-test: an autoscaler would take away a node that was done early.
+        # Release after the re-test, or an autoscaler would remove a node that finished early.
         self._dispatcher.release(devices)
 
     async def _run_node(self, node: Group) -> None:
         """Take one node through the cases for single devices, at its own pace."""
-        # All at once, since Ray grants a node's GPUs in any order.
+        # Reserve them all at once, because Ray grants a node's GPUs in any order.
         await self._dispatcher.reserve(
             device
             for device in node

@@ -1,4 +1,4 @@
-"""Judges a run as it ends. One of the suite `preflight` has verdicts where others have a comparison."""
+"""Judges a run as it ends. A `preflight` run ends with verdicts, and any other with a comparison."""
 
 from fleetmark.orchestrator.analysis.acceptance import assessment
 from fleetmark.orchestrator.analysis.acceptance.findings import Verdict

@@ -118,7 +118,7 @@ def check_copy(folder: Folder, files: Mapping[str, bytes]) -> None:
 
 
 def _objection_to_table(new: bytes, old: bytes) -> str | None:
-    """Object if another program saved the old table. One that is only damaged is worth nothing."""
+    """Object if another program saved the old table. A damaged one may be replaced."""
     with contextlib.suppress(ValueError):
         if old != new and old.endswith(b"PAR1") and not checksum.verify(old):
             return "was edited here"

@@ -104,7 +104,7 @@ def _outcome(
         row = verdict_text.describe(judgement)
         device = devices.get(row.device_id or "")
         subject = f"{device.device_id} on {device.host}" if device else row.pool
-        # The gravest come first, and lesser findings are no reason for the decision.
+        # Quote only the findings that decided the verdict. They come first.
         gravest = sum(finding.verdict == row.verdict for finding in judgement.findings)
         sentence = printable(f"{subject}: {' '.join(row.findings[:gravest])}")
         if device and (row.verdict == Verdict.FAIL or device.device_id in unreachable):

@@ -18,7 +18,7 @@ CLOSE_SECONDS = 15.0  # how long a driver that is giving up waits for its backlo
 
 
 class Destination:
-    """A run folder with its lease, and the spool: a whole copy of the run, from which the folder is fed.
+    """A run folder with its lease, and the spool: a local copy of the run, which is uploaded to it.
 
     A remote folder has a spool from the start. A local one gets it when a write fails.
     """
@@ -87,7 +87,7 @@ class Destination:
 
     def _write_to_folder(self, name: str, content: bytes | None) -> None:
         held = self._lease
-        if not held:  # an uploader that was left behind must not go on
+        if not held:  # stop an uploader thread that outlived `close`
             raise lease.LeaseLost(f"This driver has stopped writing to {self.folder}.")
         held.confirm()
         _apply(self.folder, name, content)

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.model.manifest import Manifest
-from fleetmark.orchestrator.store import parts, warning
+from fleetmark.orchestrator.store import migrations, parts, warning
 from fleetmark.orchestrator.store.folder import Folder
 
 MAY_DIFFER = "Figures and verdicts may differ from the original's."
@@ -16,28 +16,11 @@ UNJUDGED_COLUMNS = {
     *("samples", "calls_per_sample", "energy_source", "isolation", "niceness", "cpu_affinity", "duration_s"),
     "host_cores",
 }
-# What every measurements.parquet and devices.parquet has had, for runs whose manifest lists no columns.
-FIRST_COLUMNS = {
-    "measurements": """
-        host workload_version parent_case_id implementation threads node_load group_id group_rank
-        attempt_reason message samples calls_per_sample timing uncertainty flops bytes item_count metrics
-        error peak_memory_bytes contention gpu_busy_share sm_clock_mhz memory_clock_mhz temperature_c power_w
-        power_limit_w energy_j energy_source throttle_reasons pcie_gen pcie_width tf32 cache isolation
-        uuid_confirmed niceness started_at duration_s
-    """,
-    "devices": """
-        run_id host kind name node_id index parent_id memory_bytes capability serial pci_address vbios
-        power_limit_w default_power_limit_w max_sm_clock_mhz max_pcie_gen max_pcie_width driver_version
-        cuda_driver_version host_cpu host_cores python_version torch_version spconv_version fault
-    """,
-}
 
 
-def of_columns(folder: Folder, manifest: Manifest, table: str, columns: Collection[str]) -> list[str]:
+def column_losses(folder: Folder, manifest: Manifest, table: str, columns: Collection[str]) -> list[str]:
     """Return a warning if a table lacks columns that the run wrote, and that a verdict may rest on."""
-    written = manifest.get("tables", {}).get(table)
-    expected = written["columns"] if written else FIRST_COLUMNS[table].split()
-    lacking = [name for name in expected if name not in columns]
+    lacking = [name for name in migrations.written_columns(manifest, table) if name not in columns]
     if not lacking:
         return []
     loss = f"{table}.parquet in {folder} {LOST_COLUMNS}: {', '.join(lacking)}."
@@ -47,7 +30,7 @@ def of_columns(folder: Folder, manifest: Manifest, table: str, columns: Collecti
     return [f"{loss} {MAY_DIFFER}"]
 
 
-def of_rows(folder: Folder, manifest: Manifest, table: str, rows: int) -> list[str]:
+def row_losses(folder: Folder, manifest: Manifest, table: str, rows: int) -> list[str]:
     """Return a warning if a table has more or fewer rows than the run wrote."""
     written = manifest.get("tables", {}).get(table)
     if not written or rows == written["rows"]:
@@ -68,7 +51,7 @@ def doubts(manifest: Manifest, losses: Sequence[str]) -> list[str]:
 
 
 def refuse_unlisted_devices(folder: Folder, devices: pa.Table, measurements: pa.Table) -> None:
-    """Raise InputError if a measurement's device is not listed, in that pool. Verdicts go by the list."""
+    """Raise InputError if devices.parquet lacks a measured device, which would then get no verdict."""
     key = ["device_id", "pool"]
     measured = measurements.select(key).group_by(key).aggregate([])
     if unlisted := measured.join(devices.select(key), key, join_type="left anti").to_pylist():

@@ -12,6 +12,7 @@ from fleetmark.orchestrator.model.errors import InputError, suggest
 from fleetmark.orchestrator.model.gpus.names import LABEL_SEPARATOR
 from fleetmark.orchestrator.model.pool_matching import fits_pool
 from fleetmark.orchestrator.model.run import AnyRun
+from fleetmark.orchestrator.store import schema
 
 # A path or a URI that has `=` in it has a slash or a colon before that.
 LABELLED = re.compile(r"([^=/\\:]+)=(.+)", re.DOTALL)
@@ -32,7 +33,7 @@ def with_label(run: AnyRun, label: str) -> AnyRun:
 
     def labelled(table: pa.Table) -> pa.Table:
         pools = pc.binary_join_element_wise(label, table["pool"], LABEL_SEPARATOR)
-        return table.set_column(table.column_names.index("pool"), "pool", pools)
+        return schema.with_column(table, "pool", pools)
 
     return replace(run, label=label, devices=labelled(run.devices), measurements=labelled(run.measurements))
 

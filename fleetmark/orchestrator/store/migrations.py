@@ -7,19 +7,42 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fleetmark.orchestrator.model.gpus.names import sold_gb
+from fleetmark.orchestrator.model.manifest import Manifest
 from fleetmark.orchestrator.model.run import AnyRun
 from fleetmark.orchestrator.model.status import Status
+from fleetmark.orchestrator.store import schema
 
 LARGE_POOL = re.compile(r"(.+) (\d{3})GB")
 FREED_GRAPH = re.compile(r"launch_latency\[.*mode=graph\]")
 FREED_GRAPH_MESSAGE = (
     "The release of Fleetmark that ran this case failed it on every GPU, by a fault of its own. Run it again."
 )
+# The first release did not list its columns in the manifest.
+FIRST_COLUMNS = {
+    "measurements": """
+        host workload_version parent_case_id implementation threads node_load group_id group_rank
+        attempt_reason message samples calls_per_sample timing uncertainty flops bytes item_count metrics
+        error peak_memory_bytes contention gpu_busy_share sm_clock_mhz memory_clock_mhz temperature_c power_w
+        power_limit_w energy_j energy_source throttle_reasons pcie_gen pcie_width tf32 cache isolation
+        uuid_confirmed niceness started_at duration_s
+    """,
+    "devices": """
+        run_id host kind name node_id index parent_id memory_bytes capability serial pci_address vbios
+        power_limit_w default_power_limit_w max_sm_clock_mhz max_pcie_gen max_pcie_width driver_version
+        cuda_driver_version host_cpu host_cores python_version torch_version spconv_version fault
+    """,
+}
 
 
 def up_to_date(run: AnyRun) -> AnyRun:
     """Apply every migration."""
     return _without_false_wrong_results(_with_current_pool_names(run))
+
+
+def written_columns(manifest: Manifest, table: str) -> list[str]:
+    """List the columns that a run wrote to its table of measurements or of devices."""
+    written = manifest.get("tables", {}).get(table)
+    return written["columns"] if written else FIRST_COLUMNS[table].split()
 
 
 def _without_false_wrong_results(run: AnyRun) -> AnyRun:
@@ -36,7 +59,7 @@ def _without_false_wrong_results(run: AnyRun) -> AnyRun:
     for name, text in (("status", Status.ERROR.value), ("message", FREED_GRAPH_MESSAGE)):
         if pc.any(is_false).as_py():
             mended = pc.if_else(is_false, text, rows[name].cast(pa.string()))
-            rows = rows.set_column(rows.column_names.index(name), name, mended)
+            rows = schema.with_column(rows, name, mended)
     return replace(run, measurements=rows)
 
 
@@ -59,6 +82,6 @@ def _with_current_pool_names(run: AnyRun) -> AnyRun:
         new = pa.array(map(current, old.to_pylist()), pa.string())
         if new.equals(old):
             return table
-        return table.set_column(table.column_names.index("pool"), "pool", new.take(pc.index_in(pools, old)))
+        return schema.with_column(table, "pool", new.take(pc.index_in(pools, old)))
 
     return replace(run, devices=renamed(run.devices), measurements=renamed(run.measurements))

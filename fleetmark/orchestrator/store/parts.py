@@ -16,7 +16,7 @@ from fleetmark.orchestrator.store.table_file import DamagedFile, open_table, unr
 READ_THREADS = 8  # an object store takes tens of milliseconds for each part
 PARTS_PER_PIECE = 32  # bounds how many parts are in memory at once
 TRACE = "trace"  # the parts of telemetry that a burn-in writes as it goes, before it has a measurement
-# What follows from the loss of a part of each table. Its batch's measurements stand, as one may be a failure.
+# What is lost with a part of each table. The batch's measurements are kept, as one may be a failure.
 CONSEQUENCES = {
     "measurements": "Its rows are left out, and `run --resume` measures such cases again.",
     "ceilings": "Its measurements of peak bandwidth and FLOP/s are left out.",
@@ -47,7 +47,7 @@ def read_growing(
         kept = (piece if only is None else piece.filter(only) for piece in pieces)
         return concatenate([schema.GROWING[table].empty_table(), *kept])
 
-    # The parts first: if they vanish meanwhile, it is because the compacted file has them.
+    # Read the parts first. If a driver compacts them meanwhile, their rows are then in the compacted file.
     newer = read_filtered(_read_parts(folder, table, warn))
     older = read_filtered(_read_compacted(folder, table))
     if newer.num_rows:

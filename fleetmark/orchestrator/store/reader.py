@@ -71,15 +71,15 @@ def read_run(where: Where, skipped: Collection[str] = ()) -> StoredRun:
         is_verified = True
     else:
         devices, measurements, is_verified = _final_tables(folder, manifest, skipped, losses)
-    # Before any row is matched with the plan, since masking may change the ids of both.
+    # Mask before matching rows with the plan, because masking may change the case ids in both.
     secrets = StoredSecrets(manifest, measurements)
     manifest, devices, measurements = secrets.manifest, secrets.table(devices), secrets.table(measurements)
     if manifest.get("state") == "running":
-        measurements = _with_rows_to_come(Run(str(folder), manifest, devices, measurements))
+        measurements = _with_pending_rows(Run(str(folder), manifest, devices, measurements))
     elif not is_verified:
         measurements = _with_removed_rows(Run(str(folder), manifest, devices, measurements), losses)
     health = secrets.table(parts.read_growing(folder, "health", warn=losses.append))
-    losses += edits.of_rows(folder, manifest, "health", health.num_rows)
+    losses += edits.row_losses(folder, manifest, "health", health.num_rows)
     run = StoredRun(
         str(folder), manifest, devices, measurements, health=health, folder=folder, secrets=secrets
     )
@@ -106,13 +106,13 @@ def _final_tables(
         return devices, measurements, True
     edits.refuse_unlisted_devices(folder, devices, measurements)
     for name, file in files.items():
-        losses += edits.of_columns(folder, manifest, name, file.column_names)
-        losses += edits.of_rows(folder, manifest, name, tables[name].num_rows)
+        losses += edits.column_losses(folder, manifest, name, file.column_names)
+        losses += edits.row_losses(folder, manifest, name, tables[name].num_rows)
     return devices, measurements, False
 
 
 def _with_removed_rows(run: Run, losses: list[str]) -> pa.Table:
-    """Add a `not_run` row for each planned measurement that has no row at all, not even such a one."""
+    """Add a `not_run` row for each planned measurement whose rows were all removed from the file."""
     rows = run.measurements.select(["device_id", "case_id", "parent_case_id"])
     rows = rows.append_column("status", pa.repeat(Status.OK.value, rows.num_rows))
     rows = rows.append_column("attempt", pa.repeat(1, rows.num_rows))
@@ -126,7 +126,7 @@ def _with_removed_rows(run: Run, losses: list[str]) -> pa.Table:
     return parts.concatenate([run.measurements, removed])
 
 
-def _with_rows_to_come(run: Run) -> pa.Table:
+def _with_pending_rows(run: Run) -> pa.Table:
     """Add a `not_run` row for each measurement that an unfinished run still lacks."""
     measurements = run.measurements
     if replaced := run.manifest.get("replaced"):
@@ -145,7 +145,7 @@ def _not_run_rows(run: Run, message: str) -> pa.Table:
     ]
     table = schema.table(one_per_case, schema.MEASUREMENTS).take(case_indexes)
     for name in ("run_id", "device_id", "host", "pool"):
-        table = table.set_column(table.column_names.index(name), name, run.devices[name].take(device_indexes))
+        table = schema.with_column(table, name, run.devices[name].take(device_indexes))
     return table
 
 
@@ -171,7 +171,7 @@ def stream_runs(
 ) -> Iterator[StoredRun]:
     """Yield each run once, the newest first. The next are read while this one is in use.
 
-    An argument may be `LABEL=RUN`, or a folder of runs. Of a run's copies, the fullest counts.
+    An argument may be `LABEL=RUN`, or a folder of runs. Of a run's copies, the most complete counts.
     """
     locations = expand(arguments)
     no_rows = schema.MEASUREMENTS.empty_table()
@@ -190,14 +190,14 @@ def stream_runs(
     reading: deque[Future[StoredRun]] = deque()
     with ThreadPoolExecutor(RUNS_AHEAD) as pool:  # few threads, as each holds on to memory of its own
         for outline in reversed(oldest_first(outlines)):
-            reading.append(pool.submit(_read_fullest, copies[outline.location], skipped))
+            reading.append(pool.submit(_read_most_complete, copies[outline.location], skipped))
             if len(reading) > RUNS_AHEAD:
                 yield reading.popleft().result()
         while reading:
             yield reading.popleft().result()
 
 
-def _read_fullest(copies: Sequence[RunLocation], skipped: Collection[str]) -> StoredRun:
+def _read_most_complete(copies: Sequence[RunLocation], skipped: Collection[str]) -> StoredRun:
     runs = [
         replace(
             labels.with_label(read_run(folder, skipped), label),
@@ -205,15 +205,15 @@ def _read_fullest(copies: Sequence[RunLocation], skipped: Collection[str]) -> St
         )
         for label, folder, parent in copies
     ]
-    return runs[0] if len(runs) == 1 else max(runs, key=_fullness)
+    return runs[0] if len(runs) == 1 else max(runs, key=_completeness)
 
 
 def _path_in(folder: Folder, name: str) -> str:
     return str(folder.inside(name))
 
 
-def _fullness(run: Run) -> tuple[int, bool, int, str]:
-    """Return the key that picks among copies. The location settles a tie, so that their order does not."""
+def _completeness(run: Run) -> tuple[int, bool, int, str]:
+    """Rank a copy of a run. Ties go by location, so that the order of the arguments doesn't matter."""
     is_over = run.manifest.get("state") != "running"
     return int(run.progress.done.sum()), is_over, run.measurements.num_rows, run.location
 

@@ -113,7 +113,7 @@ GROWING = {
     "measurements": MEASUREMENTS,
 }
 
-# The columns without which a row says nothing, or something else. Every release has written them.
+# The columns that a row can't be interpreted without. Every release has written them.
 _ATTEMPT = "run_id device_id case_id attempt"
 ESSENTIAL = [
     (MEASUREMENTS, f"{_ATTEMPT} pool workload params case status warnings value unit higher_is_better"),
@@ -122,7 +122,7 @@ ESSENTIAL = [
     (LAYERS, f"{_ATTEMPT} pool case index name type phase time_ms pass_ms"),
     (HEALTH, f"{_ATTEMPT} signal part before after growth text_before text unchecked seconds read_at"),
 ]
-# Those of them that name a thing, so that no cell may be null.
+# The identifiers among them, which may not be null.
 NEVER_NULL = ("run_id", "device_id", "pool", "workload", "params", "case", "case_id", "status", "signal")
 
 
@@ -146,6 +146,11 @@ def table(records: Iterable[Any], schema: pa.Schema) -> pa.Table:
         return pa.Table.from_pylist(rows, schema)
     except UnicodeEncodeError:  # a file name or message with bytes that are not UTF-8
         return pa.Table.from_pylist([_encodable(row) for row in rows], schema)
+
+
+def with_column(table: pa.Table, name: str, column: pa.ChunkedArray) -> pa.Table:
+    """Replace a column, and keep its place."""
+    return table.set_column(table.column_names.index(name), name, column)
 
 
 def _encodable(value: Any) -> Any:

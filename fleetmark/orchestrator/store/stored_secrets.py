@@ -14,10 +14,11 @@ from fleetmark.orchestrator.model import identity, masking
 from fleetmark.orchestrator.model.manifest import Manifest, PlannedCase
 from fleetmark.orchestrator.model.masking import Secrets
 from fleetmark.orchestrator.model.secret_patterns import HINT
+from fleetmark.orchestrator.store import schema
 
 CASE_COLUMNS = ["workload", "workload_version", "params", "case", "case_id", "parent_case_id"]
 TEXT_COLUMNS = ("message", "nccl_settings", "fault")
-WORK_HEADINGS = ("key", "pass")
+HARMLESS_HEADINGS = ("key", "pass")
 MAX_ID_GUESSES = 4096
 
 
@@ -46,14 +47,14 @@ class StoredSecrets:
                 masked = pa.array([dict(case)[name] for case in self._cases.values()], pa.string())
                 stored = table[name].cast(pa.string())
                 column = pc.if_else(stored.is_valid(), pc.coalesce(masked.take(places), stored), stored)
-                table = table.set_column(table.column_names.index(name), name, column)
+                table = schema.with_column(table, name, column)
         for name in ("case_id", "parent_case_id") if self.new_ids else ():
-            table = _changed(table, name, "", lambda old: self.new_ids.get(old, old))
+            table = _map_column(table, name, "", lambda old: self.new_ids.get(old, old))
         # An import's names are free text. Masking by name could make two of them alike.
         for name in ("case", "workload") if "imported_from" in self.manifest else ():
-            table = _changed(table, name, _hint(self._secrets), partial(self._secrets.text, by_name=False))
+            table = _map_column(table, name, _hint(self._secrets), partial(self._secrets.text, by_name=False))
         for name in TEXT_COLUMNS:
-            table = _changed(table, name, _hint(self._secrets), self._secrets.text)
+            table = _map_column(table, name, _hint(self._secrets), self._secrets.text)
         return table
 
     def _mask_cases(self, measurements: pa.Table, variables: Mapping[str, str]) -> list[Secrets]:
@@ -72,10 +73,10 @@ class StoredSecrets:
         else:
             return []
         cases: dict[str, Any] = dict(planned)
-        for row in _named_in(measurements, hint):
+        for row in _cases_matching(measurements, hint):
             cases.setdefault(row["case_id"], row)
         parents = {key: case for key, case in cases.items() if case.get("parent_case_id") not in cases}
-        # Apart, since a resumed run may have one case under both its ids.
+        # Mask the two sets separately, because a resumed run may have one case under its old and new id.
         by_id = secrets_of({key: case for key, case in parents.items() if key in self.new_ids})
         by_id |= secrets_of({key: case for key, case in parents.items() if key not in self.new_ids})
         for case_id, case in cases.items():
@@ -112,7 +113,8 @@ def _masked_case(case: Mapping[str, Any], secrets: Secrets) -> PlannedCase:
             case["workload"], case["workload_version"], {key: values[key] for key in names}
         )
 
-    # A run does not say which parameters were at their defaults. Its label has all others, and some of those.
+    # An id leaves out the parameters at their defaults, which a run doesn't record. So try subsets of
+    # the label's parameters until one gives the stored id.
     shown = [name for name in params if f"{name}=" in case["case"]]
     subsets = (names for size in range(len(shown), -1, -1) for names in itertools.combinations(shown, size))
     for names in itertools.chain([tuple(params)], itertools.islice(subsets, MAX_ID_GUESSES)):
@@ -124,13 +126,13 @@ def _masked_case(case: Mapping[str, Any], secrets: Secrets) -> PlannedCase:
 
 
 def _parsed(params: str, is_import: bool = False) -> dict[str, Any]:
-    """Read a case's parameters. In an imported table, a column such as `key` names the work."""
+    """Read a case's parameters. In an imported table, a column such as `key` holds no secret."""
     try:
         values = dict(json.loads(params, parse_constant=str))
     except (ValueError, TypeError):  # the file was edited
         return {}
     return {
-        name: value for name, value in values.items() if not (is_import and name.lower() in WORK_HEADINGS)
+        name: value for name, value in values.items() if not (is_import and name.lower() in HARMLESS_HEADINGS)
     }
 
 
@@ -150,7 +152,7 @@ def _matching(column: pa.ChunkedArray, hint: str) -> pa.Array:
     )
 
 
-def _named_in(measurements: pa.Table, hint: str) -> list[dict[str, Any]]:
+def _cases_matching(measurements: pa.Table, hint: str) -> list[dict[str, Any]]:
     """List the distinct cases whose parameters may have a secret."""
     suspects = _matching(measurements["params"], hint)
     if not len(suspects):
@@ -159,7 +161,7 @@ def _named_in(measurements: pa.Table, hint: str) -> list[dict[str, Any]]:
     return rows.unify_dictionaries().group_by(CASE_COLUMNS, use_threads=False).aggregate([]).to_pylist()
 
 
-def _changed(table: pa.Table, name: str, hint: str, change: Callable[[str], str]) -> pa.Table:
+def _map_column(table: pa.Table, name: str, hint: str, change: Callable[[str], str]) -> pa.Table:
     """Apply `change` to the texts of a column that match `hint`, if the table has that column."""
     if name not in table.column_names or table[name].null_count == table.num_rows:
         return table
@@ -169,4 +171,4 @@ def _changed(table: pa.Table, name: str, hint: str, change: Callable[[str], str]
         return table
     stored = table[name].cast(pa.string())
     column = pc.coalesce(new.take(pc.index_in(stored, old)), stored)
-    return table.set_column(table.column_names.index(name), name, column)
+    return schema.with_column(table, name, column)

@@ -1,4 +1,4 @@
-"""Reads one Parquet file of a run, and refuses it if it is damaged or has lost its meaning."""
+"""Reads one Parquet file of a run, and refuses it if it is damaged or lacks an essential column."""
 
 import contextlib
 import json
@@ -49,7 +49,7 @@ class TableFile:
             raise self._changed(f"it has no column {', '.join(lacking)}")
 
     def read(self, skipped: Collection[str] = ()) -> pa.Table:
-        """Return all the rows. The `skipped` columns are null, if the checksum has vouched for them."""
+        """Return all the rows. The `skipped` columns are null, if the file has a valid checksum."""
         wanted = [name for name in self.column_names if name not in skipped] if self.is_verified else None
         with self._decoding():
             return self._conform(self._parquet.read(wanted, use_threads=self._is_large))

@@ -23,8 +23,7 @@ WINDOW_WAIT_SHARE = 0.01
 MIN_WINDOW_WAIT_SECONDS = 1.0
 MAX_WINDOW_WAIT_SECONDS = 60.0
 SET_ASIDE_SUFFIX = ".damaged"
-# If a kill comes between the final files, and the parts were never uploaded, what matters most is there, and
-# no telemetry is there without its measurement.
+# Most important first, in case the driver is killed while it writes the final files.
 FINAL_ORDER = ("health", "measurements", "ceilings", "telemetry", "layers")
 
 
@@ -90,7 +89,7 @@ class RunWriter:
             self._warn(note)
 
     def _intact_upload(self, file: str) -> bytes | None:
-        """Return the folder's copy of a part, if it was only the spool's that came to harm."""
+        """Return the folder's copy of a part, if only the spool's copy is damaged."""
         with contextlib.suppress(OSError, ValueError):
             content = self._destination.folder.read(file)
             if checksum.verify(content):
@@ -142,7 +141,7 @@ class RunWriter:
         if self._pending["health"]:
             tables["health"] = schema.table(self._pending["health"], schema.HEALTH)
             self._pending["health"] = []
-        if self._pending["measurements"]:  # a reader takes the other tables' parts only beside these
+        if self._pending["measurements"]:  # readers skip a batch's other parts if it has no measurements
             for name, records in self._pending.items():
                 if records:
                     tables[name] = schema.table(records, schema.GROWING[name])

@@ -156,7 +156,7 @@ def _device_columns(results: ResultColumns, rows: Rows, run_id: str) -> dict[str
 
 
 def _case_columns(results: ResultColumns, scales: list[Scale | None], cases: Rows) -> dict[str, pa.Array]:
-    """Describe each measurement's case. All its devices must do so alike, so one result speaks for them."""
+    """Describe each measurement's case. The columns come from one result, so that all devices agree."""
     labels = results.case.categories.tolist()
     examples = np.zeros(len(labels), np.intp)
     examples[results.case.codes] = np.arange(len(results.case))
@@ -189,9 +189,9 @@ def _outcome_columns(
     sizes = np.bincount(groups[counted], minlength=count)
     has_figure = sizes > 0
     # The result whose status and message a measurement takes.
-    speaker = rows.copy()
+    representative = rows.copy()
     for preferred in (errors, counted, wrong):
-        speaker[groups[preferred[::-1]]] = preferred[::-1]
+        representative[groups[preferred[::-1]]] = preferred[::-1]
 
     counted = counted[groups[counted].argsort(kind="stable")]
     samples, owners = results.value[counted], groups[counted]
@@ -206,12 +206,12 @@ def _outcome_columns(
             error_counts[is_mixed].tolist(), figure_counts[is_mixed].tolist(), strict=True
         )
     ]
-    messages = _texts(results.message, speaker)
+    messages = _texts(results.message, representative)
     tallied = pc.binary_join_element_wise(
         pa.array(tallies, pa.string()), messages.filter(is_mixed), " ", null_handling="skip"
     )
     columns = {
-        "status": _texts(results.status, speaker),
+        "status": _texts(results.status, representative),
         "message": pc.replace_with_mask(messages, pa.array(is_mixed), tallied),
         # `noisy` and `drift` are about back-to-back calls. These results may be hours apart, in any order.
         "warnings": pa.ListArray.from_arrays(

@@ -175,7 +175,7 @@ def _refuse_unlike_repeats(request: ImportRequest, tables: list[Table]) -> None:
 
 
 def _spread_failures(results: list[OutsideResult]) -> list[OutsideResult]:
-    """Give every repeat of a case its wrong result or error, as no good run of that date makes up for one."""
+    """Copy a wrong result or error to all of that date's repeats of the case, so that none hides it."""
     keys = [(result.device, result.case, result.time and result.time.date()) for result in results]
     failures = {}
     for status in (Status.ERROR, Status.WRONG_RESULT):

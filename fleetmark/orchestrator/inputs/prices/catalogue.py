@@ -70,7 +70,7 @@ def cheapest_offers(table: Table, price_column: str, region: str | None) -> list
 
 
 def _priced_in_region(records: list[Record], region: str, price_column: str) -> list[Record]:
-    """Take the price from each line of another region. It still shows which variants the catalogue names."""
+    """Remove the prices of other regions. Their lines stay, to show which variants the catalogue has."""
     regions = {record.cells["region"].lower() for record in records if "region" in record.cells}
     if region.lower() not in regions:
         raise InputError(f"The catalogue has no region '{region}'. {suggest(region, regions)}")

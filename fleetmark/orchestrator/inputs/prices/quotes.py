@@ -86,7 +86,7 @@ def read(table: Table, warn: Warn) -> list[Price]:
     for index, (record, price) in enumerate(zip(lines, prices, strict=True)):
         if price.per_hour == math.inf:
             continue
-        doubt = _doubt_of_count(record, table, is_count_expected)
+        doubt = _why_count_is_unclear(record, table, is_count_expected)
         if price.currency:
             with_currency.add(record.sheet)
         # Accountants write the sign only on a column's first amount.
@@ -112,10 +112,10 @@ def _check_units(table: Table, warn: Warn) -> None:
             raise InputError(f"{path}: the title says '{scale[0]}'. Give plain amounts, and remove that.")
 
 
-def _doubt_of_count(record: Record, table: Table, is_count_expected: bool) -> str:
-    """Say why it is open how many GPUs a line's price is for, if it is.
+def _why_count_is_unclear(record: Record, table: Table, is_count_expected: bool) -> str:
+    """Explain why the number of GPUs that a price is for is unclear, or return an empty string.
 
-    `is_count_expected` says whether other lines give one, so that a blank may be a slip.
+    `is_count_expected` says whether other lines give one, so that a blank may be a mistake.
     """
     headings = " ".join(table.headings[column] for column in _priced_columns(record))
     if PER_GPU.search(headings) or names.card_count(records.heading_unit(headings)):

@@ -12,7 +12,7 @@ MAX_TITLE_LINES = 50  # ends the search for a header early in a large file that 
 MAX_QUOTED_LENGTH = 200  # of a line in a message
 NOTE_COLUMNS = ("note", "notes", "comment", "comments", "remarks")  # for people, in any table
 # Each belongs to one kind of table. A workbook may hold prices, weights, criteria and results side by side.
-TELLING_COLUMNS = {
+DISTINCTIVE_COLUMNS = {
     "price_per_hour",
     "price_per_gpu_hour",
     "purchase_price",
@@ -53,7 +53,7 @@ class Layout:
     def is_nearly_header(self, cells: Sequence[str]) -> bool:
         """Say whether a row lacks only one column of a header, and is not the header of another table."""
         keys = set(map(self.key, cells))
-        if keys.isdisjoint([*self.numeric, *self.hallmarks]) or keys & TELLING_COLUMNS - self.columns:
+        if keys.isdisjoint([*self.numeric, *self.hallmarks]) or keys & DISTINCTIVE_COLUMNS - self.columns:
             return False
         return any(len(set(required) - keys) == 1 for required in self.headers)
 

@@ -26,7 +26,7 @@ Warn = Callable[[str], None]
 
 
 def ignore(_: str) -> None:
-    """Take a warning that nobody asked for."""
+    """Discard a warning."""
 
 
 def read_sheet(path: Path, layout: Layout, warn: Warn, max_rows: int = MAX_ROWS) -> Table:
@@ -50,7 +50,7 @@ def read_sheet(path: Path, layout: Layout, warn: Warn, max_rows: int = MAX_ROWS)
 def read_table(path: Path, layout: Layout, warn: Warn, max_bytes: int) -> Table:
     """Read a table of any length.
 
-    What may tell its rows apart without a heading becomes a column too: `sheet`, and the likes of `column_3`.
+    The sheet's name becomes the column `sheet`, and a column without a heading one such as `column_3`.
     """
     is_excel = path.suffix.lower() in EXCEL_SUFFIXES
     headers = [[key for key in keys if not (is_excel and key == SHEET_COLUMN)] for keys in layout.headers]
@@ -123,7 +123,7 @@ def _decimal_mark(table: Table, layout: Layout, delimiter: str) -> str | None:
     """Work out the file's decimal mark, or return None if it is not certain."""
     numeric = [table.cells[key] for key in table.cells.column_names if key in layout.numeric]
     proven = number_columns.proven_decimal_marks(numeric)
-    # Between commas, one `"1,2"` is too little to make 1200 of every `1.200`.
+    # In a comma-separated file, one `"1,2"` is too little evidence to read every `1.200` as 1200.
     if proven == {","} and delimiter == "," and any(map(number_columns.has_doubtful_point, numeric)):
         return None
     if len(proven) == 1:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from fleetmark.orchestrator.inputs.sheets.layout import NOTE_COLUMNS, Layout
 from fleetmark.orchestrator.inputs.sheets.record import Record, heading_unit, whole_key
 from fleetmark.orchestrator.inputs.sheets.rows import MAX_COLUMNS, Lines, Sheet, SheetRow
-from fleetmark.orchestrator.model.errors import InputError
+from fleetmark.orchestrator.model.errors import InputError, first_few
 
 MAX_NAMED_LINES = 5
 COMMENT = r"^#(\D|$)|^```"  # or Markdown's fence; `#3` is not a comment, as it may name a device
@@ -72,9 +72,7 @@ class Table:
 
 def name_lines(source: str, lines: Sequence[int] | Lines) -> str:
     """Name the first few lines and count the rest, as in `prices.csv, lines 3, 4`."""
-    named = ", ".join(map(str, lines[:MAX_NAMED_LINES]))
-    if len(lines) > MAX_NAMED_LINES:
-        named += f" and {len(lines) - MAX_NAMED_LINES:,} more"
+    named = first_few(list(lines), MAX_NAMED_LINES)
     return f"{source}s {named}" if len(lines) > 1 else f"{source} {named}"
 
 
@@ -124,7 +122,7 @@ def _totals(
             of_others = case.filter(is_data & ~is_total & ~is_all).unique()
             is_all &= np.asarray(pc.is_in(case, of_others)) | np.asarray(case.is_null())
         is_total |= is_all
-    return is_total & is_data & (is_data & ~is_total).any()  # alone, they are the total of nothing
+    return is_total & is_data & (is_data & ~is_total).any()  # a table of only such rows has no totals
 
 
 def _matches(column: pa.ChunkedArray, pattern: str) -> NDArray[np.bool_]:

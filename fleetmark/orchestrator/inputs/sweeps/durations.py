@@ -6,7 +6,7 @@ from fleetmark.orchestrator.inputs.yaml_nodes import YamlNode
 from fleetmark.orchestrator.model import units
 
 NUMBER = r"\d{1,9}(?:\.\d{1,9})?"
-MAX_DAYS = 30  # longer is more likely a slip of the unit than a plan
+MAX_DAYS = 30  # longer is more likely a wrong unit
 
 
 def parse_duration(node: YamlNode) -> float:

@@ -26,7 +26,7 @@ from fleetmark.orchestrator.model.errors import InputError, suggest
 from fleetmark.workloads import catalogue
 from fleetmark.workloads.parameters import Description, Parameter, describe
 
-MAX_CASES = 10_000  # lists multiply, so a slip can ask for millions; this many take 14 hours at 5 s each
+MAX_CASES = 10_000  # lists multiply, so a typo can ask for millions; this many take 14 hours at 5 s each
 BUILT_IN = {name: describe(workload) for name, workload in catalogue.BUILT_IN.items()}
 Described = Mapping[ShippedFile, list[Description]]  # the workloads in each of the user's files
 

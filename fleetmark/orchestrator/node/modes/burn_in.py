@@ -30,7 +30,7 @@ from fleetmark.workloads.api import Benchmark, WrongResult
 if TYPE_CHECKING:
     from fleetmark.orchestrator.node.checks.output_verifier import OutputVerifier
 
-WARM_UP_SECONDS = 0.25  # for clocks to leave their idle state. More would hide the first of the sag
+WARM_UP_SECONDS = 0.25  # for clocks to leave their idle state. A longer one would hide early throttling
 MIN_LOAD_SHARE = 0.5  # under this, the device rested more than it worked
 MAX_LAST_WINDOW = 1.5  # usual windows; the last takes in a remainder that is too short to stand alone
 

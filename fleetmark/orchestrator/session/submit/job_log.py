@@ -40,7 +40,7 @@ def follow(jobs: Jobs, job_id: str) -> Any:
     """Print a job's log until the job ends, and return Ray's description of it."""
     printer = LogPrinter()
     for _ in _print_for_ever(jobs, job_id, printer):
-        # The status comes apart from the stream: it rides out a dropped connection, and tells of the end.
+        # Poll the status separately, because the stream also ends when the connection drops.
         if (info := jobs.info(job_id)).status.is_terminal():
             break
     printer.finish(jobs.log(job_id))
@@ -56,7 +56,7 @@ def _print_for_ever(jobs: Jobs, job_id: str, printer: LogPrinter) -> Iterator[No
             printer.show(text, streamed)
             streamed += len(text)
             yield
-        if not streamed:  # something on the way may allow no WebSocket
+        if not streamed:  # a proxy may block WebSockets
             printer.show(jobs.log(job_id))
         pause = Deadline(pause_seconds)
         while not pause.has_passed:

@@ -35,7 +35,7 @@ TIME_HEADING = re.compile(
     r"|measured|measurement|utc|unix)_?)?"
     r"(date_?time|date|time_?stamp|time|datum|day|night|when|ts|at|on)(_utc|_ms|_s)?"
 )
-# Under any other heading, dates are taken for the same, unless it has one of these.
+# Dates under any other heading are used too, unless the heading has one of these words.
 OTHER_DATES = re.compile(
     "purchas|bought|order|deliver|receiv|install|warrant|expir|manufact|mfg|releas|build|commit|boot"
     "|driver|bios|firmware|version|image"
@@ -115,7 +115,7 @@ class Fields:
         keys = self.columns[field]
         if field not in JOINERS or len(keys) == 1:
             column = self.column_texts(self.key(field, index))
-            return _without_slips(column) if field in ("pool", "host", "case") else column
+            return _with_typos_fixed(column) if field in ("pool", "host", "case") else column
         parts = map(self.column_texts, keys)
         return derive(lambda *cells: JOINERS[field].join(cells) if all(cells) else None, *parts)
 
@@ -192,8 +192,8 @@ class Fields:
         return []
 
 
-def _without_slips(names: pd.Categorical) -> pd.Categorical:
-    """Respell a name as a far commoner one from which it differs only in form, as `a100` does from `A100`."""
+def _with_typos_fixed(names: pd.Categorical) -> pd.Categorical:
+    """Replace a rare spelling of a name, such as `a100`, with a much commoner one, such as `A100`."""
     texts = names.categories.tolist()
     forms = [unicodedata.normalize("NFKC", text).casefold().rstrip(".") for text in texts]
     if len(set(forms)) == len(forms):

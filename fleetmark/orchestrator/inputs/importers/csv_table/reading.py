@@ -34,7 +34,7 @@ def read(request: ImportRequest) -> ResultColumns:
         spare_columns.add_stated_failures(fields, faults)
         figures.append(cells.read_values(fields, index, faults))
         names.append(_case_names(fields, value_keys[index] if len(value_keys) > 1 else None))
-    # Without one figure or word of failure, the column is more likely the wrong one than every test an error.
+    # A column with no figure and no word such as `failed` was probably chosen by mistake.
     says_failed = any(cells.FAILURE_WORD.search(text) for faults in all_faults for _, text in faults.reasons)
     if not says_failed and not any(faults.is_clean.any() for faults in all_faults):
         for error in filter(None, (faults.first_error() for faults in all_faults)):
@@ -82,7 +82,7 @@ def _drop_rows_without_a_subject(fields: Fields) -> None:
     if faults.is_clean.all():
         return
     values = [fields.cells("value", index) for index in range(len(fields.columns["value"]))]
-    has_value = np.logical_or.reduce([_says_something(column) for column in values])
+    has_value = np.logical_or.reduce([_has_result(column) for column in values])
     for row in np.flatnonzero(~faults.is_clean & (has_value | ~faults.is_clean.any()))[:1]:
         raise InputError(
             f"{table.source} {table.lines[row]}: {faults.messages()[row]} Fill it in, or delete the row."
@@ -91,7 +91,7 @@ def _drop_rows_without_a_subject(fields: Fields) -> None:
     fields.table = table.without(~faults.is_clean)
 
 
-def _says_something(values: pa.ChunkedArray) -> NDArray[np.bool_]:
+def _has_result(values: pa.ChunkedArray) -> NDArray[np.bool_]:
     """Mark the cells with a digit or a word of failure. A row of units under the header has neither."""
     said = [
         text

@@ -84,7 +84,7 @@ def refuse_unlike_repeats(fields: Fields, results: ResultColumns) -> None:
         is_device = bool(DEVICE.search(key))
         if not (is_device or SETTING.search(key)) and (REPEAT.search(key) or key in ROW_NUMBER):
             continue
-        # Another device's later night would replace this one's, as surely as a merge would hide it.
+        # Compare device columns across nights too, or one device's newer result would replace another's.
         groups = series if is_device and not _has_uuids(results) else repeats
         column = fields.column_texts(key)
         filled = np.flatnonzero(column.codes >= 0)
@@ -100,9 +100,9 @@ def _has_uuids(results: ResultColumns) -> bool:
 
 
 def _is_label(fields: Fields, key: str, groups: Numbers, codes: NDArray[np.integer]) -> bool:
-    """Say whether a column names something, and is no further measurement.
+    """Say whether a column holds labels, such as batch sizes, and not readings.
 
-    Numbers are names if every group has each of them equally often, which readings hardly ever do.
+    Numbers are labels if every group has each of them equally often, which readings hardly ever do.
     """
     texts = fields.table.column(key).drop_null().unique()
     if not pc.all(pc.match_substring_regex(texts, NUMBER_OR_CLOCK)).as_py():

@@ -85,9 +85,9 @@ class CommandMode(Mode):
                     return self._measurements(case, [figures, *runs])
         return []
 
-    def _failure(self, execution: Execution, oom_killer_struck: bool) -> Measurement:
+    def _failure(self, execution: Execution, was_oom_kill: bool) -> Measurement:
         """Explain a run that did not exit with status 0."""
-        if execution.exit_code == -signal.SIGKILL and oom_killer_struck:
+        if execution.exit_code == -signal.SIGKILL and was_oom_kill:
             status = Status.OOM
         elif execution.exit_code < 0:
             status = Status.CRASHED

@@ -65,7 +65,7 @@ def joined(job: CaseJob, backend: Backend, reporter: Reporter) -> Iterator[tuple
 def _connect(job: CaseJob, rank_info: RankInfo, library_name: str, reporter: Reporter) -> "dist.Store":
     """Wait until every rank is ready, and start the process group at rank 0's address."""
     rank, size = rank_info.rank, rank_info.size
-    # Bound here, since torch would listen on every interface, and a port that we only picked could go.
+    # Bind here: torch would listen on every interface, and another program could take an unbound port.
     family = socket.AF_INET6 if ":" in job.address else socket.AF_INET
     listener = socket.create_server((job.address, 0), family=family, backlog=size) if rank == 0 else None
     own_port = listener.getsockname()[1] if listener else 0
@@ -111,7 +111,7 @@ def _send_heartbeats(reporter: Reporter, thread_id: int) -> None:
                 last_count = count
                 last_progress_at = time.monotonic()
                 reporter.send(Heartbeat(count))
-            else:  # only now is the stack worth its cost
+            else:  # reading the stack is slow, so do it only on a stall
                 reporter.send(_stalled(count, time.monotonic() - last_progress_at, thread_id))
             time.sleep(HEARTBEAT_SECONDS)
 

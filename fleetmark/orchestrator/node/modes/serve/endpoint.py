@@ -128,7 +128,7 @@ class Endpoint:
             counted = self._client.ask(self.request(words, 1)).prompt_tokens
             if not counted or counted == prompt_tokens:
                 break
-            # The short probe tells what a word costs from what a chat template adds to every prompt.
+            # Subtract the short probe, to cancel the tokens that a chat template adds to every prompt.
             if self._probe_tokens and words >= 2 * PROBE_WORDS and counted > self._probe_tokens:
                 tokens_per_word = (counted - self._probe_tokens) / (words - PROBE_WORDS)
             fitted = words + round((prompt_tokens - counted) / tokens_per_word)

@@ -75,7 +75,7 @@ class LoadGenerator:
 
         def on_reply(reply: Reply) -> None:
             nonlocal failures_in_a_row
-            problem = reply.problem or _shortcoming(reply, load)
+            problem = reply.problem or _reply_problem(reply, load)
             failures_in_a_row = failures_in_a_row + 1 if problem else 0
             replies.append(replace(reply, problem=problem))
 
@@ -86,7 +86,7 @@ class LoadGenerator:
         return LoadRecord(load, replies, started_at, min(1.0, busy_share), was_given_up)
 
 
-def _shortcoming(reply: Reply, load: Load) -> str | None:
+def _reply_problem(reply: Reply, load: Load) -> str | None:
     """Say what is wrong with a reply that the server gave as a good one."""
     if reply.first_token_at is None or reply.last_token_at is None:
         return "was empty"

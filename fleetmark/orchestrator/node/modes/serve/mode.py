@@ -58,7 +58,7 @@ class ServeMode(Mode):
                 process.stop()
 
     def rows(self, case: Case, parts: list[Measurement], ending: list[Measurement]) -> list[Measurement]:
-        """Give the attempt's ending to the load that it cut short, and to those that were to follow."""
+        """Give a failed attempt's status to the load that it cut short, and to all later loads."""
         loads = self._server.loads
         rows = [*parts, ending[0]][: len(loads)]
         while len(rows) < len(loads):

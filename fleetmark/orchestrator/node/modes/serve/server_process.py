@@ -28,7 +28,7 @@ LOOPBACK = "127.0.0.1"
 PORTS = range(20_000, 29_000)
 KEPT_BYTES = 256 << 10  # vLLM prints several tracebacks after the one that names the cause
 STOP_SECONDS = 5  # for the server to remove its shared memory, before it is killed
-LAST_WORDS_SECONDS = 0.5  # for what a server printed as it died to come through the pipe
+LAST_OUTPUT_SECONDS = 0.5  # for what a server printed as it died to come through the pipe
 MAX_CAUSE_CHARACTERS = 200
 OUT_OF_MEMORY = re.compile(
     r"out of memory|OutOfMemoryError|\bMemoryError|bad_alloc|can(no|')t allocate memory"  # torch, Python, C++
@@ -89,7 +89,7 @@ class ServerProcess:
             self._process = subprocess.Popen(
                 argv,
                 cwd=cwd if cwd and os.path.isdir(cwd) else None,
-                # A Python server's last words must not stay in its buffer.
+                # Unbuffered, so that a Python server's last output survives a crash.
                 env={**os.environ, "PYTHONUNBUFFERED": "1", **variables},
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -106,7 +106,7 @@ class ServerProcess:
             code = self._process.wait(wait_seconds)
         except subprocess.TimeoutExpired:
             return
-        self._reader.join(LAST_WORDS_SECONDS)
+        self._reader.join(LAST_OUTPUT_SECONDS)
         status = Status.CRASHED if code < 0 else Status.ERROR
         if code == -signal.SIGKILL and host.oom_kills() > self._oom_kills_before:
             status = Status.OOM
