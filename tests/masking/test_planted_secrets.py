@@ -151,6 +151,10 @@ def test_a_resume_asks_for_a_secret_that_it_cannot_find(tmp_path):
     run = Interrupted(tmp_path, node)
     for sweep in ([], [run.sweep, "--set", "timeout=99"]):
         assert "--set token=" in node.fleetmark("run", *sweep, *run.resume, expect=2).stderr
+    # A submitted resume brings its own cases, which have the sweep's placeholder.
+    cases = Expansion(loader.load(str(run.sweep), overrides=["timeout=99"])).cases("cpu", {})
+    with pytest.raises(InputError, match="--set token="):
+        plan.for_resume(read_run(run.run), RunOptions(), Fleet(kind="cpu", devices=[], warnings=[]), cases)
     assert run.token_seen() is None
     node.fleetmark("run", *run.resume, "--set", "token=FAKE-two", expect=1)
     assert run.token_seen() == "FAKE-two" and "FAKE" not in stored_in(run.run)
@@ -165,13 +169,6 @@ def test_a_resume_and_a_retest_read_the_secret_from_its_variable_again(tmp_path)
     retest = shlex.split(library.check(run.run)["retest"][0])[1:]
     WithoutRay({"node": ""}, VENDOR_TOKEN="FAKE-new").fleetmark(*retest, cwd=tmp_path, expect=1)
     assert run.token_seen() == "FAKE-new" and "FAKE" not in stored_in(tmp_path / "results")
-
-
-def test_a_submitted_resume_does_not_fall_back_on_the_sweeps_placeholder(tmp_path):
-    run = Interrupted(tmp_path, WithoutRay({"node": ""}))
-    cases = Expansion(loader.load(str(run.sweep), overrides=["timeout=99"])).cases("cpu", {})
-    with pytest.raises(InputError, match="--set token="):
-        plan.for_resume(read_run(run.run), RunOptions(), Fleet(kind="cpu", devices=[], warnings=[]), cases)
 
 
 def test_a_run_that_has_its_secrets_is_shown_masked_and_resumes(tmp_path):

@@ -7,7 +7,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from fleetmark.orchestrator.model.serving import Load
 from fleetmark.orchestrator.node.modes.serve import server_process
+from fleetmark.orchestrator.node.modes.serve.client import Client
+from fleetmark.orchestrator.node.modes.serve.endpoint import Endpoint, wait_for_models
+from fleetmark.orchestrator.node.modes.serve.load import LoadGenerator
 from fleetmark.orchestrator.node.runner import DeviceRunner, Settings
 from tests.support import runs
 from tests.support.serving import case_of, entry, logged, survivors
@@ -73,14 +77,27 @@ def test_of_several_models_none_is_guessed(serve, log):
         ("short", "had 3 tokens, not 6"),
         ("empty", "was empty"),
         ("cut", "was cut off"),
-        ("refuse", "the queue is full"),
         ("event", "the engine is dead"),
         ("no-usage", "no `usage`"),
     ],
 )
-def test_bad_replies_cost_their_load(serve, fault, words):
-    good, bad = serve("--fault", fault, "--from-concurrency", 2, "--ttft", 0.05)
-    assert good.is_ok and (bad.status, bad.value) == ("error", None) and words in bad.message
+def test_a_bad_reply_fails_its_request(fault, words):
+    with server_process.reserved_port() as port:
+        argv = [word.format(port=port) for word in entry("--fault", fault)["serve"]]
+        process, address = server_process.ServerProcess(argv, None, {}), (server_process.LOOPBACK, port)
+        try:
+            wait_for_models(address, process.check)
+            client = Client(address, 30, process.check)
+            load = Load(concurrency=2, prompt_tokens=40, output_tokens=6)
+            record = LoadGenerator(client, Endpoint(client, {}), load).run(min_rounds=1, seconds=0)
+        finally:
+            process.stop()
+    assert [words in reply.problem for reply in record.replies] == [True, True]
+
+
+def test_bad_replies_cost_their_load(serve):
+    good, bad = serve("--fault", "refuse", "--from-concurrency", 2, "--ttft", 0.05)
+    assert good.is_ok and (bad.status, bad.value) == ("error", None) and "the queue is full" in bad.message
     assert bad.metrics["failed_requests"] == bad.metrics["requests"] > 0
 
 
