@@ -8,13 +8,15 @@ from importlib import resources
 import pyarrow as pa
 import pytest
 
+from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetResults
+from fleetmark.orchestrator.analysis.acceptance.rules.published_figures import off_published
 from fleetmark.orchestrator.inputs.sweeps import loader
 from fleetmark.orchestrator.inputs.sweeps.expand import Expansion
 from fleetmark.orchestrator.model.gpus.names import has_uniform_nvlinks, models_named
 from fleetmark.orchestrator.model.gpus.table import FP8_PRODUCT, MEMORY_COPY, Task, gpu_models
 from fleetmark.orchestrator.model.pool_matching import fits_pool
 from tests.support.cards import H100, card_run, card_verdicts
-from tests.support.fleets import checked
+from tests.support.fleets import checked, record_of
 from tests.support.programs import SCAN
 
 REFERENCE = SCAN.with_name("gpu-reference.csv")
@@ -24,6 +26,15 @@ MODELS = {model.name: model for model in gpu_models()}
 def only_row(run):
     (row,) = checked(run).rows
     return row
+
+
+def by_the_rule(card, task, *rates):
+    """What the rule alone says of a card at each rate. This costs far less than a `check` for each."""
+    fleet = FleetResults(record_of(card_run(card, *task, rates)))
+    found = {finding.device_id: finding.verdict for finding in off_published(fleet)}
+    ranks = len(fleet.devices) // len(rates)
+    assert fleet.published
+    return [found.get(f"GPU-{card}-{number * ranks}", "pass") for number in range(len(rates))]
 
 
 def joined(run, other):
@@ -36,11 +47,12 @@ def joined(run, other):
 def test_a_healthy_card_never_fails_and_one_at_70_percent_never_passes(name):
     card = MODELS[name].driver_names[0]
     for task, published in MODELS[name].published.items():
-        assert "fail" not in card_verdicts(card, *task, published.floor or published.worst), task
+        worst, slow = by_the_rule(card, task, published.floor or published.worst, 0.7 * published.median)
+        assert worst != "fail", task
         if task == MEMORY_COPY:
-            assert card_verdicts(card, *task, 0.7 * published.median) == {"fail"}
+            assert slow == "fail"
         elif task.workload == "gemm":
-            assert "pass" not in card_verdicts(card, *task, 0.7 * published.median), task
+            assert slow != "pass", task
 
 
 @pytest.mark.skipif(not REFERENCE.exists(), reason="the published figures are not in ../shared/data")
@@ -77,12 +89,10 @@ def test_one_rented_card_at_half_speed_fails_with_its_numbers():
 @pytest.mark.parametrize("model", [model for model in MODELS.values() if FP8_PRODUCT in model.published])
 def test_fp8_passes_in_the_upper_half_of_its_figures_and_fails_only_far_under_them_all(model):
     card, published = model.driver_names[0], model.published[FP8_PRODUCT]
-    assert card_verdicts(card, *FP8_PRODUCT, [published.low]) == {"pass"}
-    assert card_verdicts(card, *FP8_PRODUCT, [published.high]) == {"pass"}
-    assert "fail" not in card_verdicts(card, *FP8_PRODUCT, published.worst)
-    assert "pass" not in card_verdicts(card, *FP8_PRODUCT, 0.75 * published.median)
     share = 0.75 if published.reports >= 3 else 0.45
-    assert card_verdicts(card, *FP8_PRODUCT, share * published.worst) == {"fail"}
+    rates = published.low, published.high, published.worst, 0.75 * published.median, share * published.worst
+    low, high, worst, slow, far_under = by_the_rule(card, FP8_PRODUCT, *rates)
+    assert (low, high, far_under) == ("pass", "pass", "fail") and worst != "fail" and slow != "pass"
 
 
 def test_slow_software_stacks_do_not_lower_the_fp8_warning():
@@ -91,8 +101,8 @@ def test_slow_software_stacks_do_not_lower_the_fp8_warning():
 
 
 def test_fp8_with_no_published_figure_is_held_to_the_datasheet():
-    found = [card_verdicts("NVIDIA H100 PCIe", "gemm", "fp8", [rate] * 3) for rate in (850, 450, 250, 3000)]
-    assert found == [{"pass"}, {"warn"}, {"fail"}, {"warn"}]
+    found = by_the_rule("NVIDIA H100 PCIe", FP8_PRODUCT, 850, 450, 250, 3000)
+    assert found == ["pass", "warn", "fail", "warn"]
 
 
 @pytest.mark.parametrize(
@@ -125,11 +135,8 @@ def test_the_products_and_copies_of_a_suite_are_held_to_the_table(suite, count):
 
 
 def test_a_nodes_all_reduce_is_held_to_its_bus_bandwidth():
-    assert [card_verdicts(H100, "all_reduce", "8", rate) for rate in (425, 300, 40)] == [
-        {"pass"},
-        {"warn"},
-        {"fail"},
-    ]
+    assert by_the_rule(H100, ("all_reduce", "8"), 425, 300, 40) == ["pass", "warn", "fail"]
+    assert card_verdicts(H100, "all_reduce", "8", 425) == {"pass"}
 
 
 def test_a_guess_from_the_datasheet_passes_no_card():
@@ -171,10 +178,10 @@ def test_a_published_copy_does_not_vouch_for_products_that_nothing_is_published_
         ("NVIDIA RTX PRO 6000 Blackwell Server Edition", 280),
     ],
 )
-def test_a_sustained_rate_passes_on_published_figures_and_a_pool_at_65_percent_does_not(card, healthy):
+def test_a_sustained_rate_passes_on_published_figures_and_one_at_65_percent_does_not(card, healthy):
     row = only_row(card_run(card, "gemm", "f16", healthy))
     assert (row["verdict"], row["basis"]) == ("pass", "published")
-    assert "pass" not in card_verdicts(card, "gemm", "f16", [0.65 * healthy] * 8)
+    assert by_the_rule(card, ("gemm", "f16"), 0.65 * healthy) != ["pass"]
 
 
 def test_a_variant_borrows_only_from_a_sibling_that_is_no_better():
