@@ -4,7 +4,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from fleetmark.orchestrator.node.hardware.cpu.monitor import CpuMonitor
-from tests.support import nvidia
+from tests.support import nvidia, site
+from tests.support.site import sitecustomize  # noqa: F401  (this process gains from it too)
 
 settings.register_profile(
     "seeded",
@@ -30,6 +31,7 @@ START_FIRST = (
 
 
 def pytest_configure(config):
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), site.FOLDER]))
     os.environ.pop("COLUMNS", None)  # it would wrap the sentences that tests look for
     # Linux shares the CPUs between sessions first, and each case process is a session. In one session,
     # the workers would leave a starting Ray so little time that it gave up.

@@ -19,12 +19,6 @@ QUICK_SEED = 11
 SLOW_SEEDS = (3, 4, 10, 22, 34, 38)
 
 
-@pytest.fixture(scope="module")
-def played(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("story")
-    return play(QUICK_SEED, folder), folder
-
-
 def stored(folder):
     """The content of each file of a story's runs, without the story's own path."""
     return {
@@ -43,23 +37,18 @@ def seconds(recorded, card):
     return rows[rows.device_id == card.device_id].value.iloc[-1]
 
 
-def test_a_seed_replays_exactly(played, tmp_path):
-    story, folder = played
-    assert play(QUICK_SEED, tmp_path) == story
-    assert len(stored(folder)) > 50
-    assert stored(tmp_path) == stored(folder)
-
-
-def test_the_advice_misses_nothing(played):
-    story, _ = played
+@pytest.mark.parametrize("seed", [QUICK_SEED, *(pytest.param(n, marks=pytest.mark.slow) for n in SLOW_SEEDS)])
+def test_the_advice_misses_nothing(seed, tmp_path):
+    story = play(seed, tmp_path)
     assert not story.misses, "\n".join(story.log)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", SLOW_SEEDS)
-def test_the_advice_misses_nothing_in_other_stories(seed, tmp_path):
-    story = play(seed, tmp_path)
-    assert not story.misses, "\n".join(story.log)
+def test_a_seed_replays_exactly(tmp_path):
+    first, second = tmp_path / "first", tmp_path / "second"
+    assert play(QUICK_SEED, first) == play(QUICK_SEED, second)
+    assert len(stored(first)) > 50
+    assert stored(first) == stored(second)
 
 
 @pytest.mark.parametrize(

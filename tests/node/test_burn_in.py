@@ -45,16 +45,16 @@ SOURCE = """
 
     @workload
     def gross(device):
-        return flipping(22, 500)
+        return flipping(22, 100)
 
     @workload
     def slight(device):
-        return flipping(0, 500)
+        return flipping(0, 100)
 
     @workload
     def stuck(device):
         a, calls = torch.rand(32) + 1, itertools.count()
-        run = lambda: (a.view(torch.int32) ^ int(next(calls) > 200)).view(torch.float32)
+        run = lambda: (a.view(torch.int32) ^ int(next(calls) > 100)).view(torch.float32)
         return Benchmark(run=run, expected=lambda: a.double())
 
     @workload
@@ -72,9 +72,13 @@ SOURCE = """
         return Benchmark(run=lambda: None)
 
     @workload
+    def naps(device):
+        return Benchmark(run=lambda: time.sleep(0.01))
+
+    @workload
     def stalls(device):
         calls = itertools.count()
-        return Benchmark(run=lambda: time.sleep(3600 if next(calls) == 150 else 0.01))
+        return Benchmark(run=lambda: time.sleep(3600 if next(calls) == 50 else 0.01))
 
     @workload
     def rotting(device):
@@ -95,7 +99,7 @@ def burn(tmp_path_factory):
     described = {file: runs.describe_file(file, content, {}) for file, content in files.items()}
     runner = DeviceRunner(runs.CPU, Settings(preload=("fleetmark.orchestrator.node.modes.harness",)), files)
 
-    def burn(name, duration="2", timeout=120):
+    def burn(name, duration="1", timeout=120):
         asked = name if ":" in name else str(path)
         cases = Expansion(loader.load(None, [asked], [f"threads=1,timeout={timeout}"], duration)).cases(
             "cpu", described
@@ -122,7 +126,7 @@ def burn(tmp_path_factory):
     ],
 )
 def test_calls_are_verified_throughout(burn, name, status, words):
-    row, _ = burn(name)
+    row, _ = burn(name, duration="1" if status == "ok" else "60")  # a failure ends it at once
     assert row.status == status and words in row.message
 
 
@@ -139,12 +143,13 @@ def test_calls_are_verified_throughout(burn, name, status, words):
 def test_a_healthy_workload_lasts_its_duration_and_stays_verified(burn, name):
     row, trace = burn(name)
     assert row.status == "ok" and not {"unchecked", "stray_output"} & set(row.warnings), row.message
-    assert row.metrics["checked_calls"] > 0 and trace[-1].seconds >= 2
+    assert row.metrics["checked_calls"] > 0 and trace[-1].seconds >= 1
     assert row.metrics["sustained_ratio"] == pytest.approx(row.metrics["initial_s"] / row.value)
 
 
+@pytest.mark.slow
 def test_the_timeout_is_for_a_burn_in_that_stalls_not_for_one_that_is_long(burn):
-    assert burn("unchecked", duration="6", timeout=4)[0].status == "ok"
+    assert burn("naps", duration="5", timeout=4)[0].status == "ok"
     row, trace = burn("stalls", duration="1d", timeout=4)
     assert row.status == "timeout" and trace
 
@@ -245,7 +250,7 @@ def test_the_power_cap_and_old_wear_raise_nothing_and_a_missing_counter_is_not_z
 )
 def test_a_real_burn_in_streams_the_readings_of_a_stand_in_gpu(fake_node, fault, status, flag):
     (gpu,) = fake_node("A100").gpus
-    (case,) = Expansion(loader.load(None, ["gemm:n=64"], ["threads=1"], "4")).cases("cpu", {})
+    (case,) = Expansion(loader.load(None, ["gemm:n=64"], ["threads=1"], "2")).cases("cpu", {})
     control = CaseControl()
     with contextlib.closing(DeviceRunner(runs.CPU, Settings(), {})) as runner, ThreadPoolExecutor(1) as pool:
         runner._monitor = GpuMonitor(inventory.take_inventory({}).gpus[0])  # the work stays on the CPU
@@ -256,4 +261,4 @@ def test_a_real_burn_in_streams_the_readings_of_a_stand_in_gpu(fake_node, fault,
     assert row.status == status and flag in row.warnings, row.message
     assert control.trace[0].sm_clock_mhz == 1410 and control.trace[0].throughput > 0
     if status == "ok":
-        assert 0 < row.metrics["first_throttle_s"] < 4 and "sustained_ratio" in row.metrics
+        assert 0 < row.metrics["first_throttle_s"] < 3 and "sustained_ratio" in row.metrics

@@ -47,6 +47,7 @@ def test_time_lost_to_other_programs_is_contention():
     assert row.status == "ok" and "contended" in row.warnings
 
 
+@pytest.mark.slow
 def test_a_case_that_lost_no_time_is_clean_however_busy_the_machine():
     with hogs():
         assert measure("import time; time.sleep(4)").contention == "clean"

@@ -7,21 +7,25 @@ import pytest
 import fleetmark as library
 from tests.support.pretend import pretend_node
 from tests.support.programs import environment, fleetmark
+from tests.support.without_ray import WithoutRay
 
 
 @pytest.fixture(scope="session")
 def rehearse(tmp_path_factory, nvidia_libraries):
-    """Runs a suite through a private Ray, on a node with these GPUs. `fields` are set on them in order."""
+    """Runs a suite on a node with these GPUs, by default through a private Ray. `fields` are set on them."""
 
-    def run(models, *arguments, fields=(), expect=0):
+    def run(models, *arguments, fields=(), expect=0, ray=True):
         folder = tmp_path_factory.mktemp("rehearsal")
         node = pretend_node(folder / "node", nvidia_libraries, models)
         for gpu, own in zip(node.gpus, fields, strict=False):
             gpu.set(**own)
         output = folder / "output"
-        done = fleetmark(
-            "run", *arguments, "--output", output, env=environment(**node.environment), expect=expect
-        )
+        arguments = ("run", *arguments, "--output", output)
+        if ray:
+            done = fleetmark(*arguments, env=environment(**node.environment), expect=expect)
+        else:
+            visible = ",".join(map(str, range(len(models))))
+            done = WithoutRay({"node": visible}, **node.environment).fleetmark(*arguments, expect=expect)
         rows = library.load(output)
         rows["model"] = rows["device_id"].map({gpu.uuid: gpu.model for gpu in node.gpus})
         return SimpleNamespace(

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.programs import fleetmark
 
+pytestmark = pytest.mark.slow
 FAULTS = [{"planted": "device_mismatch"}, {"planted": "dropped_tile"}]
 
 

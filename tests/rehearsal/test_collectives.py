@@ -8,6 +8,7 @@ from tests.support.cluster import Cluster
 from tests.support.pretend import pretend_node
 from tests.support.programs import fleetmark
 
+pytestmark = pytest.mark.slow
 # The PCI addresses run against the indices. The T4s have no peer access, and the V100s fall back to TCP.
 TRANSPORTS = ["SHM/direct/direct"] * 2 + ["NET/Socket/0"] * 2 + ["P2P/CUMEM"] * 2
 FIELDS = [{"transport": name, "pci": f"00000000:0{9 - n}:00.0"} for n, name in enumerate(TRANSPORTS)]
@@ -17,7 +18,7 @@ FIELDS = [{"transport": name, "pci": f"00000000:0{9 - n}:00.0"} for n, name in e
 def network(rehearse):
     models = ["T4", "T4", "V100", "V100", "A100", "A100"]
     options = "group=node,kib=1024,262144,min_time=0,time_budget=0.1"
-    return rehearse(models, "network", "--set", options, fields=FIELDS)
+    return rehearse(models, "network", "--set", options, fields=FIELDS, ray=False)
 
 
 def test_every_collective_is_verified_with_its_ranks_in_order_of_pci_address(network):
@@ -53,7 +54,6 @@ def test_messages_up_to_one_mib_are_host_bound(network):
     ).tolist()
 
 
-@pytest.mark.slow
 def test_pairs_of_gpus_and_of_nodes_with_several_run_on_a_cluster(tmp_path, nvidia_libraries):
     with Cluster() as cluster:
         cluster.add_head("--include-dashboard=false")

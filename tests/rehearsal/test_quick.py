@@ -1,4 +1,4 @@
-"""`quick` as it ships, from Ray's actors to the report."""
+"""`quick` as it ships, from Ray's actors to the report. This is the smoke test of Ray and the rehearsal."""
 
 import json
 

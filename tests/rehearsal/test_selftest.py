@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import os
-from types import SimpleNamespace
 
 import pandas as pd
 import pyarrow.parquet as pq
@@ -17,32 +16,27 @@ from fleetmark.orchestrator.session.selftest.evidence import Evidence
 from fleetmark.workloads.catalogue import BUILT_IN
 from tests.support.nvidia import FakeNode
 from tests.support.pretend import pretend_node
-from tests.support.programs import fleetmark
+from tests.support.programs import ROOT, fleetmark
 from tests.support.without_ray import WithoutRay
 
-
-@pytest.fixture(scope="module")
-def selftest(tmp_path_factory, nvidia_libraries):
-    """Without Ray, whose part the selftest of a CPU covers."""
-    folder = tmp_path_factory.mktemp("selftest")
-    node = pretend_node(folder / "node", nvidia_libraries, ["A100"])
-    node.gpus[0].set(triton=1.01)
-    arguments = ("selftest", "--format", "json", "--output", folder / "evidence")
-    done = WithoutRay({"node": "0"}, **node.environment).fleetmark(*arguments)
-    return SimpleNamespace(folder=folder / "evidence", gpus=node.gpus, stdout=done.stdout)
+H100_EVIDENCE = ROOT / "results" / "gpu-proof" / "2027-01-03" / "selftest"
 
 
-@pytest.fixture
-def seen(selftest):
-    """The saved evidence of a healthy GPU, for a test to spoil."""
+def evidence_in(folder):
     measurements, telemetry = (
-        pq.read_table(selftest.folder / f"{name}.parquet").to_pylist(maps_as_pydicts="strict")
+        pq.read_table(folder / f"{name}.parquet").to_pylist(maps_as_pydicts="strict")
         for name in ("measurements", "telemetry")
     )
-    device = DeviceInfo(device_id="GPU-0", kind="gpu", vendor="nvidia", name="A100", pool="A100", host="node")
+    device = DeviceInfo(device_id="GPU-0", kind="gpu", vendor="nvidia", name="H100", pool="H100", host="node")
     return Evidence(
         device, [Measurement(**row) for row in measurements], [TelemetryPoint(**row) for row in telemetry]
     )
+
+
+@pytest.fixture
+def seen():
+    """The saved evidence of a real, healthy H100, for a test to spoil."""
+    return evidence_in(H100_EVIDENCE)
 
 
 def not_passed(rows):
@@ -56,21 +50,25 @@ def changed(seen):
     return found
 
 
-def test_a_healthy_gpu_passes_and_the_evidence_is_saved(selftest):
-    rows = json.loads(selftest.stdout)
+@pytest.mark.slow
+def test_a_healthy_gpu_passes_and_the_evidence_is_saved_but_is_no_run(tmp_path, nvidia_libraries):
+    """Without Ray, whose part the selftest of a CPU covers."""
+    node, folder = pretend_node(tmp_path / "node", nvidia_libraries, ["A100"]), tmp_path / "evidence"
+    node.gpus[0].set(triton=1.01)
+    arguments = ("selftest", "--format", "json", "--output", folder)
+    rows = json.loads(WithoutRay({"node": "0"}, **node.environment).fleetmark(*arguments).stdout)
     assert {tuple(row) for row in rows} == {("device_id", "test", "verdict", "detail")}
-    assert {row["device_id"] for row in rows} == {selftest.gpus[0].uuid}
+    assert {row["device_id"] for row in rows} == {node.gpus[0].uuid}
     assert {row["test"] for row in rows} > {f"verify_{name}" for name in BUILT_IN}
     assert not_passed(rows) == {"verify_send_recv": "skipped"}
     details = {row["test"]: row["detail"] for row in rows}
     assert "by -0.99%" in details["do_bench"] and "during the measurement: PID" in details["competitor"]
-    assert json.loads((selftest.folder / "selftest.json").read_text()) == rows
-    assert len(pd.read_parquet(selftest.folder / "devices.parquet")) == 1
-
-
-def test_the_planted_wrong_result_can_never_reject_the_gpu(selftest):
-    assert "not a run folder" in fleetmark("check", selftest.folder, expect=2).stderr
-    assert "already exists" in fleetmark("selftest", "--output", selftest.folder, expect=2).stderr
+    assert json.loads((folder / "selftest.json").read_text()) == rows
+    assert len(pd.read_parquet(folder / "devices.parquet")) == 1
+    assert not changed(evidence_in(folder))
+    # Or the planted wrong result would reject the GPU.
+    assert "not a run folder" in fleetmark("check", folder, expect=2).stderr
+    assert "already exists" in fleetmark("selftest", "--output", folder, expect=2).stderr
 
 
 @pytest.mark.parametrize(
@@ -102,7 +100,7 @@ def test_each_broken_link_of_the_chain_changes_its_own_verdict(seen, workload, c
     ("readings", "expected"),
     [
         ({"utilization": 0}, {"nvml_load": "fail"}),
-        ({"power_w": 60}, {"nvml_load": "fail"}),
+        ({"power_w": 123}, {"nvml_load": "fail"}),
         ({"power_w": None}, {}),
         ({"power_w": None, "utilization": None}, {"nvml_load": "skipped"}),
     ],

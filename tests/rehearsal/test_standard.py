@@ -1,4 +1,4 @@
-"""`standard`, with shorter sampling."""
+"""`standard`, with shorter sampling. test_as_a_job.py runs it through Ray."""
 
 import json
 
@@ -8,10 +8,12 @@ import pytest
 from tests.support import runs
 from tests.support.programs import fleetmark
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def standard(rehearse):
-    return rehearse(["T4", "V100", "A100"], "standard", "--set", "min_time=0,time_budget=0.03")
+    return rehearse(["T4", "V100", "A100"], "standard", "--set", "min_time=0,time_budget=0.03", ray=False)
 
 
 def test_every_case_is_verified_on_every_pool(standard):

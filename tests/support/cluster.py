@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 
 from fleetmark.orchestrator.ray_backend.connection import START_ATTEMPTS, private_environment
+from tests.support import site
 from tests.support.programs import (
     FLEETMARK,
     alive,
@@ -28,10 +29,10 @@ from tests.support.programs import (
 def bare_python(folder, *without):
     """A virtual environment of links to our own packages, except those whose names hold these words."""
     venv.create(folder, symlinks=True)
-    site = next(folder.glob("lib/*/site-packages"))
+    packages = next(folder.glob("lib/*/site-packages"))
     for entry in Path(sysconfig.get_path("purelib")).iterdir():
         if not any(word in entry.name.lower() for word in ("fleetmark", *without)):
-            (site / entry.name).symlink_to(entry)
+            (packages / entry.name).symlink_to(entry)
     return folder / "bin"
 
 
@@ -74,7 +75,7 @@ class Cluster:
         common = ["--block", "--object-store-memory=80000000", "--min-worker-port=0", "--max-worker-port=0"]
         common += [f"--dashboard-agent-listen-port={free_port()}", "--include-log-monitor=false"]
         variables |= {"PATH": f"{programs}:{os.environ['PATH']}", "PYTHONUNBUFFERED": 1}
-        variables.setdefault("PYTHONPATH", None)
+        variables.setdefault("PYTHONPATH", site.FOLDER)
         # Nodes of one machine would unpack a job's files into one folder, and delete each other's.
         # No test uses Ray Client, whose server takes two seconds to start.
         start = (

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pynvml
 
+from tests.support import site
+
 MIB = 1 << 20
 MODELS = {
     "T4": {"name": "Tesla T4", "memory": 15360 * MIB, "major": 7, "minor": 5, "watts": 70},
@@ -100,7 +102,8 @@ class FakeNode(Fields):
         search_path = os.pathsep.join(filter(None, [str(libraries), os.environ.get("LD_LIBRARY_PATH")]))
         self.environment = {"FAKE_NVIDIA": str(folder), "LD_LIBRARY_PATH": search_path}
         self._libraries, self._site = libraries, folder / "site"
-        self.environment["PYTHONPATH"] = os.pathsep.join([str(self._site), str(Path(__file__).parents[2])])
+        root = Path(__file__).parents[2]
+        self.environment["PYTHONPATH"] = os.pathsep.join([str(self._site), str(root), site.FOLDER])
         self.install_torch("12.9" if "B200" in models else "12.6")
 
     def install_torch(self, cuda, architectures=None):

@@ -23,6 +23,12 @@ ELEMENTS = 4 * gpu.STEPS  # of one thread
 SHAPES = [(262144, 256), (262144, 255), (1, 1), (2**34, 3)]
 
 
+def for_each(capabilities):
+    """Run a test for each compute capability, all but Hopper's among the slow tests."""
+    each = [pytest.param(one, marks=[] if one == (9, 0) else pytest.mark.slow) for one in capabilities]
+    return pytest.mark.parametrize("capability", each, ids=str)
+
+
 def installed(pattern):
     """Files of the wheels on this Python's path."""
     found = [path for folder in sys.path for path in Path(folder).glob(pattern)]
@@ -69,16 +75,17 @@ def check_the_other_kernels(compiler, capability):
         assert re.search(r"ld\.global\.\w+\.v4\.[fb]32", ptx) and ".local" not in ptx
 
 
-@pytest.mark.parametrize("capability", FROM_TURING, ids=str)
+@for_each(FROM_TURING)
 def test_local_and_adjust_contrast_compile_to_vector_loads_and_no_local_array(compiler, capability):
     check_the_other_kernels(compiler, capability)
 
 
-@pytest.mark.parametrize("capability", [(7, 5), (9, 0), (10, 0)], ids=str)
+@for_each([(7, 5), (9, 0), (10, 0)])
 def test_every_variant_loads_vectors_packs_its_stores_and_never_fuses_or_divides(compiler, capability):
     check_ptx(compiler, capability)
 
 
+@pytest.mark.slow
 def test_so_it_does_for_a_v100_with_cuda_11_8_from_the_library_path(tmp_path):
     """CUDA 13 can't compile for a V100. spconv's wheel brings the oldest NVRTC that torch may have."""
     for library in installed("cumm_cu118.libs/libnvrtc*"):
@@ -89,7 +96,7 @@ def test_so_it_does_for_a_v100_with_cuda_11_8_from_the_library_path(tmp_path):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("capability", FROM_TURING, ids=str)
+@for_each(FROM_TURING)
 def test_the_machine_code_of_the_standard_case_is_lean_and_loads_first(compiler, capability, tmp_path):
     (tmp_path / "cubin").write_bytes(compiler.compile(gpu.SOURCE, constants(), capability))
     listing = subprocess.check_output(

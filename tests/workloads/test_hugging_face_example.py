@@ -9,14 +9,14 @@ from fleetmark.workloads.verification import judge
 from tests.support import runs
 from tests.support.programs import ROOT
 
-transformers = pytest.importorskip("transformers")
-
+pytestmark = pytest.mark.slow  # importing transformers takes seconds, in each of three processes
 EXAMPLE = ROOT / "examples" / "hugging_face.py"
 
 
 @pytest.fixture
 def model(tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    transformers = pytest.importorskip("transformers")
     config = transformers.LlamaConfig(
         vocab_size=64, hidden_size=32, intermediate_size=64, num_hidden_layers=2, num_attention_heads=2
     )

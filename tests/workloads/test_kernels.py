@@ -180,6 +180,7 @@ def test_a_missing_numba_is_named_and_a_gpu_refuses_it(monkeypatch):
         local(Device(), "standard")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("home_is_writable", [True, False])
 def test_kernels_compile_in_a_read_only_install(tmp_path, home_is_writable):
     # A file where a folder should be stops even root.

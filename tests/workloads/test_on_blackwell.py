@@ -62,7 +62,9 @@ def test_the_spconv_suite_tries_spconv(run):
         ("error", "forward", "error", "RuntimeError: can't find suitable algorithm"),
         ("error", "backward", "error", "RuntimeError: can't find suitable algorithm"),
         ("crash", "forward", "crashed", "SIGABRT"),
-        pytest.param("hang", "forward", "timeout", "timeout of 4 s", marks=pytest.mark.alone),
+        pytest.param(
+            "hang", "forward", "timeout", "timeout of 4 s", marks=[pytest.mark.slow, pytest.mark.alone]
+        ),
     ],
 )
 def test_however_spconv_fails_the_message_says_why_and_what_to_do(run, failure, phase, status, words):

@@ -71,6 +71,7 @@ def check_this_build():
     print("masked" if simd.HAS_MASKED_BYTES else "unmasked")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("build", BUILDS)
 def test_every_length_and_variant_gives_the_references_bytes_and_stays_in_bounds(tmp_path, build):
     if build == "avx2" and "+avx2" not in simd.FEATURES:

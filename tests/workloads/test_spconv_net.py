@@ -25,6 +25,7 @@ REAL = {
     "basic": ([125562, 67099, 27855, 10362, 3561, 1081, 212], 59.65),
     "large": ([913903, 419916, 134363, 33925, 7167, 1497, 248], 427.28),
 }
+SCENES = ["basic", pytest.param("large", marks=pytest.mark.slow)]
 
 
 def work(points, scene):
@@ -43,13 +44,13 @@ def build(tmp_path):
 
 
 @needs_scan
-@pytest.mark.parametrize("scene", REAL)
+@pytest.mark.parametrize("scene", SCENES)
 def test_the_real_scan_gives_the_known_work(scene):
     voxels, gflop = work(read_scan(SCAN), scene)
     assert (voxels, round(gflop, 2)) == REAL[scene]
 
 
-@pytest.mark.parametrize("scene", REAL)
+@pytest.mark.parametrize("scene", SCENES)
 def test_the_synthetic_scene_costs_what_the_real_one_does(scene):
     voxels, gflop = work(synthetic_scan(), scene)
     assert voxels[0] == pytest.approx(REAL[scene][0][0], rel=0.05)

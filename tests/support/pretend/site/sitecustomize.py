@@ -4,6 +4,8 @@ import importlib.machinery
 import os
 import sys
 
+import tests.support.site.sitecustomize  # noqa: F401  (this file hides it from Python)
+
 
 class AfterTorch:
     def find_spec(self, name, path=None, target=None):
