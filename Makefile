@@ -4,8 +4,8 @@ TORCH ?= torch==2.13.0
 BIN := .venv/bin
 # Tests start hundreds of Pythons, and without bytecode each would compile Fleetmark anew.
 PYTEST := env -u PYTHONDONTWRITEBYTECODE PATH="$$PATH:$(CURDIR)/.venv/tools/bin" $(BIN)/pytest
-# More workers than cores, since many tests mostly wait.
-PARALLEL := --numprocesses 3 --dist loadgroup --no-loadscope-reorder
+# More workers than cores, since many tests mostly wait. The slow tests get fewer, as each starts many processes.
+PARALLEL := --dist loadgroup --no-loadscope-reorder
 
 .PHONY: run example-runs install dev tools test test-slow gpu-coverage lint bench
 
@@ -27,12 +27,12 @@ test: dev
 ifdef ARGS
 	$(PYTEST) $(ARGS)
 else
-	$(PYTEST) $(PARALLEL) -m "not slow and not alone and not gpu"
+	$(PYTEST) $(PARALLEL) -n 4 -m "not slow and not alone and not gpu"
 	$(PYTEST) -m "not slow and (alone or gpu)"
 endif
 
 test-slow: dev
-	$(PYTEST) $(PARALLEL) -m "slow and not alone"
+	$(PYTEST) $(PARALLEL) -n 3 -m "slow and not alone"
 	$(PYTEST) -m "slow and alone"
 
 gpu-coverage: dev

@@ -17,16 +17,17 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-# These take minutes, and would hold up the end of a parallel run if they started late.
+# These take longest, and would hold up the end of a parallel run if they started late.
 START_FIRST = (
     "cluster",
-    "test_standard.py",
-    "test_lost_nodes.py",
-    "test_failing_ranks.py",
-    "test_selftest.py",
-    "test_selftest_on_a_cpu.py",
-    "test_local_run.py",
-    "test_workload_suite.py",
+    "fleet/test_lost_nodes.py",
+    "groups/test_failing_ranks.py",
+    "preflight/test_ray_train.py",
+    "cli/test_local_run.py",
+    "rehearsal/test_as_a_job.py",
+    "rehearsal/test_standard.py",
+    "rehearsal/test_quick.py",
+    "node/test_gpu_checks.py",
 )
 
 
@@ -58,7 +59,7 @@ def pytest_collection_modifyitems(config, items):
 
 
 def _group(item):
-    return "cluster" if "cluster" in item.fixturenames else item.path.name
+    return "cluster" if "cluster" in item.fixturenames else f"{item.path.parent.name}/{item.path.name}"
 
 
 @pytest.fixture(autouse=True)

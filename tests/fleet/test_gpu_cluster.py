@@ -49,10 +49,12 @@ def test_devices_shows_the_inventory_and_the_checks(cluster, through):
     assert "PID 4242" in states[cluster.gpus[0].uuid][1]
 
 
-def test_a_gpu_that_another_job_holds_is_unavailable(cluster, tmp_path):
+def test_a_gpu_that_another_job_holds_is_unavailable_and_a_shortfall_is_a_finding(cluster, tmp_path):
+    one_more = ["--expect-gpus", 7, "--expect-timeout", 8]
     with cluster.holding("group = ray.util.placement_group([{'GPU': 1}]); group.wait(60)"):
-        rows, _ = sweep(cluster, tmp_path, program(), reserve_timeout=25, expect=1)
+        rows, done = sweep(cluster, tmp_path, program(), options=one_more, reserve_timeout=25, expect=1)
     assert Counter(rows["status"]) == {"ok": 5, "unavailable": 1}
+    assert "lacks 1 of the GPUs that were expected" in done.stdout
 
 
 def test_the_cpus_of_nodes_on_one_machine_are_distinct_devices(cluster, tmp_path):

@@ -114,7 +114,7 @@ def test_ray_job_stop_keeps_the_results_of_an_installed_fleetmark(cluster, tmp_p
     assert "4 of 6 measurements are missing" in fleetmark("compare", gated.run, expect=1).stdout
 
 
-def test_submit_takes_a_workload_its_imports_and_its_scans_to_nodes_that_share_no_disk(cluster, tmp_path):
+def test_submit_takes_a_workloads_files_and_a_runtime_env_to_nodes_that_share_no_disk(cluster, tmp_path):
     laptop = tmp_path / "laptop"
     (laptop / "helpers").mkdir(parents=True)
     (laptop / "helpers" / "__init__.py").touch()
@@ -124,16 +124,22 @@ def test_submit_takes_a_workload_its_imports_and_its_scans_to_nodes_that_share_n
     (laptop / "mine.py").write_text(WORKLOAD)
     np.save(laptop / "scan.npy", [1, 2])
     np.save(laptop / "extra.npy", [40])
-    sweep = write_sweep(
-        laptop, {"file": "mine.py", "params": {"scan": "scan.npy"}}, time_budget=0.01, retries=0
-    )
-    options = ["--output", tmp_path / "run", "--device", "cpu", "--pool", "rented", "--format", "json"]
-    with cluster.running("submit", sweep, *options, address=cluster.dashboard) as client:
+    (laptop / "tools").mkdir()
+    (laptop / "tools" / "bench.sh").write_text("echo speed: $SPEED")
+    # The exclusion must spare Fleetmark's own tables.
+    (laptop / "env.yaml").write_text("working_dir: tools\nexcludes: ['*.csv']\nenv_vars: {SPEED: '42'}")
+    mine, script = {"file": "mine.py", "params": {"scan": "scan.npy"}}, {"command": ["sh", "bench.sh"]}
+    sweep = write_sweep(laptop, mine, program() | script, time_budget=0.01, retries=0)
+    options = ["--runtime-env", "env.yaml", "--device", "cpu", "--pool", "rented", "--format", "json"]
+    command = [*FLEETMARK, "submit", sweep, *options, "--output", tmp_path / "run"]
+    with running([*command, "--address", cluster.dashboard], cluster.environment, laptop) as client:
         until(lambda: "Submitted" in client.said() or client.poll() is not None)
         shutil.rmtree(laptop)
         assert client.wait(200) == 0
-        assert "[1/1]" in client.said() and cluster.environment["RAY_AUTH_TOKEN"] not in client.said()
-    assert library.load(tmp_path / "run")["metrics"].tolist() == [{"total": 43}]
+        assert client.said().count("[2/2]") == 1
+        assert cluster.environment["RAY_AUTH_TOKEN"] not in client.said()
+    rows = library.load(tmp_path / "run").set_index("workload")
+    assert (rows.loc["mine", "metrics"], rows.loc["speed", "value"]) == ({"total": 43}, 42)
 
 
 def test_the_retest_of_a_submitted_file_runs_as_printed_and_counts_in_the_next_check(cluster, tmp_path):
@@ -174,22 +180,6 @@ def test_submit_outlives_a_dropped_connection_and_is_attached_to_again(cluster, 
     assert {path.name: path.read_bytes() for path in copy.iterdir()} == {
         path.name: path.read_bytes() for path in gated.run.iterdir()
     }
-
-
-def test_a_runtime_env_reaches_the_cases_and_its_excludes_spare_fleetmark(cluster, tmp_path):
-    laptop = tmp_path / "laptop"
-    (laptop / "tools").mkdir(parents=True)
-    (laptop / "tools" / "bench.sh").write_text("echo speed: $SPEED")
-    (laptop / "env.yaml").write_text("working_dir: tools\nexcludes: ['*.csv']\nenv_vars: {SPEED: '42'}")
-    sweep = write_sweep(laptop, program() | {"command": ["sh", "bench.sh"]})
-    options = ["--runtime-env", "env.yaml", "--output", tmp_path / "run", "--pool", "V100"]
-    command = [*FLEETMARK, "submit", sweep, *options, "--address", cluster.dashboard]
-    with running(command, cluster.environment, laptop) as client:
-        until(lambda: "Submitted" in client.said() or client.poll() is not None)
-        shutil.rmtree(laptop)
-        assert client.wait(200) == 0
-        assert client.said().count("[1/1]") == 1
-    assert library.load(tmp_path / "run")["value"].tolist() == [42]
 
 
 @pytest.mark.parametrize("command", ["submit", "devices"])

@@ -29,6 +29,7 @@ def fleet(tmp_path_factory, nvidia_libraries):
     return made
 
 
+@pytest.mark.slow
 def test_an_intruder_that_arrives_mid_case_is_caught_waited_out_and_the_case_retried(fleet, tmp_path):
     victim, call = fleet.gpus[3], tmp_path / "come"
     case = program(seconds=3, only=victim.uuid, then=json.dumps({"intruder": str(call)}))
@@ -92,6 +93,7 @@ def test_a_nodes_gpus_run_in_step_or_one_at_a_time(fleet, tmp_path):
     assert rows[["node_load", "node_peers"]].values.tolist() == [["together", 1]] * 2 + [["alone", 0]] * 2
 
 
+@pytest.mark.slow
 def test_busy_lost_and_hanging_gpus_get_rows_the_others_finish_and_a_resume_makes_up(fleet, tmp_path):
     busy, silent, falling = fleet.gpus[0], fleet.gpus[2], fleet.gpus[4]
     busy.add_process()
@@ -113,6 +115,7 @@ def test_busy_lost_and_hanging_gpus_get_rows_the_others_finish_and_a_resume_make
     )
 
 
+@pytest.mark.slow
 def test_a_requeued_job_measures_its_new_gpus(fleet, tmp_path):
     def job(host, visible, expect):
         nodes = WithoutRay({host: visible}).environment["WITHOUT_RAY"]
@@ -128,6 +131,7 @@ def test_a_requeued_job_measures_its_new_gpus(fleet, tmp_path):
     assert "took its place" in (tmp_path / "run" / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_an_nvml_call_that_hangs_costs_only_its_device(fleet, tmp_path):
     hanging = program(seconds=1, only=fleet.gpus[0].uuid, then='{"hang": 1}')
     rows, done = sweep(fleet, tmp_path, hanging, expect=1)
@@ -147,6 +151,7 @@ def small_disk(folder):
         subprocess.run(["umount", "--lazy", folder], check=True)
 
 
+@pytest.mark.slow
 def test_on_a_full_disk_the_sweep_finishes_in_a_spare_folder(fleet, tmp_path):
     gated, disk = Gated(tmp_path, 6), tmp_path / "disk"
     gated.run = disk / "run"
@@ -163,6 +168,7 @@ def test_on_a_full_disk_the_sweep_finishes_in_a_spare_folder(fleet, tmp_path):
     shutil.rmtree(spare)
 
 
+@pytest.mark.slow
 def test_a_run_in_progress_is_guarded_and_after_ctrl_c_is_resumed_only_as_it_was(fleet, tmp_path):
     gated = Gated(tmp_path, 6)
     with fleet.running(*gated.arguments) as driver:

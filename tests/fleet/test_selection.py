@@ -6,7 +6,7 @@ from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.model.options import Selection
 from fleetmark.orchestrator.scheduler.selection import choose
 from tests.support.programs import until
-from tests.support.sweeps import Gated, program, sweep
+from tests.support.sweeps import Gated
 
 FLEET = [
     DeviceInfo(device_id=f"GPU-{host}{n}", kind="gpu", name=pool, pool=pool, host=host, node_id=host)
@@ -51,9 +51,3 @@ def test_devices_that_are_not_selected_are_free_for_other_jobs(cluster, tmp_path
         gated.open()
         assert driver.wait(60) == 0
     assert set(fleetmark.load(gated.run)["device_id"]) == {wanted}
-
-
-def test_a_shortfall_of_gpus_is_a_finding(cluster, tmp_path):
-    options = ["--pool", "T4", "--expect-gpus", 3, "--expect-timeout", 8]
-    rows, done = sweep(cluster, tmp_path, program(), options=options, expect=1)
-    assert rows["status"].tolist() == ["ok"] * 2 and "lacks 1 of the GPUs that were expected" in done.stdout

@@ -16,7 +16,8 @@ from tests.support.simulator.story import play
 
 # Between them, these have every kind of event.
 QUICK_SEED = 11
-SLOW_SEEDS = (3, 4, 10, 22, 34, 38)
+REPLAYED_SEED = 3
+SLOW_SEEDS = (4, 10, 22, 34, 38)
 
 
 def stored(folder):
@@ -46,11 +47,14 @@ def test_the_advice_misses_nothing(seed, tmp_path):
 @pytest.mark.slow
 def test_a_seed_replays_exactly(tmp_path):
     first, second = tmp_path / "first", tmp_path / "second"
-    assert play(QUICK_SEED, first) == play(QUICK_SEED, second)
+    story = play(REPLAYED_SEED, first)
+    assert not story.misses, "\n".join(story.log)
+    assert play(REPLAYED_SEED, second) == story
     assert len(stored(first)) > 50
     assert stored(first) == stored(second)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("verdict", "missed"),
     [

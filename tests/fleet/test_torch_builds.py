@@ -94,6 +94,7 @@ def run(node, *arguments, **options):
     return WithoutRay({"old": "0,1", "new": "2"}, **node.environment).fleetmark("run", *arguments, **options)
 
 
+@pytest.mark.slow
 def test_a_run_says_it_once_measures_the_rest_and_resumes_after_the_install(node, tmp_path):
     node.install_torch("12.9")
     workloads = [{"name": "nap", "command": ["true"]}, {"name": "memcpy", "params": {"direction": "device"}}]

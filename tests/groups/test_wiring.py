@@ -153,7 +153,7 @@ def test_a_lone_gpu_has_no_pair(tmp_path):
     assert Servers(H100, size=1).sweep(tmp_path).measurements["status"].to_pylist() == ["unsupported"]
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))])
 @pytest.mark.parametrize("sizes", [[28, 4], [4] * 6, [2] * 6, [6, 6, 1]])
 def test_an_oversubscribed_network_with_labelled_racks_fails_no_good_node(tmp_path, sizes, seed):
     assert verdicts(racked(sizes, uplink=3, seed=seed).sweep(tmp_path)) == {}

@@ -245,6 +245,7 @@ def test_the_power_cap_and_old_wear_raise_nothing_and_a_missing_counter_is_not_z
     assert seen.flags == {} and seen.columns.metrics == {"new_corrected_ecc": 0, "new_remapped_rows": 0}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "status", "flag"), [("reasons", "ok", "throttled"), ("lost", "lost", "fell_off")]
 )

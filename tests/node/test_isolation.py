@@ -10,6 +10,7 @@ import pytest
 
 from fleetmark.orchestrator.model.case import Command, Limits
 from fleetmark.orchestrator.node.hardware import host
+from fleetmark.orchestrator.node.process import supervisor
 from fleetmark.orchestrator.node.process.launcher import Launcher
 from fleetmark.orchestrator.node.runner import DeviceRunner, Settings
 from fleetmark.workloads import host_memory
@@ -66,8 +67,9 @@ def test_a_hang_is_killed(run):
 
 
 def test_a_case_that_fills_the_host_is_stopped_before_ray_would_kill_the_actor(monkeypatch):
-    monkeypatch.setattr(host, "memory", lambda: (1 << 28, 1 << 34))
-    hog = (sys.executable, "-c", "import time; kept = b'x' * (1100 << 20); time.sleep(600)")
+    monkeypatch.setattr(host, "memory", lambda: (1 << 25, 1 << 34))
+    monkeypatch.setattr(supervisor, "MIN_CULPRIT_BYTES", 100 << 20)
+    hog = (sys.executable, "-c", "import time; kept = b'x' * (110 << 20); time.sleep(600)")
     runner = DeviceRunner(runs.CPU, Settings(), {})
     row = runner.run(runs.case(command=Command(argv=hog), limits=QUICK)).measurements[0]
     runner.close()

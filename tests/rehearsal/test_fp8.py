@@ -55,6 +55,7 @@ def test_a_scale_left_on_the_host_is_an_error(verify):
         verify("ones", lambda scale: place(scale, "cpu"))
 
 
+@pytest.mark.slow
 def test_a_users_fp8_workload_gets_its_ceiling_and_an_older_gpu_is_unsupported(tmp_path, nvidia_libraries):
     node = pretend_node(tmp_path / "node", nvidia_libraries, ["GH200", "A100"])
     (tmp_path / "own.py").write_text(OWN_WORKLOAD)
