@@ -65,13 +65,14 @@ def _parse_with_pyarrow(lines: list[str], delimiter: str) -> pa.Table:
     Raise ValueError if a cell holds a quote or a line break. pyarrow gives no line numbers, and doesn't
     notice a quote that is never closed.
     """
-    ragged: dict[int, str] = {}  # the lines of another width than the first, by index
+    ragged: list[int] = []  # the indexes of the lines that differ in width from the first
 
     def set_aside(row: pyarrow.csv.InvalidRow) -> str:
-        ragged[row.number - 1] = row.text
+        ragged.append(row.number - 1)
         return "skip"
 
     data = ("".join(lines) + ("" if lines[-1].endswith(("\n", "\r")) else "\n")).encode()
+    data = data.replace(f'{delimiter} "'.encode(), f'{delimiter}"'.encode())  # it has no `skipinitialspace`
     table = pyarrow.csv.read_csv(
         pa.py_buffer(data),
         pyarrow.csv.ReadOptions(autogenerate_column_names=True, use_threads=False, block_size=len(data)),
@@ -86,8 +87,9 @@ def _parse_with_pyarrow(lines: list[str], delimiter: str) -> pa.Table:
         raise ValueError("a cell holds a quote or a line break")
     if not ragged:
         return table
-    others = RowBatch.of(zip(ragged, parse_strictly(ragged.values(), delimiter=delimiter), strict=True))
-    indexes = np.append(np.delete(np.arange(len(lines)), others.lines), others.lines)
+    rows = parse_strictly([lines[index] for index in ragged], delimiter=delimiter)
+    others = RowBatch.of(zip(ragged, rows, strict=True))
+    indexes = np.append(np.delete(np.arange(len(lines)), ragged), ragged)
     return pa.concat_tables([table, others.cells], promote_options="default").take(np.argsort(indexes))
 
 

@@ -1,12 +1,12 @@
 """The rows of a file as every format hands them on: in batches, and not yet under their headings."""
 
-import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 MAX_COLUMNS = 2000  # far above any real table; the work on a header grows with the square of its width
@@ -32,15 +32,16 @@ class RowBatch(NamedTuple):
 
     @classmethod
     def of(cls, rows: Iterable[Row]) -> "RowBatch":
-        rows = list(rows)
-        lines = np.array([line for line, _ in rows], np.int64)
-        # What lies past the limit becomes one cell, so that a very wide row doesn't pad all others that far.
-        narrowed = (
-            (row or [""]) if len(row) <= MAX_COLUMNS else [*row[:MAX_COLUMNS], "".join(row[MAX_COLUMNS:])]
-            for _, row in rows
-        )
-        columns = enumerate(itertools.zip_longest(*narrowed))
-        return cls(lines, pa.table({f"f{n}": pa.array(cells, pa.string()) for n, cells in columns}))
+        lines, cells = [], []
+        for line, row in rows:
+            # What lies past the limit becomes one cell, so that one wide row doesn't pad all others that far.
+            if len(row) > MAX_COLUMNS:
+                row = [*row[:MAX_COLUMNS], "".join(row[MAX_COLUMNS:])]
+            lines.append(line)
+            cells.append(row)
+        width = max(1, *map(len, cells))
+        padded = pc.list_slice(pa.array(cells, pa.list_(pa.string())), 0, width, return_fixed_size_list=True)
+        return cls(np.array(lines), pa.table({f"f{n}": pc.list_element(padded, n) for n in range(width)}))
 
 
 class Sheet(NamedTuple):
