@@ -2,7 +2,7 @@
 
 import difflib
 import signal
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 MIN_SIMILARITY = 0.4  # below difflib's 0.6, as names are short and a poor guess costs little
 
@@ -48,9 +48,3 @@ def suggest(word: str, valid: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(word.lower(), lowered, n=1, cutoff=MIN_SIMILARITY)
     guess = f"Did you mean '{lowered[nearest[0]]}'? " if nearest else ""
     return f"{guess}Valid: {', '.join(names)}."
-
-
-def first_few(items: Sequence[object], limit: int) -> str:
-    """List the first items and count the rest, as in `a, b and 3 more`."""
-    rest = f" and {len(items) - limit:,} more" if len(items) > limit else ""
-    return ", ".join(map(str, items[:limit])) + rest

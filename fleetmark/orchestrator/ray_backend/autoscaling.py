@@ -7,14 +7,14 @@ from typing import Any
 import ray
 
 from fleetmark.orchestrator.model.deadline import Deadline
-from fleetmark.orchestrator.model.errors import ClusterError, first_few
+from fleetmark.orchestrator.model.errors import ClusterError
+from fleetmark.orchestrator.model.formatting import listed
 from fleetmark.orchestrator.model.options import Selection
 from fleetmark.orchestrator.ray_backend import discovery, worker_side
 from fleetmark.orchestrator.ray_backend.discovery import Node
 from fleetmark.orchestrator.scheduler.selection import matching
 
 POLL_SECONDS = 1.0  # a new node takes minutes, so more often would gain nothing
-MAX_HOSTS_NAMED = 3
 
 
 def wait_for_gpus(
@@ -72,7 +72,7 @@ def _why_none_is_usable(nodes: list[Node]) -> str:
 
 
 def _on_hosts(fault: str, hosts: list[str]) -> str:
-    return f"{first_few(hosts, MAX_HOSTS_NAMED)}: {fault}"
+    return f"{listed(hosts)}: {fault}"
 
 
 def _count_usable(nodes: list[Node], selection: Selection) -> int:

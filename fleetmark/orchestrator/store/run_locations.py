@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from fleetmark.orchestrator.model.errors import InputError, first_few
+from fleetmark.orchestrator.model.errors import InputError
+from fleetmark.orchestrator.model.formatting import listed
 from fleetmark.orchestrator.store import labels, schema, warning
 from fleetmark.orchestrator.store.folder import Folder, LocalFolder, open_folder
 from fleetmark.orchestrator.store.parts import READ_THREADS
@@ -84,8 +85,8 @@ def _entries(folder: Folder) -> tuple[list[Folder], list[Folder]]:
     if not any(is_run.values()):
         raise no_run(folder)
     if others := [name for name in names if not is_run[name]]:
-        listed = first_few(others, MAX_NAMED_ENTRIES)
-        warning.issue(f"These entries of {folder} have no {schema.MANIFEST}, and are left out: {listed}.")
+        named = listed(others, MAX_NAMED_ENTRIES)
+        warning.issue(f"These entries of {folder} have no {schema.MANIFEST}, and are left out: {named}.")
     return [folder.inside(name) for name in names if is_run[name]], [folder.inside(name) for name in others]
 
 

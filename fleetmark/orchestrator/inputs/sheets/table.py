@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from fleetmark.orchestrator.inputs.sheets.layout import NOTE_COLUMNS, Layout
 from fleetmark.orchestrator.inputs.sheets.record import Record, heading_unit, whole_key
 from fleetmark.orchestrator.inputs.sheets.rows import MAX_COLUMNS, Lines, Sheet, SheetRow
-from fleetmark.orchestrator.model.errors import InputError, first_few
+from fleetmark.orchestrator.model.errors import InputError
+from fleetmark.orchestrator.model.formatting import listed
 
 MAX_NAMED_LINES = 5
 COMMENT = r"^#(\D|$)|^```"  # or Markdown's fence; `#3` is not a comment, as it may name a device
@@ -72,7 +73,7 @@ class Table:
 
 def name_lines(source: str, lines: Sequence[int] | Lines) -> str:
     """Name the first few lines and count the rest, as in `prices.csv, lines 3, 4`."""
-    named = first_few(list(lines), MAX_NAMED_LINES)
+    named = listed(map(str, lines), MAX_NAMED_LINES)
     return f"{source}s {named}" if len(lines) > 1 else f"{source} {named}"
 
 
