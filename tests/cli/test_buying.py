@@ -37,7 +37,9 @@ def rows(*arguments, expect=0):
     return {row["pool"]: row for row in json.loads(done.stdout)}
 
 
-def test_a_vendors_figures_give_the_cost_of_a_million_tokens_within_a_latency(imported, saved, tmp_path):
+def test_a_vendors_figures_give_the_cost_of_a_million_tokens_within_a_latency(
+    whole_reports, imported, saved, tmp_path
+):
     run = imported("serve", SERVING, "--metric", "TTFT p99")
     prices = "--prices", saved("p.csv", "pool,price_per_hour,gpus\nT4,0.35,1\nA100,13.2,8\nH100,23.9,8")
     free = rows("cost", run, *prices)

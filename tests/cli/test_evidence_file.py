@@ -5,11 +5,13 @@ import io
 import json
 import shutil
 import tempfile
+import weakref
 import zipfile
 
 import pyarrow.parquet as pq
 import pytest
 
+from fleetmark.orchestrator.session import judging
 from fleetmark.orchestrator.session.claim import archive
 from fleetmark.orchestrator.session.claim.redaction import Redactor
 from tests.support import runs
@@ -104,7 +106,7 @@ def test_old_and_unfinished_runs_are_packed_too(tmp_path, stored):
     assert printed_rows("check", tmp_path / "claim.zip", expect=code) == original
 
 
-def test_nothing_private_goes_to_the_vendor(tmp_path):
+def test_nothing_private_goes_to_the_vendor(tmp_path, whole_reports):
     params = {"model": "/home/alice/models/big", "api_key": "hunter2"}
     manifest = {
         "request": {
@@ -167,6 +169,20 @@ def test_other_pools_are_named_and_can_be_left_out(tmp_path):
     assert "also has the figures of rival" in fleetmark(*arguments, expect=1).stderr
     fleetmark(*arguments, "--pool", "X1", expect=1)
     assert {row["pool"] for row in printed_rows("check", tmp_path / "claim.zip", expect=1)} == {"X1"}
+
+
+def test_packing_holds_one_record_of_the_runs_at_a_time(tmp_path, monkeypatch):
+    read_record, records, held = judging.read_record, [], []
+
+    def watched(*arguments, **options):
+        held.append(sum(record() is not None for record in records))
+        record = read_record(*arguments, **options)
+        records.append(weakref.ref(record))
+        return record
+
+    monkeypatch.setattr(judging, "read_record", watched)
+    fleetmark("check", delivery(tmp_path / "run", ONE_SLOW), "--evidence", tmp_path / "claim.zip", expect=1)
+    assert len(held) > 1 and not any(held)
 
 
 def test_a_retest_can_be_checked_beside_the_claim(claim, tmp_path):

@@ -1,5 +1,6 @@
 """The public functions give what their commands print."""
 
+import inspect
 import json
 import os
 import pickle
@@ -8,8 +9,11 @@ import subprocess
 import sys
 
 import pytest
+import typer
 
 import fleetmark
+from fleetmark.orchestrator import cli
+from tests.support import programs
 from tests.support.deliveries import delivery, printed_rows
 from tests.support.programs import environment
 
@@ -25,19 +29,50 @@ def folder(tmp_path_factory):
 
 
 def records(frame):
-    return frame.astype(object).where(frame.notna(), None).to_dict("records")
+    """Return the rows as JSON has them."""
+    rows = frame.astype(object).where(frame.notna(), None).to_dict("records")
+    return json.loads(json.dumps(rows, default=list))
 
 
-@pytest.mark.parametrize("command", ["check", "rank", "cost", "diff"])
-def test_a_function_returns_its_commands_rows_and_exit_code(folder, command):
+@pytest.mark.parametrize("command", ["check", "compare", "rank", "cost", "diff", "history"])
+def test_a_function_returns_its_commands_rows_notes_and_exit_code(folder, command):
     runs = [folder / "old", str(folder / "new")]
     options = {"prices": folder / "prices.csv"} if command in ("rank", "cost") else {}
     frame = getattr(fleetmark, command)(runs, **options)
     flags = ["--prices", options["prices"]] if options else []
-    assert records(frame) == printed_rows(command, *runs, *flags, expect=frame.attrs["exit_code"])
+    done = programs.fleetmark(command, *runs, *flags, "--format", "json", expect=frame.attrs["exit_code"])
+    assert records(frame) == json.loads(done.stdout)
     assert frame.equals(getattr(fleetmark, command)(*runs, **options))
-    assert frame.attrs["notes"]
+    assert frame.attrs["notes"] == done.stderr.splitlines()
     assert b"orchestrator" not in pickle.dumps(frame)
+
+
+@pytest.mark.parametrize(("name", "command"), typer.main.get_command(cli.app).commands.items())
+def test_every_option_is_a_documented_parameter_with_the_same_default(name, command):
+    function = getattr(fleetmark, {"import": "import_results", "workloads": "list_workloads"}.get(name, name))
+    parameters = inspect.signature(function).parameters
+    only_for_terminals = {"form", "details", "dry_run", *(("hosts", "passing_hosts") * (name == "check"))}
+    keywords = {"pools": "pool", "hosts": "host", "device_ids": "device_id"}
+    flags = {
+        keywords.get(one.name, one.name): one for one in command.params if one.name not in only_for_terminals
+    }
+    assert set(parameters) == set(flags)
+    for keyword, flag in flags.items():
+        assert f"{keyword}: {flag.help}" in function.__doc__
+        if not flag.required:
+            assert (parameters[keyword].default or None) == (flag.default or None)
+
+
+def test_a_wrong_call_is_a_type_error_that_names_the_function(folder):
+    with pytest.raises(TypeError, match=r"rank\(\) .* 'price'"):
+        fleetmark.rank(folder / "old", price="prices.csv")
+    with pytest.raises(TypeError, match=r"cost\(\) .* 'prices'"):
+        fleetmark.cost(folder / "old")
+
+
+def test_none_stands_for_an_options_default_and_a_path_has_no_label(tmp_path):
+    run = delivery(tmp_path / "a=b", [1.0] * 3)
+    assert set(fleetmark.check(run, reference=None, pool=None, criteria=None)["pool"]) == {"X1"}
 
 
 @pytest.mark.filterwarnings("ignore:.*also has the figures")

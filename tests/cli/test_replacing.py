@@ -10,7 +10,6 @@ import pytest
 
 import fleetmark as library
 from fleetmark.orchestrator.model.errors import InputError
-from fleetmark.orchestrator.report.html import canvas
 from fleetmark.orchestrator.session import replacing
 from fleetmark.orchestrator.store import schema
 from fleetmark.orchestrator.store.folder import files_in, open_folder
@@ -21,11 +20,6 @@ from tests.support.without_ray import WithoutRay
 
 POOLS = {"T4": (4, 1.0), "L4": (4, 0.5)}
 UNSEALED_PAGE = '<!doctype html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n<title>{}</title>\n'
-
-
-@pytest.fixture(autouse=True)
-def _blank_charts(monkeypatch):
-    monkeypatch.setattr(canvas, "render", lambda *_: "")
 
 
 @pytest.fixture
@@ -72,16 +66,23 @@ def test_a_report_is_replaced_until_somebody_edits_it(good, bad, tmp_path, after
     assert is_refused(page, "report", good, "--output")
 
 
-def test_a_write_that_fails_halfway_leaves_the_old_file_whole(good, bad, tmp_path, monkeypatch):
-    def fill_the_disk(_):
-        raise OSError("No space left on device")
+@pytest.mark.parametrize(
+    ("command", "option", "name"), [("report", "--output", "page.html"), ("check", "--evidence", "claim.zip")]
+)
+def test_a_write_that_fails_halfway_leaves_the_old_file_whole(
+    good, bad, tmp_path, monkeypatch, command, option, name
+):
+    path = tmp_path / "outputs" / name
 
-    page = tmp_path / "pages" / "page.html"
-    fleetmark("report", good, "--output", page)
-    before = page.read_bytes()
+    def fill_the_disk(_):
+        if list(path.parent.glob(".*.partial")):
+            raise OSError("No space left on device")
+
+    fleetmark(command, good, option, path)
+    before = path.read_bytes()
     monkeypatch.setattr(os, "fsync", fill_the_disk)
-    fleetmark("report", bad, "--output", page, expect=3)
-    assert page.read_bytes() == before and list(page.parent.iterdir()) == [page]
+    assert "No space left" in fleetmark(command, bad, option, path, expect=3).stderr
+    assert path.read_bytes() == before and list(path.parent.iterdir()) == [path]
 
 
 def test_a_claim_is_replaced_only_by_one_that_repeats_it(good, bad, tmp_path):

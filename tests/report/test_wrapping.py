@@ -1,10 +1,14 @@
 """Ids, paths and commands stay whole at any width, and a table never loses text to fit."""
 
+from dataclasses import replace
+
 import pytest
+from rich.cells import cell_len
 
 from fleetmark.orchestrator.report import console
-from fleetmark.orchestrator.report.exporters import Format, print_grid, print_notes
+from fleetmark.orchestrator.report.exporters import MAX_LINES_IN_VIEW, Format, print_grid, print_notes
 from fleetmark.orchestrator.report.grid import Grid
+from fleetmark.orchestrator.report.result import Conclusion, Result
 
 UUID = "GPU-5f1c2b7e-90aa-4c1d-8e55-0123456789ab"
 COMMAND = f"fleetmark run standard --output 'my runs/a' --device-id {UUID}"
@@ -54,3 +58,41 @@ def test_a_note_is_one_line_in_a_pipe_and_wraps_at_a_given_width(capsys, monkeyp
     ]
     print_notes([UUID], Format.table)
     assert capsys.readouterr().out == f"• {UUID}\n"
+
+
+def printed_at(width, grid, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", str(width))
+    print_grid(grid, Format.table)
+    return capsys.readouterr().out.splitlines()
+
+
+@pytest.mark.parametrize("has_rules", [True, False])
+@pytest.mark.parametrize("width", [50, 61, 80, 140])
+def test_figures_that_do_not_fit_go_to_further_tables_with_the_names(width, has_rules, capsys, monkeypatch):
+    figures = [f"{number},000 TFLOP/s" for number in range(10, 22)]
+    header = [["pool"], *([f"a long heading {number}"] for number in range(12))]
+    grid = Grid(header, [[["日本 A100"], *([one] for one in figures)]], figures_from=1, has_rules=has_rules)
+    lines = printed_at(width, grid, capsys, monkeypatch)
+    rows = [line for line in lines if "TFLOP/s" in line]
+    assert [one for row in rows for one in figures if one in row] == figures
+    assert len(rows) > 1 and all("日本 A100" in row for row in rows)
+    assert max(map(cell_len, lines)) <= width
+
+
+def test_the_padding_after_a_figure_keeps_it_aligned(capsys, monkeypatch):
+    grid = Grid([["case"], ["ms"]], [[["a"], ["1.5*"]], [["b"], ["2.5 "]]], figures_from=1, has_rules=False)
+    assert printed_at(80, grid, capsys, monkeypatch)[1:3] == ["a     1.5*", "b     2.5"]
+
+
+def test_a_narrow_terminal_gets_a_grids_narrow_form(capsys, monkeypatch):
+    grid = Grid([["case"], ["ms"]], [[[UUID], ["1.5"]]], figures_from=1, has_rules=False)
+    grid = replace(grid, if_narrow=replace(grid.with_columns([1]), row_titles=[UUID]))
+    assert printed_at(80, grid, capsys, monkeypatch)[1] == f"{UUID}  1.5"
+    assert printed_at(42, grid, capsys, monkeypatch)[:3] == ["   ms", UUID, "  1.5"]
+
+
+@pytest.mark.parametrize(("rows", "times"), [(3, 1), (MAX_LINES_IN_VIEW, 2)])
+def test_a_conclusion_that_has_scrolled_away_is_printed_again(rows, times, capsys):
+    grid = Grid([["case"]], [[["gemm"]]] * rows, has_rules=False)
+    Result(parts=[Conclusion("It is slower."), [grid]]).show(Format.table)
+    assert capsys.readouterr().out.count("It is slower.") == times

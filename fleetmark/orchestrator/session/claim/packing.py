@@ -1,10 +1,11 @@
 """Writes an evidence file."""
 
-import io
+import contextlib
+import os
 import re
 import tempfile
 import zipfile
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from fleetmark.orchestrator.report import claim_sheets
 from fleetmark.orchestrator.report.console import say
 from fleetmark.orchestrator.report.formatting import count, listed
 from fleetmark.orchestrator.report.html import page
+from fleetmark.orchestrator.session import replacing
 from fleetmark.orchestrator.session.claim import archive
 from fleetmark.orchestrator.session.claim.criteria_lines import criteria_lines
 from fleetmark.orchestrator.session.claim.redaction import Redactor
@@ -33,41 +35,44 @@ from fleetmark.orchestrator.store.folder import LocalFolder, as_json, as_parquet
 from fleetmark.orchestrator.store.reader import StoredRun, read_run, stream_runs
 
 
-def pack(judged: Judged, path: Path) -> None:
-    """Write the evidence for an assessment's rejects.
+def pack(judge: Callable[[], Judged], path: Path) -> None:
+    """Write the evidence for the rejects that `judge` finds.
 
-    The report and the sheets are made from the redacted copies, so they show nothing that those lack.
+    An assessment of many nights takes most of a gigabyte, so that of the originals is freed before their
+    copies are judged, and both are before this returns.
     """
-    assessment = judged.assessment
-    reject_ids = _stored_ids_of_rejects(assessment)
     with tempfile.TemporaryDirectory(prefix="fleetmark-evidence-") as temporary:
         root = LocalFolder(Path(temporary))
+        judged = judge()
+        replacing.check_claim(path, judged)
+        reject_ids = _stored_ids_of_rejects(judged.assessment)
         index = _copy_inputs(judged, reject_ids, root)
+        unclaimed_pools = _unclaimed_pools(judged.assessment, reject_ids)
+        del judged
         sizes = [file.stat().st_size for file in root.path.rglob("*") if file.is_file()]
         if sum(sizes) > archive.MAX_UNPACKED_BYTES or len(sizes) > archive.MAX_FILES:
             raise InputError("These runs are too large for an evidence file. Give fewer, or add --pool.")
         with warning.shown_by(lambda _: None):  # the originals have given their warnings
-            claim = Claim(path.name, root.path, index)
-            packed = claim.judge()
-            if changed := archive.differing(archive.verdicts_of(packed.assessment), index["verdicts"]):
-                raise StorageError(
-                    f"{path} was not written, as it would give other verdicts for {listed(changed)}. "
-                    "If a run is still going on, pack it when it has ended."
-                )
-            _write_for_people(claim, packed.assessment, reject_ids)
-        LocalFolder(path.parent).write(path.name, _zipped(root.path))
+            _write_for_people(Claim(path.name, root.path, index), reject_ids, path)
+        _write_zip(root.path, path)
 
-    rejects = [judgement for judgement in assessment.judgements if judgement.verdict == Verdict.FAIL]
-    say(f"Wrote {path}, with the evidence for {count(len(rejects), 'reject')}.")
-    devices = assessment.fleet.devices.values()
-    claimed_pools = {device.pool for device in devices if device.stored_id in reject_ids}
-    claimed_pools |= {judgement.findings[0].pool or "" for judgement in rejects}
+    rejects = sum(verdicts.count(Verdict.FAIL) for verdicts in index["verdicts"].values())
+    say(f"Wrote {path}, with the evidence for {count(rejects, 'reject')}.")
     if not rejects:
         warning.issue(f"Nothing fails, so {path} makes no claim.")
-    elif others := sorted({device.pool for device in devices} - claimed_pools):
+    elif unclaimed_pools:
         warning.issue(
-            f"{path} also has the figures of {listed(others)}, where nothing fails. --pool narrows it."
+            f"{path} also has the figures of {listed(unclaimed_pools)}, where nothing fails. "
+            "--pool narrows it."
         )
+
+
+def _unclaimed_pools(assessment: Assessment, reject_ids: Collection[str]) -> list[str]:
+    """List the pools in which nothing fails."""
+    devices = assessment.fleet.devices.values()
+    claimed = {device.pool for device in devices if device.stored_id in reject_ids}
+    claimed |= {one.findings[0].pool or "" for one in assessment.judgements if one.verdict == Verdict.FAIL}
+    return sorted({device.pool for device in devices} - claimed)
 
 
 def _stored_ids_of_rejects(assessment: Assessment) -> set[str]:
@@ -180,8 +185,17 @@ def _without_folders(manifest: dict[str, Any], redactor: Redactor) -> dict[str, 
     return manifest
 
 
-def _write_for_people(claim: Claim, assessment: Assessment, reject_ids: Collection[str]) -> None:
-    """Write the report, and the sheets that need no Fleetmark to read."""
+def _write_for_people(claim: Claim, reject_ids: Collection[str], path: Path) -> None:
+    """Check that the copies give the same verdicts, and write the report and the sheets beside them.
+
+    Those are made from the redacted copies, so they show nothing that the copies lack.
+    """
+    assessment = claim.judge().assessment
+    if changed := archive.differing(archive.verdicts_of(assessment), claim.index["verdicts"]):
+        raise StorageError(
+            f"{path} was not written, as it would give other verdicts for {listed(changed)}. "
+            "If a run is still going on, pack it when it has ended."
+        )
     root, fleet = LocalFolder(claim.root), assessment.fleet
     content = page.render(
         fleet.record, RankOptions(), fleet.criteria, reference=fleet.reference, max_age=fleet.max_age
@@ -201,10 +215,20 @@ def _write_for_people(claim: Claim, assessment: Assessment, reject_ids: Collecti
         root.write(name, text.encode(errors="replace"))
 
 
-def _zipped(root: Path) -> bytes:
-    content = io.BytesIO()
-    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as zipped:
-        for file in sorted(root.rglob("*")):
-            if file.is_file():
-                zipped.write(file, file.relative_to(root))
-    return content.getvalue()
+def _write_zip(root: Path, path: Path) -> None:
+    """Zip a folder straight to the disk. The file appears whole or not at all."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as content:
+            with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as zipped:
+                for file in sorted(filter(Path.is_file, root.rglob("*"))):
+                    zipped.write(file, file.relative_to(root))
+            content.flush()
+            os.fsync(content.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise StorageError(f"Can't write {path}: {error.strerror or error}.") from error
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()

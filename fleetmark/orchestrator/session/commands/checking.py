@@ -1,5 +1,6 @@
 """The work of `check`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,10 +11,10 @@ from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.report import console, data_rows
 from fleetmark.orchestrator.report.exporters import Format, host_list
 from fleetmark.orchestrator.report.exporters.verdict_export import has_failed
+from fleetmark.orchestrator.report.finding_groups import groups_of
 from fleetmark.orchestrator.report.result import Message, Result
 from fleetmark.orchestrator.report.terminal import verdict_table
-from fleetmark.orchestrator.report.wording import caveat_text, verdict_text
-from fleetmark.orchestrator.session import replacing
+from fleetmark.orchestrator.report.wording import caveat_text, verdict_summary, verdict_text
 from fleetmark.orchestrator.session.claim import archive, packing, unpacking
 from fleetmark.orchestrator.session.commands import options
 from fleetmark.orchestrator.session.judging import Judged, judge, read_max_age
@@ -42,14 +43,10 @@ class Checked:
         assessment = self.assessment
         hosts, host_notes = host_list.failing_hosts(assessment, self.fails_on_warning)
         passing_hosts, _ = host_list.passing_hosts(assessment, self.fails_on_warning)
+        notes = [verdict_text.tally(assessment), *verdict_text.notes(assessment), *self.caveats, *host_notes]
         return _Verdicts(
             checked=self,
-            parts=[
-                verdict_text.tally(assessment),
-                *verdict_text.notes(assessment),
-                *self.caveats,
-                *host_notes,
-            ],
+            parts=[verdict_summary.headline(assessment, groups_of(assessment)), *dict.fromkeys(notes)],
             rows=data_rows.verdict_rows(assessment, self.only_rejects),
             columns=data_rows.VERDICT_COLUMNS,
             exit_code=self.has_failed,
@@ -80,15 +77,15 @@ def check(asked: options.Check) -> Checked:
         raise InputError("Check one evidence file at a time, as each has its own reference and criteria.")
     contract = read_criteria(asked.criteria, warning.issue) if asked.criteria else []
 
-    def conclude(judged: Judged) -> Checked:
+    def conclude(judge_runs: Callable[[], Judged]) -> Checked:
         if asked.evidence:
-            replacing.check_claim(asked.evidence, judged)
-            packing.pack(judged, asked.evidence)
-        return Checked(judged.assessment, asked.fail_on == "warn", asked.rejects)
+            # The runs are judged again afterwards, since packing has no memory to spare for this assessment.
+            packing.pack(judge_runs, asked.evidence)
+        return Checked(judge_runs().assessment, asked.fail_on == "warn", asked.rejects)
 
     if not claims:
-        return conclude(judge(asked.runs, contract, asked.reference, asked.pool, age))
+        return conclude(lambda: judge(asked.runs, contract, asked.reference, asked.pool, age))
     other_runs = [run for run in asked.runs if run is not claims[0]]
+    given_age = None if asked.max_age is None else age
     with unpacking.unpacked(Path(str(claims[0])).expanduser()) as claim:
-        given_age = None if asked.max_age is None else age
-        return conclude(claim.judge(other_runs, contract, asked.reference, asked.pool, given_age))
+        return conclude(lambda: claim.judge(other_runs, contract, asked.reference, asked.pool, given_age))
