@@ -96,3 +96,12 @@ def test_a_conclusion_that_has_scrolled_away_is_printed_again(rows, times, capsy
     grid = Grid([["case"]], [[["gemm"]]] * rows, has_rules=False)
     Result(parts=[Conclusion("It is slower."), [grid]]).show(Format.table)
     assert capsys.readouterr().out.count("It is slower.") == times
+
+
+def test_a_wrapped_line_of_wide_characters_loses_nothing(capsys, monkeypatch):
+    words = [f"日本{number:02}" for number in range(20)]
+    for width in range(24, 32):
+        lines = printed_at(
+            width, Grid([["pool"]], [[[" ".join(words)]]], has_rules=False), capsys, monkeypatch
+        )
+        assert " ".join(lines).split() == ["pool", *words]

@@ -1,4 +1,4 @@
-"""Draws grids and notes on the terminal. Rich lays them out, given how narrow each column may be."""
+"""Draws grids and notes on the terminal. Rich wraps, aligns and rules the cells."""
 
 import itertools
 import sys
@@ -84,30 +84,27 @@ def _fits(grid: Grid, widths: list[int], width: int) -> bool:
 
 
 def _write_table(out: Console, grid: Grid) -> None:
-    full = [max(map(_width, column)) for column in _columns(grid)]
+    widths = [max(map(_width, column)) for column in _columns(grid)]
     if grid.row_titles:
-        out.width = sys.maxsize  # so that each row is one line
-        heading, *rows = (f"  {line}" for line in _drawn(out, grid, [None] * len(full)))
+        heading, *rows = (f"  {line}" for line in _drawn(grid, widths))
         titles = map(console.printable, grid.row_titles)
         print(heading, *itertools.chain(*zip(titles, rows, strict=True)), sep="\n")
-    elif _fits(grid, full, out.width):
-        print(*_drawn(out, grid, [None] * len(full)), sep="\n")
     elif _fits(grid, least := _least_widths(grid, out.width), out.width):
-        # Rich would narrow all columns alike, and cut ids. So it sizes only the one that wraps most.
-        bodies = [_width([line for cell in cells for line in cell]) for _, *cells in _columns(grid)]
-        excess = [
-            (max(body - one, 0), whole - one) for body, whole, one in zip(bodies, full, least, strict=True)
-        ]
-        loosest = excess.index(max(excess))
-        widths = [None if column == loosest else width for column, width in enumerate(least)]
-        print(*_drawn(out, grid, widths, wraps=bodies[loosest] > least[loosest]), sep="\n")
+        # Rich would narrow the widest column in the same way, but on past its longest id, which it then cuts.
+        while not _fits(grid, widths, out.width):
+            narrowable = [column for column, width in enumerate(widths) if width > least[column]]
+            widths[max(narrowable, key=widths.__getitem__)] -= 1
+        print(*_drawn(grid, widths), sep="\n")
     else:
         _write_lists(out, grid)
 
 
-def _drawn(out: Console, grid: Grid, widths: list[int | None], wraps: bool = False) -> list[str]:
+def _drawn(grid: Grid, widths: list[int]) -> list[str]:
     """Return the lines of a table. Rules part its rows if any of them has several lines."""
     if grid.has_rules:
+        wraps = any(
+            _width(cell) > width for row in grid.body for cell, width in zip(row, widths, strict=True)
+        )
         table = Table(box=box.ROUNDED, show_lines=wraps or grid.height > len(grid.body))
     else:
         table = Table(box=None, pad_edge=False)
@@ -115,13 +112,16 @@ def _drawn(out: Console, grid: Grid, widths: list[int | None], wraps: bool = Fal
         table.add_column(_text(heading), justify="right" if grid.is_figure(column) else "left", width=width)
     for row in grid.body:
         table.add_row(*map(_text, row))
+    out = console.stdout()
+    out.width = sys.maxsize  # the widths are settled
     with out.capture() as drawn:
         out.print(table, soft_wrap=False)
     return [line.replace(console.GLUE, " ").rstrip() for line in drawn.get().splitlines()]
 
 
 def _text(cell: Cell) -> Text:
-    return Text("\n".join(map(console.glued, cell)))
+    # After wide characters, Rich counts a line's last space as overflow, and would put in an ellipsis.
+    return Text("\n".join(map(console.glued, cell)), overflow="crop")
 
 
 def _write_lists(out: Console, grid: Grid) -> None:
