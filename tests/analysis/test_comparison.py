@@ -4,9 +4,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from fleetmark.orchestrator.analysis.compare import intervals
 from fleetmark.orchestrator.analysis.compare.comparison import compare
 from fleetmark.orchestrator.analysis.record.record import Record
+from fleetmark.orchestrator.analysis.statistics import ratios
 from fleetmark.orchestrator.model import pool_matching
 from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.model.run import Run
@@ -158,7 +158,7 @@ def test_intervals_hold_the_truth_even_when_hosts_differ(devices, hosts):
     held = 0
     for _ in range(1000):
         effects = random.normal(0, 0.017 * (hosts > 1), hosts)[host] + random.normal(0, 0.017, devices)
-        low, high = intervals.of_devices(np.exp(effects), host)
+        low, high = ratios.median_interval(np.exp(effects), host)
         held += low <= 1 <= high
     assert held >= 930
 

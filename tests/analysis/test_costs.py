@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 
 from fleetmark.orchestrator.analysis.acceptance.assessment import check
-from fleetmark.orchestrator.analysis.compare import comparison, intervals
+from fleetmark.orchestrator.analysis.compare import comparison
 from fleetmark.orchestrator.analysis.procurement import costs
 from fleetmark.orchestrator.analysis.procurement.limits import Limit
 from fleetmark.orchestrator.analysis.procurement.ranking import RankOptions
+from fleetmark.orchestrator.analysis.statistics import ratios
 from fleetmark.orchestrator.inputs.prices.price import Price
 from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.report import formatting
@@ -70,10 +71,10 @@ def test_the_interval_of_the_mean_covers_it(hosts, per_host):
     names = np.repeat(np.arange(hosts), per_host)
     covered = 0
     for _ in range(400):
-        of_hosts = generator.normal(0, 0.02 if hosts > 1 else 0, hosts)[names]
-        low, high = intervals.of_mean(1 + of_hosts + generator.normal(0, 0.02, len(names)), names)
+        of_hosts = generator.normal(0, 0.02, hosts)[names]
+        low, high = ratios.mean_interval(1 + of_hosts + generator.normal(0, 0.02, len(names)), names)
         covered += low <= 1 <= high
-    assert 0.92 <= covered / 400 < 1
+    assert covered / 400 >= 0.92 and high - low < 0.15
 
 
 @pytest.mark.parametrize(

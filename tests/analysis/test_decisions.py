@@ -13,7 +13,16 @@ from fleetmark.orchestrator.inputs.weights import read_weights
 from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.report import data_rows
 from fleetmark.orchestrator.report.wording import caveat_text, change_text, ranking_text
-from tests.support.fleets import checked, checked_together, failing, healthy, record_of, simulated, verdicts
+from tests.support.fleets import (
+    checked,
+    checked_together,
+    failing,
+    healthy,
+    outlying,
+    record_of,
+    simulated,
+    verdicts,
+)
 
 
 @pytest.fixture
@@ -37,7 +46,7 @@ def test_workloads_weigh_equally_however_many_cases_they_have(tmp_path):
     runs = simulated(np.ones((1, 4)), **names), simulated([[1 / 4, 1 / 4, 1 / 4, 2]], "A100", **names)
     rows, headline, findings = ranked(*runs)
     assert (rows["A100"]["score"], rows["A100"]["rank"], findings) == (pytest.approx(2**0.5), 1, False)
-    assert "Without many, T4 would come first." in headline and rows["A100"]["chance_best"] is None
+    assert "Without many, T4 would come first." in headline and rows["A100"]["chance_best"] > 0.99
     (tmp_path / "w.csv").write_text("workload,weight\nONE,2")
     rows, headline, _ = ranked(*runs, weights=read_weights(tmp_path / "w.csv"))
     assert rows["A100"]["score"] == pytest.approx(0.5) and "`--weights` gives them no weight" in headline
@@ -71,7 +80,7 @@ def test_what_is_left_out_is_named_and_a_failure_makes_a_rank_conditional():
 def test_a_close_race_is_said_to_be_unsure(generator):
     pool = healthy(generator, 8, 1)
     close, clear = (ranked(simulated(pool), simulated(pool * gap, "A100")) for gap in (0.998, 0.8))
-    assert 0.4 < close[0]["A100"]["chance_best"] < 0.8 and clear[0]["A100"]["chance_best"] == 1
+    assert 0.4 < close[0]["A100"]["chance_best"] < 0.8 and clear[0]["A100"]["chance_best"] > 0.995
     assert "Its 0.20% lead is within the spread between devices" in close[1]
     assert "Its 25% lead is well beyond the spread between devices." in clear[1]
 
@@ -79,10 +88,10 @@ def test_a_close_race_is_said_to_be_unsure(generator):
 @pytest.mark.parametrize("own", [0, 0.9])
 def test_healthy_pools_pass_and_a_slow_device_fails(generator, own):
     pools = [healthy(generator, 8, own=own) for _ in range(20)]
-    assert sum(bool(failing(pool)) for pool in pools) <= 2
+    assert sum(bool(outlying(pool)) for pool in pools) <= 2
     for pool in pools:
         pool[3, 7] *= 1.15
-    assert sum("GPU-T4-3" in failing(pool) for pool in pools) >= 17
+    assert sum(3 in outlying(pool) for pool in pools) >= 17
 
 
 def test_one_case_follows_the_plain_rule_in_either_direction():
@@ -111,7 +120,7 @@ def test_a_copy_from_remote_cpus_lowers_no_pools_score():
 
 
 def test_small_pools_and_a_mad_of_zero_are_said():
-    pair, flat = checked(simulated([[1.0], [2.0]])), checked(simulated([[1.0]] * 5 + [[1.02], [1.2]]))
+    pair, flat = checked(simulated([[1.0], [1.5]])), checked(simulated([[1.0]] * 5 + [[1.02], [1.2]]))
     assert [row["verdict"] for row in pair.rows] == ["warn", "warn"] and "too few" in pair.notes[0]
     assert flat.counts == {"fail": 1, "pass": 6} and "exactly the same value" in flat.notes[0]
 

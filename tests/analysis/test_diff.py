@@ -85,10 +85,10 @@ def test_one_noisy_or_contended_figure_is_no_regression():
     assert not row["regression"] and "may be noise" in row["message"]
 
 
-def test_a_device_with_no_peers_needs_a_glaring_slowdown_or_several_cases():
+def test_a_device_with_no_peers_needs_a_larger_slowdown():
     one, two = np.ones((1, 4)), np.ones((2, 4))
     assert slowed(one, 1.3 * one) == {"GPU-T4-0"}
-    assert not slowed(one, 1.1 * one) and not slowed(one, one * [1.3, 1, 1, 1])
+    assert not slowed(one, 1.1 * one) and not slowed(one, one * [1.2, 1, 1, 1])
     assert slowed(two, two * [[2, 1, 1, 1], [1, 1, 1, 1]]) == {"GPU-T4-0"}
 
 
@@ -112,5 +112,6 @@ def test_the_simulations_judge_as_diff_does():
     new[:, 0] *= 1.2
     new[5, 1:] *= 1.2
     found = changes.diff(simulated(old, per_host=4), simulated(new, per_host=4))
-    assert judged(old, new, 4) == ([row.verdict for row in found.rows], {5})
+    assert judged(old, new, 4) == (["slower", *[None] * 9], {5})
+    assert [row.verdict == "slower" for row in found.rows] == [True, *[False] * 9]
     assert slowed(old, new) == {"GPU-T4-5"}

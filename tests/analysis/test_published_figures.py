@@ -230,7 +230,7 @@ def test_a_slice_or_other_work_is_not_held_to_a_whole_cards_figure(name, options
     assert (row["verdict"], row["basis"]) == ("warn", "none") and "Nothing could judge" in row["findings"][0]
 
 
-@pytest.mark.parametrize("flag", ["contended", "noisy", "host_bound", "mps"])
+@pytest.mark.parametrize("flag", ["contended", "host_bound", "mps"])
 def test_a_doubtful_figure_under_the_bar_only_warns(flag):
     assert card_verdicts(H100, "memcpy", "device", 1000, warnings={(0, 0): [flag]}) == {"warn"}
 

@@ -25,7 +25,7 @@ def conclusions(record, criteria):
     figures = record.figures[["device_id", "case_id", "variant", "node_load", "run_id", "value"]]
     return {
         "findings": {
-            (one.device and one.device.device_id, one.verdict, type(finding), finding.verdict)
+            (one.device and one.device.device_id, one.verdict, finding.problem, finding.kind, finding.verdict)
             for one in checked.judgements
             for finding in one.findings
         },

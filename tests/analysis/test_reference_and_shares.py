@@ -139,7 +139,7 @@ def test_a_term_that_cannot_be_read_is_refused(terms, text, words):
 )
 def test_a_limit_fails_only_what_is_beyond_it_without_doubt(basis, value, doubts, verdict, required):
     limit = Limit(basis=basis, unit="GB/s", fail_at=80, warn_at=None if basis == Basis.CRITERIA else 90)
-    finding = limit.finding(SimpleNamespace(device_id="GPU-0", case="memcpy"), value, doubts)
+    finding = limit.finding(SimpleNamespace(doubt=0, device_id="GPU-0", case="memcpy"), value, doubts)
     assert (finding.verdict, finding.basis, finding.numbers) == (verdict, basis, (value, required, "GB/s"))
 
 

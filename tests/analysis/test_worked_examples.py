@@ -60,7 +60,7 @@ def test_the_newest_figure_counts(run_of):
     assert verdicts(tuesday, monday) == verdicts(monday, tuesday) == ["pass"] * 4
 
 
-@pytest.mark.parametrize(("per_host", "low", "high"), [(2, 9.64, 10.48), (8, 9.84, 10.26)])
+@pytest.mark.parametrize(("per_host", "low", "high"), [(2, 9.64, 10.48), (8, 9.43, 10.71)])
 def test_the_interval_of_a_pool(run_of, per_host, low, high):
     (row,) = fleetmark.compare(run_of(figures(EIGHT_TIMES, per_host=per_host))).itertuples()
     assert 1000 * np.array([row.value, row.ci_low, row.ci_high]) == approx([10.05, low, high], abs=0.005)
@@ -90,7 +90,7 @@ def test_the_cost(run_of, prices):
     run = run_of(*frames, metric="ttft_p99_s")
     (row,) = fleetmark.cost(run, prices=prices, limit="ttft_p99_s=0.5", demand=25_000).itertuples()
     assert (row.case, row.devices_needed, row.monthly_cost) == ("serve[concurrency=32]", 13, approx(20_878))
-    assert (row.cost_per_million, row.ci_low, row.ci_high) == approx((0.306, 0.298, 0.314), abs=5e-4)
+    assert (row.cost_per_million, row.ci_low, row.ci_high) == approx((0.306, 0.287, 0.326), abs=5e-4)
 
 
 @pytest.mark.parametrize(

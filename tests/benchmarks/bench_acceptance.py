@@ -20,10 +20,10 @@ CONDITIONS = {
 }
 
 
-def rates(devices, condition):
+def rates(devices, condition, pools=POOLS):
     """The shares of pools with a false reject, and in which a device 15% slow on 7 cases, or on 1, fails."""
     generator, outcomes = np.random.default_rng(devices), []
-    for _ in range(POOLS):
+    for _ in range(pools):
         pool = healthy(generator, devices, CASES, **condition)
         on_a_third, on_one = pool.copy(), pool.copy()
         on_a_third[0, : CASES // 3] *= 1.15

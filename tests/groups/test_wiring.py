@@ -7,14 +7,13 @@ import pytest
 from fleetmark.orchestrator.analysis.acceptance.basis import SpeedNotJudged
 from fleetmark.orchestrator.analysis.procurement.ranking import RankOptions
 from fleetmark.orchestrator.report.html import page
-from fleetmark.orchestrator.report.wording.finding_sentences import word
 from tests.support import runs
 from tests.support.fleets import checked, checked_together, record_of
 from tests.support.network_model import verdicts
 from tests.support.scheduling import SimulatedActors, schedule, timed
 from tests.support.wiring_model import H100, L40S, V100, WIRINGS, Servers, racked
 
-NO_BASIS = word(SpeedNotJudged(verdict="warn")).sentence
+NO_BASIS = SpeedNotJudged.sentence
 
 
 def not_passing(*runs):

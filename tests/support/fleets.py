@@ -3,12 +3,12 @@
 from types import SimpleNamespace
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
-from fleetmark.orchestrator.analysis.acceptance import assessment, outliers
+from fleetmark.orchestrator.analysis.acceptance import assessment
 from fleetmark.orchestrator.analysis.history import changes
 from fleetmark.orchestrator.analysis.record.record import Record
+from fleetmark.orchestrator.analysis.statistics import levels
 from fleetmark.orchestrator.model.run import Run
 from fleetmark.orchestrator.report import data_rows
 from fleetmark.orchestrator.report.wording import verdict_text
@@ -76,10 +76,8 @@ def healthy(generator, devices, cases=50, spread=0.017, own=0.0, noise="normal")
 
 def outlying(values):
     """The numbers of the devices that fail against their peers, without the slow tables around that rule."""
-    device, case = np.indices(values.shape).reshape(2, -1)
-    constants = {"pool": "T4", "group_scope": None, "higher_is_better": False, "displaced": False}
-    figures = pd.DataFrame({"value": values.ravel(), "device_id": device, "pool_case": case} | constants)
-    return set(device[outliers.judge(figures)["is_certain"]])
+    found = levels.of_pool(np.log(values), np.arange(len(values)), 0 * values, values > 0)
+    return set(np.flatnonzero(found.is_certain.any(1)))
 
 
 def record_of(*runs):

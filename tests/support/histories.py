@@ -3,6 +3,7 @@
 import numpy as np
 
 from fleetmark.orchestrator.analysis.history import pool_trends
+from fleetmark.orchestrator.analysis.statistics.thresholds import MIN_CHANGE
 
 PER_HOST = 8
 NOISES = {
@@ -38,7 +39,7 @@ def decline(nights, per_day=0.003):
 def analysed(figures, days=None):
     _, nights, devices = figures.shape
     days = np.arange(nights, dtype=float) if days is None else days
-    return pool_trends.find(figures.astype(np.float32), days, np.arange(devices) // PER_HOST, devices)
+    return pool_trends.find(figures.astype(np.float32), days, np.arange(devices) // PER_HOST)
 
 
 def named(trends):
@@ -49,4 +50,4 @@ def named(trends):
 
 def is_alarm(trends):
     sizes = [size for step in trends.shared for size in step.sizes.values()]
-    return bool(named(trends)) or max(sizes, default=0) >= pool_trends.MIN_CHANGE
+    return bool(named(trends)) or max(sizes, default=0) >= MIN_CHANGE

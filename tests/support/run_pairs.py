@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from fleetmark.orchestrator.analysis.history import device_shifts, pool_shifts
-from fleetmark.orchestrator.analysis.history.case_figures import CaseFigures, RunFigures
+from fleetmark.orchestrator.analysis.statistics import changes
 from tests.support.fleets import NOISES
 
 
@@ -18,22 +17,10 @@ def unchanged(generator, hosts, per_host, cases, host_shift=0.02, by_case=False,
 
 
 def judged(old, new, per_host):
-    """The pool's verdict on each case, and the numbers of the devices that clearly slowed."""
-    devices, cases = old.shape
-
-    def figures(values):
-        never = np.zeros(devices, bool)
-        hosts = np.arange(devices) // per_host
-        return RunFigures(values=values, host_numbers=hosts, is_contended=never, is_noisy=never)
-
-    pairs = [
-        CaseFigures(old=figures(old[:, n]), new=figures(new[:, n]), is_paired=True) for n in range(cases)
-    ]
-    verdicts = [shift.verdict for shift in pool_shifts.judge(pairs, cases)]
-    found = device_shifts.judge(
-        pairs, [range(devices)] * cases, [verdict == "slower" for verdict in verdicts]
-    )
-    return verdicts, {shift.position for shifts in found for shift in shifts if shift.is_clear}
+    """The direction of the pool's change on each case, if any, and the numbers of the devices that slowed."""
+    found = changes.of_pool(np.log([old, new]), np.arange(len(old)) // per_host)
+    directions = [{1: "slower", -1: "faster"}.get(sign) for sign in np.sign(found.pool_shift[0])]
+    return directions, set(np.flatnonzero(found.is_slower[0].any(1)))
 
 
 def is_alarm(old, new, per_host):

@@ -23,9 +23,9 @@ from fleetmark.orchestrator.analysis.acceptance.findings import (
 )
 from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetDevice
 from fleetmark.orchestrator.analysis.acceptance.notes import BASIS_NAMES
-from fleetmark.orchestrator.analysis.acceptance.outliers import MIN_RELIABLE_POOL
 from fleetmark.orchestrator.analysis.acceptance.rules.contract import LACKS_FIGURE
 from fleetmark.orchestrator.analysis.acceptance.rules.pairs import LinkFinding, SlowGpuLink
+from fleetmark.orchestrator.analysis.statistics.thresholds import MIN_RELIABLE
 from fleetmark.orchestrator.model.formatting import count, joined, listed, natural_order
 from fleetmark.orchestrator.report.wording import verdict_text
 
@@ -233,7 +233,7 @@ class _Grouper:
     def _is_most_of_pool(self, pool: str, problem: Problem) -> bool:
         """Say whether most of a pool has a problem. In a small pool, all of it must."""
         affected, size = self._affected[pool, problem], self._pool_sizes[pool]
-        return affected == size > 0 or (affected >= MIN_RELIABLE_POOL and affected > size / 2)
+        return affected == size > 0 or (affected >= MIN_RELIABLE and affected > size / 2)
 
     def _main_findings(self, judgement: Judgement, without_criteria: bool = False) -> list[Finding]:
         """Choose a device's findings, with only the first of its slow cases and none that another implies."""

@@ -7,8 +7,9 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fleetmark.orchestrator.analysis.acceptance import outliers, peers
+from fleetmark.orchestrator.analysis.acceptance import peers
 from fleetmark.orchestrator.analysis.record.record import Record
+from fleetmark.orchestrator.analysis.statistics.thresholds import MIN_PEERS
 from fleetmark.orchestrator.model.case import Case
 from fleetmark.orchestrator.model.device import DeviceInfo
 from fleetmark.orchestrator.model.run import Run
@@ -18,7 +19,7 @@ from fleetmark.orchestrator.scheduler.device_state import Group, by_pool
 def pools_with_peers(devices: Sequence[DeviceInfo]) -> list[str]:
     """List the pools that have enough devices for one to be an outlier."""
     sizes = Counter(device.pool for device in devices)
-    return [pool for pool, size in sizes.items() if size >= outliers.MIN_POOL]
+    return [pool for pool, size in sizes.items() if size >= MIN_PEERS]
 
 
 def outliers_to_retest(run: Run, pools: Sequence[str]) -> set[tuple[str, str]]:

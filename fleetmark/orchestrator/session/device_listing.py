@@ -12,7 +12,6 @@ from fleetmark.orchestrator.model.flags import Effect, Flag
 from fleetmark.orchestrator.model.health import HealthReading
 from fleetmark.orchestrator.model.options import RunOptions
 from fleetmark.orchestrator.node.checks.monitoring import Check, State
-from fleetmark.orchestrator.report.wording import health_sentences
 from fleetmark.orchestrator.session import cluster
 from fleetmark.orchestrator.session.signals import Signals
 from fleetmark.orchestrator.store.schema import DEVICES
@@ -65,7 +64,7 @@ def judge_at_rest(checks: Sequence[tuple[DeviceInfo, Check]]) -> tuple[list[List
         )
         # A power limit is judged against the pool.
         findings = [text for text in check.findings if text != check.flags.get(Flag.POWER_LIMITED)]
-        findings += filter(None, [*map(health_sentences.sentence, faults), device.torch_problem])
+        findings += filter(None, [*(fault.finding().text() for fault in faults), device.torch_problem])
         state = check.state
         if state != "lost" and (is_faulty or device.torch_problem):
             state = "unhealthy" if is_faulty else "unsupported"
@@ -77,7 +76,7 @@ def judge_at_rest(checks: Sequence[tuple[DeviceInfo, Check]]) -> tuple[list[List
                 sorted(health.devices[device.device_id].unchecked),
             )
         )
-    return listed, [health_sentences.note(note) for note in health.notes]
+    return listed, health.notes
 
 
 def _health_of(device: DeviceInfo, check: Check) -> DeviceHealth:

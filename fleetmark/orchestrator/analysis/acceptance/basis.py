@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from fleetmark.orchestrator.analysis.acceptance.findings import Basis, Finding, Gravity, Problem, Verdict
 from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetResults
-from fleetmark.orchestrator.analysis.acceptance.outliers import MIN_POOL, PAIRED_OR_POOL
+from fleetmark.orchestrator.analysis.acceptance.outliers import PAIRED_OR_POOL
 from fleetmark.orchestrator.analysis.acceptance.published.bars import Origin
 from fleetmark.orchestrator.analysis.acceptance.rules import contract
+from fleetmark.orchestrator.analysis.statistics.thresholds import MIN_PEERS
 
 # Two nodes make one pair, which has nothing to be compared with.
 MIN_NODES = 3
@@ -71,7 +72,7 @@ def _devices_with_peers(fleet: FleetResults) -> set[str]:
     """Find the devices that have enough peers, in some case, for a slow one to stand out."""
     judged = fleet.judged
     # The ranks of a group that spans nodes share one time, so they are not each other's peers.
-    can_stand_out = ~judged["group_scope"].isin(PAIRED_OR_POOL) & (judged["peers"] >= MIN_POOL)
+    can_stand_out = ~judged["group_scope"].isin(PAIRED_OR_POOL) & (judged["peers"] >= MIN_PEERS)
     in_pairs = {
         (mesh.pool, rank.device_id)
         for mesh in fleet.meshes

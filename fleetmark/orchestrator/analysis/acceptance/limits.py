@@ -1,5 +1,6 @@
 """Holds figures to a limit. A published figure, a reference run and a contract's term each set one."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +20,7 @@ from fleetmark.orchestrator.analysis.acceptance.findings import (
     only_a_warning,
 )
 from fleetmark.orchestrator.model import formatting
+from fleetmark.orchestrator.model.flags import Flag
 from fleetmark.orchestrator.model.formatting import at_least_or_most, digits
 
 SKIPPED_WORK = "It may have skipped the work, or the GPU model, data type or unit may be mislabelled."
@@ -43,11 +45,15 @@ class Limit:
     def finding(
         self, row: Any, value: float, doubts: Sequence[str] = (), comparison: str | None = None
     ) -> Finding:
-        """Judge and word a row whose value misses the limit. Any doubt keeps it from failing its device.
+        """Judge and word a row whose value misses the limit.
 
+        Any of `doubts` keeps it from failing its device, as does a noisy figure's if it reaches the limit.
         `comparison` replaces the first sentence, which by default gives the value and the grounds.
         """
         is_contract = self.basis == Basis.CRITERIA
+        at_best = value * math.exp(row.doubt if self.is_min else -row.doubt)
+        if not is_contract and self._fails(value) and not self._fails(at_best):
+            doubts = [*doubts, Flag.NOISY.meaning]
         fails = self._fails(value) and not doubts
         bar = self.fail_at if fails or self.warn_at is None else self.warn_at
         measured, allowed = self._written(value, bar)

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from fleetmark.orchestrator.analysis.acceptance.basis import MIN_NODES
 from fleetmark.orchestrator.analysis.acceptance.findings import Basis
 from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetResults
-from fleetmark.orchestrator.analysis.acceptance.outliers import MIN_OUTLIER_GAP, MIN_POOL, MIN_RELIABLE_POOL
 from fleetmark.orchestrator.analysis.acceptance.published.bars import Origin
 from fleetmark.orchestrator.analysis.acceptance.published.standings import Standing
 from fleetmark.orchestrator.analysis.acceptance.split_pools import SplitPool, split_pools_of
+from fleetmark.orchestrator.analysis.statistics.thresholds import MIN_GAP, MIN_PEERS, MIN_RELIABLE, share
 from fleetmark.orchestrator.model import formatting
 from fleetmark.orchestrator.model.formatting import count, joined, listed
 
@@ -57,14 +57,14 @@ def _on_peers(fleet: FleetResults) -> Iterator[str]:
     single_device_cases = singles.sort_values("peers").drop_duplicates("pool_case", keep="last")
     for pool, cases in single_device_cases.groupby("pool"):
         devices = int(cases["peers"].max())
-        if devices < MIN_POOL:
+        if devices < MIN_PEERS:
             yield f"{pool} has {count(devices, 'device')}, too few to find an outlier."
-        elif devices < MIN_RELIABLE_POOL:
+        elif devices < MIN_RELIABLE:
             yield f"{pool} has only {devices} devices, so only a very large gap fails one."
-        if without_spread := int(((cases["mad"] == 0) & (cases["peers"] >= MIN_POOL)).sum()):
+        if without_spread := int(((cases["mad"] == 0) & (cases["peers"] >= MIN_PEERS)).sum()):
             yield (
                 f"In {count(without_spread, 'case')}, most devices of {pool} have exactly the same value. "
-                f"With no spread to go by, any gap over {MIN_OUTLIER_GAP:.0%} counts as an outlier."
+                f"With no spread to go by, any gap over {share(MIN_GAP):.0%} counts as an outlier."
             )
 
 

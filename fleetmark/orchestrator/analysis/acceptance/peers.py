@@ -15,6 +15,7 @@ from fleetmark.orchestrator.analysis.record import conditions
 from fleetmark.orchestrator.analysis.record.counting import planned_case_ids
 from fleetmark.orchestrator.analysis.record.recent_nights import MIN_SITE_LOSS
 from fleetmark.orchestrator.analysis.record.record import Record
+from fleetmark.orchestrator.analysis.statistics.thresholds import LARGE_GAP, MIN_PEERS, share
 from fleetmark.orchestrator.model.status import AttemptReason
 
 # Healthy GPUs behind one PCIe switch halve each other's rate in these, so a gap across loads means nothing.
@@ -54,9 +55,7 @@ def judge(record: Record) -> pd.DataFrame:
     is_alone = (host.mask(is_flattered).groupby(cohort).transform("nunique") < 2) & (
         host.groupby(both["pool_case"]).transform("nunique") > 1
     )
-    is_alone |= (judged["peers"] < outliers.MIN_POOL) & (
-        cohort.groupby(both["pool_case"]).transform("nunique") > 1
-    )
+    is_alone |= (judged["peers"] < MIN_PEERS) & (cohort.groupby(both["pool_case"]).transform("nunique") > 1)
     unlike = pd.Series(None, both.index, object)
     if not has_bar.all():
         # Devices that slow each other are on one host.
@@ -95,12 +94,12 @@ def _across_conditions(
     with_usual = earlier[earlier["software"].to_numpy() == usual.reindex(earlier["successor"]).to_numpy()]
     old_value = with_usual.set_index("successor")["value"].reindex(figures.index)
     old_gap = (old_value / across["median"] - 1) * np.where(figures["higher_is_better"], -1, 1)
-    was_slow = (unlike == Doubt.OTHER_SOFTWARE) & (old_gap > outliers.MIN_LARGE_GAP)
+    was_slow = (unlike == Doubt.OTHER_SOFTWARE) & (old_gap > share(LARGE_GAP))
     # Neither load nor software explains a gap that its neighbours, with the same of both, do not have.
     alike = figures.groupby([*SOFTWARE_COHORT, "host", "run_id", "idle"], dropna=False).ngroup()
     of_others = across["worse"].mask(across["is_slow"]).groupby(alike).transform("max")
     is_only_one = across["is_slow"].groupby(alike).transform("sum") == 1
-    is_own = is_only_one & (across["worse"] - of_others > outliers.MIN_LARGE_GAP)
+    is_own = is_only_one & (across["worse"] - of_others > share(LARGE_GAP))
     return across.assign(unlike=unlike.mask(was_slow | is_own, None))[is_new]
 
 

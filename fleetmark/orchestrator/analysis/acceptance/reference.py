@@ -1,12 +1,15 @@
 """Sets each figure beside what like devices gave for the same case in an earlier good run."""
 
+import numpy as np
 import pandas as pd
 
 from fleetmark.orchestrator.analysis.record import comparability
 from fleetmark.orchestrator.analysis.record.conditions import SOFTWARE
 from fleetmark.orchestrator.analysis.record.device_facts import with_device_facts
 from fleetmark.orchestrator.analysis.record.record import Record
-from fleetmark.orchestrator.analysis.spread import MAD_TO_SIGMA
+from fleetmark.orchestrator.analysis.statistics import arrays, changes
+from fleetmark.orchestrator.analysis.statistics.arrays import MAD_TO_SIGMA
+from fleetmark.orchestrator.analysis.statistics.thresholds import GLARING_GAP, LARGE_GAP
 from fleetmark.orchestrator.model import units
 from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.model.measurement import IMPORTED
@@ -19,6 +22,8 @@ def beside_reference(record: Record, reference: Record) -> pd.DataFrame:
     - `speed`: the figure's speed as a share of the reference's.
     - `is_same_software`: whether some device of the reference had the same driver and libraries.
     - `reference_load`: how many loaded neighbours the reference's figures typically had.
+    - `before`: the device's own figure in the reference if that was a good one, or else `expected`.
+    - `is_slower`, `pool_shift`: what the statistics say of the change from `before`, just as for `diff`.
 
     Like devices are of the same model, and of the same pool if the reference has that.
     """
@@ -41,7 +46,40 @@ def beside_reference(record: Record, reference: Record) -> pd.DataFrame:
             "--reference has no case in common with the devices of the same model. "
             f"It has {_contents(good)}; the checked runs have {_contents(figures)}."
         )
-    return matched.assign(speed=speed_share(matched, matched["expected"]))
+    matched = matched.assign(speed=speed_share(matched, matched["expected"]))
+    return _with_changes(_with_own_past(matched, good))
+
+
+def _with_own_past(figures: pd.DataFrame, good: pd.DataFrame) -> pd.DataFrame:
+    """Add `before`, and `doubt_before`."""
+    key = ["like", "stored_id", "host"]
+    own = good.assign(before=good["value"] * good["unit_size"], doubt_before=good["doubt"])
+    figures = figures.join(own.drop_duplicates(key).set_index(key)[["before", "doubt_before"]], on=key)
+    before = figures["before"] / figures["unit_size"]
+    was_good = before.notna() & (
+        speed_share(figures.assign(value=before), figures["expected"]) > np.exp(-LARGE_GAP)
+    )
+    return figures.assign(
+        before=before.where(was_good, figures["expected"]),
+        doubt_before=figures["doubt_before"].where(was_good, 0),
+    )
+
+
+def _with_changes(figures: pd.DataFrame) -> pd.DataFrame:
+    """Add `is_slower` and `pool_shift`. A count may be 0, which the statistics can't take."""
+    figures = figures.assign(is_slower=figures["speed"] < np.exp(-GLARING_GAP), pool_shift=0.0)
+    is_speed = figures[["value", "before"]].min(axis=1).groupby(figures["pool_case"]).transform("min") > 0
+    pools = figures[is_speed & ~figures["displaced"]].groupby("pool")
+    for _, own in pools:
+        grid, sign = arrays.Grid(own), np.where(own["higher_is_better"], -1, 1)
+        slowness = np.array([grid.of(sign * np.log(own[name])) for name in ("before", "value")])
+        doubts = np.array([grid.of(own["doubt_before"]), grid.of(own["doubt"])])
+        found = changes.of_pool(
+            slowness, grid.hosts, doubts, grid.by_case(own["group_size"].fillna(1)), len(pools)
+        )
+        figures.loc[own.index, "is_slower"] = found.is_slower[0][grid.cell]
+        figures.loc[own.index, "pool_shift"] = found.pool_shift[0][grid.cell[1]]
+    return figures
 
 
 def speed_share(figures: pd.DataFrame, expected: pd.Series) -> pd.Series:

@@ -7,12 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fleetmark.orchestrator.analysis.record.record import Record
-
-# Well beyond the 2% to 3% by which a healthy device or host moves between runs.
-MIN_RATIO = 1.1
-# The median of several devices is steadier, so it is held to the gap that `check` allows between devices.
-MIN_POOL_RATIO = 1.05
-MIN_POOL_DEVICES = 3
+from fleetmark.orchestrator.analysis.statistics.thresholds import LARGE_GAP, MIN_GAP, MIN_PEERS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,10 +46,8 @@ def _repeated(figures: pd.DataFrame) -> pd.DataFrame:
     pairs = pairs[pairs["older_value"].notna() & (pairs["older_run"] != pairs["run_id"])]
     shifts = np.log(pairs["value"] / pairs["older_value"])
     by_run = shifts.groupby([pairs["pool_case"], pairs["run_id"]])
-    has_pool_moved = (by_run.transform("size") >= MIN_POOL_DEVICES) & (
-        by_run.transform("median").abs() > np.log(MIN_POOL_RATIO)
-    )
-    return pairs[has_pool_moved | (shifts.abs() > np.log(MIN_RATIO))]
+    has_pool_moved = (by_run.transform("size") >= MIN_PEERS) & (by_run.transform("median").abs() > MIN_GAP)
+    return pairs[has_pool_moved | (shifts.abs() > LARGE_GAP)]
 
 
 def _between_runs(figures: pd.DataFrame) -> pd.DataFrame:
@@ -67,7 +60,7 @@ def _between_runs(figures: pd.DataFrame) -> pd.DataFrame:
         value=("value", "median"), **{name: (name, "first") for name in ("pool", "case", "unit", "run_id")}
     )
     values = medians.groupby("pool_case")["value"]
-    differs = values.max() > MIN_RATIO * values.min()
+    differs = values.max() > np.exp(LARGE_GAP) * values.min()
     ends = medians.loc[[*values.idxmin()[differs], *values.idxmax()[differs]]].sort_index()
     older, newer = ends.iloc[::2], ends.iloc[1::2]
     return newer.assign(

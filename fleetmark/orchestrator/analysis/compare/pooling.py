@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fleetmark.orchestrator.analysis.compare import intervals
 from fleetmark.orchestrator.analysis.compare.pool_result import PoolResult
 from fleetmark.orchestrator.analysis.record.record import Record
+from fleetmark.orchestrator.analysis.statistics import arrays, ratios
 from fleetmark.orchestrator.model.status import Status
 
 # The kinds of work, and the unit of each one's rate. A pool's rate is of the first that the case declares.
@@ -54,7 +54,7 @@ class _Columns:
         self._numbers = {name: frame[name].to_numpy(float, na_value=np.nan) for name in numeric}
         self._filled = {name for name, numbers in self._numbers.items() if not np.isnan(numbers).all()}
         self._device = pd.factorize(frame["device_id"], use_na_sentinel=False)[0]
-        self._host = pd.factorize(frame["host"], use_na_sentinel=False)[0]
+        self._host = arrays.host_numbers(frame["host"])
         self._has_message = frame["message"].notna().to_numpy()
         flags = record.flags
         self._has_flag = {flag: frame.index.isin(flags.index[flags == flag]) for flag in sorted(set(flags))}
@@ -68,7 +68,7 @@ class _Columns:
 
     def result(self, rows: Positions) -> PoolResult:
         """Sum up the rows of one pool and case."""
-        first = rows[0]
+        first, knows_hosts = rows[0], self._cell("host", rows[0]) is not None
         used = rows[self._is_used[rows]]
         left_out = rows[self._is_figure[rows] & ~self._is_used[rows]]
         failed = rows[self._is_failure[rows]]
@@ -89,8 +89,8 @@ class _Columns:
             group_size=None if np.isnan(sizes).all() else int(np.nanmax(sizes)),
             status=Status.OK if len(used) else next(iter(failures), Status.UNSUPPORTED),
             devices=len(used),
-            hosts=len(np.unique(self._host[used])),
-            knows_hosts=self._cell("host", first) is not None,
+            hosts=len(np.unique(self._host[used] if knows_hosts else used[:1])),
+            knows_hosts=knows_hosts,
             devices_planned=len(np.unique(self._device[rows])),
             devices_displaced=int(self._is_displaced[left_out].sum()),
             devices_flattered=int((~self._is_displaced[left_out]).sum()),
@@ -110,12 +110,8 @@ class _Columns:
         values = self._numbers["value"][used]
         higher_is_better = self._cell("higher_is_better", used[0])
         worst = values.argmin() if higher_is_better else values.argmax()
-        group_size = self._numbers["group_size"][used[0]]
-        if np.isnan(group_size):
-            interval = intervals.of_devices(values, self._host[used])
-        else:
-            interval = intervals.of_groups(values, int(group_size))
-        low, high = interval or (None, None)
+        group_size = int(np.nan_to_num(self._numbers["group_size"][used[0]], nan=1))
+        low, high = ratios.median_interval(values, self._host[used], group_size) or (None, None)
         summaries: dict[str, Any] = {
             name: float(METRIC_SUMMARIES.get(name, np.nanmedian)(self._numbers[name][used]))
             for name in (*MEDIAN_COLUMNS, *METRIC_SUMMARIES)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fleetmark.orchestrator.analysis.history import device_shifts, environment, pool_shifts
+from fleetmark.orchestrator.analysis.history import environment
 from fleetmark.orchestrator.analysis.history.case_change import (
     AllContended,
     CaseChange,
@@ -17,7 +17,6 @@ from fleetmark.orchestrator.analysis.history.case_change import (
     SlowedDevice,
     TooFewUnits,
 )
-from fleetmark.orchestrator.analysis.history.case_figures import MIN_UNITS, CaseFigures, RunFigures
 from fleetmark.orchestrator.analysis.history.losses import Losses, host_of
 from fleetmark.orchestrator.analysis.record import case_filter, conditions
 from fleetmark.orchestrator.analysis.record.comparability import KEY_COLUMNS, CaseKey
@@ -26,7 +25,8 @@ from fleetmark.orchestrator.analysis.record.counting import drop_displaced
 from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.analysis.record.reducer import reduce
 from fleetmark.orchestrator.analysis.record.slots import Slots
-from fleetmark.orchestrator.model.flags import Effect, Flag, with_effect
+from fleetmark.orchestrator.analysis.statistics import arrays, changes
+from fleetmark.orchestrator.analysis.statistics.thresholds import LARGE_GAP, MIN_GAP, MIN_PEERS
 from fleetmark.orchestrator.model.run import Run
 
 # The two may be copies of one run, so they get ids of their own. These sort in the order of time.
@@ -34,7 +34,7 @@ OLD, NEW = "1", "2"
 COLUMNS = [
     *("pool_case", "run_id", "pool", "case", "workload", "workload_version", *KEY_COLUMNS, "group_size"),
     *("device_id", "id_in_pool", "host", "status", "plausible", "displaced"),
-    *("value", "unit", "higher_is_better"),
+    *("value", "unit", "higher_is_better", "doubt"),
 ]
 
 
@@ -53,15 +53,6 @@ class Changes:
         return nothing_compared or any(row.is_regression for row in self.rows)
 
 
-@dataclass(frozen=True)
-class _Compared:
-    """The figures of one pool and case, with the names of the new run's devices."""
-
-    figures: CaseFigures
-    device_ids: list[str]
-    hosts: list[object]
-
-
 def diff(old: Run, new: Run, cases: Sequence[str] = ()) -> Changes:
     """Compare two runs, pool by pool and case by case. `cases` are --case patterns."""
     reduced = reduce([_named_run(old, OLD), _named_run(new, NEW)], as_given=True)
@@ -69,22 +60,20 @@ def diff(old: Run, new: Run, cases: Sequence[str] = ()) -> Changes:
     frame = _rows_of_both(Record(reduced, Slots([])))  # with no slots, so that a replaced card keeps its rows
     is_old = frame["run_id"] == OLD
     losses = Losses(slots, frame[is_old], frame[~is_old])
-    rows = []
-    by_pool: dict[str, dict[int, _Compared]] = defaultdict(dict)
-    for number, (_, case_rows) in enumerate(frame.groupby("pool_case")):
-        row, compared = _match(case_rows, losses)
-        rows.append(row)
-        if compared:
-            by_pool[row.pool][number] = compared
-
-    all_tests = sum(map(len, by_pool.values()))
+    rows, by_pool = {}, defaultdict(list)
+    for number, case_rows in frame.groupby("pool_case"):
+        rows[number], figures = _match(case_rows, losses)
+        if figures is not None:
+            by_pool[rows[number].pool].append(figures)
     for of_pool in by_pool.values():
-        tested = _test_pool([rows[number] for number in of_pool], list(of_pool.values()), all_tests)
-        for number, row in zip(of_pool, tested, strict=True):
-            rows[number] = row
-    # Only now, so that all the cases have told of the noise.
+        # A count may be 0 or less, so it has a scale of its own, and says nothing of the other cases' noise.
+        counts = [[figures] for figures in of_pool if (figures["value"] <= 0).any()]
+        speeds = [figures for figures in of_pool if (figures["value"] > 0).all()]
+        for together in filter(None, [speeds, *counts]):
+            rows |= _tested(together, rows, len(by_pool))
+    # Choose the cases after the tests, because the noise estimate uses every case.
     wanted = set(case_filter.select(frame, cases)["case"].unique())
-    shown = [_never_same_with_a_loss(row) for row in rows if row.case in wanted]
+    shown = [_never_same_with_a_loss(row) for row in rows.values() if row.case in wanted]
     return Changes(shown, gaps_of(Record.of([new])), environment.differences(slots))
 
 
@@ -99,12 +88,11 @@ def _rows_of_both(record: Record) -> pd.DataFrame:
     rows = record.rows.sort_values("run_id", kind="stable")
     is_lighter = rows["node_peers"] < rows.groupby(["pool_case", "device_id"])["node_peers"].transform("max")
     is_flattered = conditions.is_flattered(rows, is_lighter, rows["pool_case"])
-    is_noisy = record.has_flag(rows, [*with_effect(Effect.UNCERTAIN), Flag.DRIFT])
-    return rows[COLUMNS].assign(is_noisy=is_noisy, displaced=rows["displaced"] | is_flattered)
+    return rows[COLUMNS].assign(displaced=rows["displaced"] | is_flattered)
 
 
-def _match(rows: pd.DataFrame, losses: Losses) -> tuple[CaseChange, _Compared | None]:
-    """Set the two runs' figures for one pool and case side by side, if there is anything to test."""
+def _match(rows: pd.DataFrame, losses: Losses) -> tuple[CaseChange, pd.DataFrame | None]:
+    """Begin the row of one pool and case. Also return both runs' figures, if there is anything to test."""
     first = rows.iloc[0]
     figures = drop_displaced(rows[rows["plausible"]], within=["run_id"])
     old, new = (figures[figures["run_id"] == side] for side in (OLD, NEW))
@@ -118,12 +106,11 @@ def _match(rows: pd.DataFrame, losses: Losses) -> tuple[CaseChange, _Compared | 
         lack = NoCounterpart(not old.empty, not new.empty, first["workload_version"], key)
         return replace(row, remark=row.remark or lack), None
 
-    old, new = old.set_index("device_id"), new.set_index("device_id")
-    common = old.index.intersection(new.index)
-    smaller = min(len(old), len(new))
-    paired = 2 * len(common) > smaller and len(common) >= min(smaller, MIN_UNITS)
+    common = old["device_id"].isin(new["device_id"]).sum()
+    paired = bool(changes.is_paired(common, min(len(old), len(new))))
     if paired:
-        old, new = old.loc[common], new.loc[common]
+        figures = figures[figures["device_id"].duplicated(keep=False)]
+        old, new = (figures[figures["run_id"] == side] for side in (OLD, NEW))
     row = replace(
         row,
         old=float(old["value"].median()),
@@ -134,27 +121,13 @@ def _match(rows: pd.DataFrame, losses: Losses) -> tuple[CaseChange, _Compared | 
     )
     if (old["value"] == 0).all():
         return _from_zero(row, new["value"]), None
-    group_size = old["group_size"].iloc[0]
-    case_figures = CaseFigures(
-        old=_run_figures(old),
-        new=_run_figures(new),
-        is_paired=paired,
-        higher_is_better=bool(old["higher_is_better"].iloc[0]),
-        group_size=1 if pd.isna(group_size) else int(group_size),
-    )
-    return row, _Compared(case_figures, new["id_in_pool"].tolist(), new["host"].tolist())
-
-
-def _run_figures(figures: pd.DataFrame) -> RunFigures:
-    host_numbers = pd.factorize(figures["host"])[0]
-    is_unknown = host_numbers < 0
-    host_numbers[is_unknown] = host_numbers.max() + 1 + np.arange(is_unknown.sum())
-    return RunFigures(
-        values=figures["value"].to_numpy(),
-        host_numbers=host_numbers,
-        is_contended=figures["displaced"].to_numpy(),
-        is_noisy=figures["is_noisy"].to_numpy(),
-    )
+    is_speed = (figures["value"] > 0).all()
+    scaled = np.log(figures["value"]) if is_speed else figures["value"] / old["value"].abs().mean()
+    size = scaled[new.index].mean() - scaled[old.index].mean()
+    row = replace(row, verdict=ChangeVerdict.INCONCLUSIVE, change=float(np.expm1(size) if is_speed else size))
+    if figures["displaced"].any():
+        return replace(row, remark=AllContended()), None
+    return row, figures.assign(slowness=scaled.mask(figures["higher_is_better"], -scaled))
 
 
 def _from_zero(row: CaseChange, new_values: pd.Series) -> CaseChange:
@@ -166,41 +139,47 @@ def _from_zero(row: CaseChange, new_values: pd.Series) -> CaseChange:
     return replace(row, verdict=ChangeVerdict.SAME, change=0.0)
 
 
-def _test_pool(rows: list[CaseChange], cases: list[_Compared], all_tests: int) -> list[CaseChange]:
-    """Give each of a pool's cases its verdict, and the devices that slowed on it."""
-    figures = [case.figures for case in cases]
-    shifts = pool_shifts.judge(figures, all_tests)
-    is_slower = [shift.verdict == ChangeVerdict.SLOWER for shift in shifts]
-    slowed = device_shifts.judge(figures, [case.device_ids for case in cases], is_slower)
-    return [
-        replace(_with_shift(row, shift, case.figures), slowed=_named(found, case))
-        for row, case, shift, found in zip(rows, cases, shifts, slowed, strict=True)
-    ]
+def _tested(cases: list[pd.DataFrame], rows: dict[int, CaseChange], pools: int) -> dict[int, CaseChange]:
+    """Complete the rows of some of a pool's cases with their verdicts, and the devices that slowed."""
+    figures = pd.concat(cases)
+    figures = figures.sort_values(["run_id", "host"], ascending=[False, True], kind="stable")
+    grid, is_new = arrays.Grid(figures), (figures["run_id"] == NEW).to_numpy()
+    slowness, doubts, values = (
+        np.array([grid.of(figures[name], ~is_new), grid.of(figures[name], is_new)])
+        for name in ("slowness", "doubt", "value")
+    )
+    group_sizes = grid.by_case(figures["group_size"].fillna(1))
+    found = changes.of_pool(slowness, grid.hosts, doubts, group_sizes, pools)
 
-
-def _with_shift(row: CaseChange, shift: pool_shifts.PoolShift, figures: CaseFigures) -> CaseChange:
-    row = replace(row, verdict=shift.verdict, change=shift.change)
-    if shift.interval:
-        return replace(row, ci_low=shift.interval[0], ci_high=shift.interval[1])
-    if shift.verdict != ChangeVerdict.INCONCLUSIVE:
-        return row
-    why = AllContended() if figures.is_contended else TooFewUnits(MIN_UNITS, figures.group_size > 1)
-    return replace(row, remark=why)
-
-
-def _named(shifts: list[device_shifts.DeviceShift], case: _Compared) -> list[SlowedDevice]:
-    """Describe the devices that slowed, the worst first."""
-    devices = [
-        SlowedDevice(
-            device_id=case.device_ids[shift.position],
-            host=host_of(case.hosts[shift.position]),
-            old=float(case.figures.old.values[shift.position]),
-            new=float(case.figures.new.values[shift.position]),
-            is_clear=shift.is_clear,
-        )
-        for shift in shifts
-    ]
-    return sorted(devices, key=lambda device: -device.slowdown)
+    names, tested = figures.drop_duplicates("device_id"), {}
+    is_speed = (figures["value"] > 0).all()
+    for column, number in enumerate(figures["pool_case"].unique()):
+        row = rows[number]
+        is_slower, excess = found.is_slower[0, :, column], found.excess[0, :, column]
+        slowed = [
+            SlowedDevice(
+                device_id=names["id_in_pool"].iloc[device],
+                host=host_of(names["host"].iloc[device]),
+                old=float(values[0, device, column]),
+                new=float(values[1, device, column]),
+                is_clear=bool(is_slower[device]),
+            )
+            for device in np.flatnonzero((is_slower | (excess > LARGE_GAP)) & is_speed)
+        ]
+        row = replace(row, slowed=sorted(slowed, key=lambda device: -device.slowdown))
+        shift, margin, change = found.pool_shift[0, column], found.margin[0, column], row.change or 0.0
+        if shift:
+            row = replace(row, verdict=ChangeVerdict.SLOWER if shift > 0 else ChangeVerdict.FASTER)
+        elif np.isnan(margin):
+            row = replace(row, remark=TooFewUnits(MIN_PEERS, bool(group_sizes[column] > 1)))
+        elif abs(found.shift[0, column]) + margin <= MIN_GAP:
+            row = replace(row, verdict=ChangeVerdict.SAME)
+        if not np.isnan(margin):
+            reach = np.array([-margin, margin])
+            low, high = ((1 + change) * np.exp(reach) - 1 if is_speed else change + reach).tolist()
+            row = replace(row, ci_low=low, ci_high=high)
+        tested[number] = row
+    return tested
 
 
 def _never_same_with_a_loss(row: CaseChange) -> CaseChange:

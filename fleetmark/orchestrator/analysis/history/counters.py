@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fleetmark.orchestrator.analysis.health.limits import LIMITS, MaxGrowth
-from fleetmark.orchestrator.analysis.history.series import Values
+from fleetmark.orchestrator.analysis.statistics.arrays import Values
 
 # These count lasting damage to memory. A healthy GPU may have one such event, and two are a pattern.
 WEAR = ("remapped_rows", "retired_pages", "sram_errors", "uncorrected_ecc", "lifetime_uncorrected_ecc")

@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from fleetmark.orchestrator.analysis.history import pool_trends, series
+from fleetmark.orchestrator.analysis.history import pool_trends
 from fleetmark.orchestrator.analysis.history.records import PoolCurves
-from fleetmark.orchestrator.analysis.history.series import Values
+from fleetmark.orchestrator.analysis.statistics import arrays
+from fleetmark.orchestrator.analysis.statistics.arrays import Values
 
 MAX_DEVICES = 8
 BASELINE_NIGHTS = 3
@@ -19,8 +20,8 @@ def of_pool(
     """Draw a pool's spread and its slowed devices. `figures`, by case, night and device, are changed."""
     for of_case in figures:
         pool_trends.centre(of_case)
-        of_case -= _start(series.median(of_case, axis=1))
-    means = series.mean(figures)
+        of_case -= _start(arrays.median(of_case, axis=1))
+    means = arrays.mean(figures)
     low, middle, high = pd.DataFrame(means).quantile([0.1, 0.5, 0.9], axis=1).to_numpy()
     devices = {}
     worst_first = sorted(

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fleetmark.orchestrator.analysis.history.series import Indexes
 from fleetmark.orchestrator.analysis.history.timeline import Timeline
+from fleetmark.orchestrator.analysis.statistics.arrays import Indexes
 from fleetmark.orchestrator.model.status import Status
 
 

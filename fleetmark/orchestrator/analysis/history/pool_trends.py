@@ -1,37 +1,22 @@
-"""Finds the devices of one pool that got slower than they were. docs/methods.md gives the method.
+"""Finds and describes the devices of one pool that got slower than they were.
 
-Figures are by case, night and device. Each is the log of a time, or minus the log of a rate.
+Figures are slownesses, by case, night and device. Each of the newest nights is compared with the one before
+it, just as `diff` would. Longer series are also tested for a slope or a step that no single night shows.
 """
 
-import enum
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from fleetmark.orchestrator.analysis.history import noise, scan, series, shapes, shared_steps
-from fleetmark.orchestrator.analysis.history.series import Indexes, Values
-from fleetmark.orchestrator.analysis.spread import OUTLIER_MADS
-
-# The chance that noise passes one view's tests anywhere in a fleet: once for the devices' means over their
-# cases, and once for the single cases. MIN_CHANGE then stops most of what passes.
-FALSE_ALARM_CHANCE = 0.02
-MIN_CHANGE = 0.015
-MIN_PEERS = 3  # with fewer devices, a median is no reference
-# A long history is also screened over its newest nights, so that an old fault can't hide a new one.
-RECENT_NIGHTS = 30
-# In the mean over cases, a case weighs by its precision, but no more than one with this noise.
-MIN_WEIGHTED_NOISE = 0.005
-
-
-class View(enum.Enum):
-    """What is taken out of a device's figures, beside the steps that its pool shares."""
-
-    ALONE = enum.auto()  # nothing, so that a decline shows however many devices have it
-    IN_POOL = enum.auto()  # the pool's median of each night
-    IN_HOST = enum.auto()  # the host's
+from fleetmark.orchestrator.analysis.history import shapes
+from fleetmark.orchestrator.analysis.history.pool_steps import PoolSteps, SharedStep
+from fleetmark.orchestrator.analysis.statistics import arrays, changes, trends
+from fleetmark.orchestrator.analysis.statistics import thresholds as at
+from fleetmark.orchestrator.analysis.statistics.arrays import Indexes, Values
 
 
 @dataclass(frozen=True)
@@ -39,7 +24,7 @@ class Slowdown:
     """A device got slower."""
 
     shape: shapes.Shape
-    case: int  # the number of its worst case
+    case: int  # the number of the case that changed most
     cases: int  # how many of its cases slowed by half as much or more
 
 
@@ -47,48 +32,87 @@ class Slowdown:
 class PoolTrends:
     """What changed in one pool."""
 
-    shared: list[shared_steps.SharedStep]
+    shared: list[SharedStep]
     slowdowns: dict[int, Slowdown]  # by the number of the device
 
 
 class _Suspect(NamedTuple):
-    """A series that passed the screening."""
+    """A series of one device that rose by more than noise explains."""
 
     score: float
-    view: View
     case: int | None  # None for the mean over the cases
     values: Values
     deviation: float
-    is_sudden: bool
+    is_relative: bool = False  # whether the median of its pool or its host was taken out
+    jump: int | None = None  # the night that shows the rise by itself
 
 
-def find(figures: Values, days: Values, hosts: Indexes, fleet_size: int) -> PoolTrends:
-    """Analyse a pool. `figures` are changed in place, and `hosts` numbers each device's host from 0."""
-    levels = np.array([centre(of_case) for of_case in figures])
-    shared = shared_steps.remove(figures, levels, days, int(hosts.max()) + 1)
+def find(
+    figures: Values,
+    days: Values,
+    hosts: Indexes,
+    doubts: ArrayLike = 0,
+    shared_by: ArrayLike = 1,
+    pools: int = 1,
+) -> PoolTrends:
+    """Analyse a pool, and change its `figures` in place. `changes.of_pool` explains the last three arguments.
+
+    `doubts` are of the newest RECENT_NIGHTS alone.
+    """
+    levels, usual = map(np.array, zip(*map(centre, figures), strict=True))
+    steps = PoolSteps(figures, levels)
+    steps.scan(days, int(hosts.max()) + 1)
+
+    start = max(len(days) - at.RECENT_NIGHTS, 0)
+    recent = (figures[:, start:] + usual[:, None]).transpose(1, 2, 0)
+    doubts = np.broadcast_to(doubts, figures[:, start:].shape).transpose(1, 2, 0)
+    nightly = changes.of_pool(recent, hosts, doubts, shared_by, pools)
+    for night, case in np.argwhere(nightly.pool_shift).tolist():
+        size, is_there = nightly.pool_shift[night, case], ~np.isnan(recent[night + 1, :, case])
+        # The step of one or two devices is their own.
+        is_shared = is_there.sum() >= at.MIN_PEERS and _lasts(
+            levels[case], start + night + 1, size, at.MIN_CHANGE
+        )
+        if (is_shared and not steps.is_slope(case, start + night + 1, days)) or not nightly.is_paired[
+            night, case
+        ]:
+            steps.add(case, start + night + 1, size, int(is_there.sum()), np.zeros_like(is_there))
+
     pool = _Pool(figures, levels, days, hosts)
     suspects = defaultdict(list)
-    for view, case, values in pool.views():
-        tests = fleet_size if case is None else fleet_size * len(figures)
-        for device, suspect in pool.suspects(view, case, values, FALSE_ALARM_CHANCE / tests):
-            suspects[device].append(suspect)
+    for night, device, case in np.argwhere(nightly.is_slower).tolist():
+        values, size = figures[case, :, device], nightly.excess[night, device, case]
+        if _lasts(values, start + night + 1, size, at.MIN_GAP):
+            suspects[device].append(_Suspect(0, case, values, pool.spreads[case], jump=start + night + 1))
+    for device, suspect in pool.suspects(at.FALSE_TREND / pools / len(hosts)):
+        suspects[device].append(suspect)
     slowdowns = {device: pool.slowdown(device, found) for device, found in suspects.items()}
-    return PoolTrends(shared, {device: found for device, found in slowdowns.items() if found})
+    return PoolTrends(steps.found, {device: found for device, found in slowdowns.items() if found})
 
 
-def centre(figures: Values) -> Values:
-    """Subtract each device's usual figure in place, and return the pool's median of each night.
+def centre(figures: Values) -> tuple[Values, Values]:
+    """Subtract each device's usual figure in place. Return the pool's nightly median, and those figures.
 
-    A night with under half of the usual devices has none: it may be a re-test of the slow ones.
+    A night with under half of the usual devices has no median: it may be a re-test of the slow ones.
     """
-    figures -= series.median(figures)
-    counts = np.count_nonzero(~np.isnan(figures), axis=1)
+    usual, counts = arrays.median(figures), arrays.count(figures, 1)
     if counts.min() < figures.shape[1]:
         # Devices that were there at different times have seen different levels.
         for _ in range(2):
-            figures -= series.median(figures - series.median(figures, axis=1)[:, None])
-    usual = np.median(counts[counts > 0]) if counts.any() else 0
-    return np.where(counts >= max(usual / 2, 2), series.median(figures, axis=1), np.nan)
+            usual = arrays.median(figures - arrays.median(figures - usual, 1)[:, None])
+    figures -= usual
+    least = max(np.median(counts[counts > 0]) / 2, 2) if counts.any() else 2
+    return np.where(counts >= least, arrays.median(figures, 1), np.nan), usual
+
+
+def _lasts(values: Values, night: int, size: float, least: float) -> bool:
+    """Say whether the nights around a jump show most of it, and `least`. Each night gives chance a try."""
+    before, after = (side[~np.isnan(side)] for side in (values[:night], values[night:]))
+    if len(before) + len(after) <= 2 or not (len(before) and len(after)):
+        return True
+    window = max(at.POOL_STEP_NIGHTS)
+    lasting = (np.median(after[:window]) - np.median(before[-window:])) * np.sign(size)
+    return bool(lasting > max(abs(size) * 2 / 3, least))
 
 
 class _Pool:
@@ -96,91 +120,44 @@ class _Pool:
 
     def __init__(self, figures: Values, levels: Values, days: Values, hosts: Indexes) -> None:
         self._figures, self._levels, self._days, self._hosts = figures, levels, days, hosts
-        self._noise = np.array([_typical_noise(of_case) for of_case in figures])
-        self._weights = (np.maximum(self._noise, MIN_WEIGHTED_NOISE) ** -2).astype(figures.dtype)
-        deviations = np.maximum(self._noise, noise.MIN_NOISE)
-        falls = [scan.improvements(*case) for case in zip(figures, deviations.tolist(), strict=True)]
-        self._tail = scan.tail_of(np.max(falls, axis=0))
-        self._mean_level = self._mean_over_cases(levels[:, :, None])[:, 0]
+        self.spreads = np.array([trends.nightly_spread(of_case) for of_case in figures])
+        # A case weighs by its precision, up to a point, so that no one case makes the mean.
+        self._weights = (np.maximum(self.spreads, at.HOST_SPREAD / 4) ** -2).astype(figures.dtype)
 
-    def views(self) -> Iterator[tuple[View, int | None, Values]]:
-        """Yield the series to screen: each case and the mean over the cases, in each view."""
-        has_peers = len(self._hosts) >= MIN_PEERS
-        if len(self._figures) > 1:
-            for case, values in enumerate(self._figures):
-                # Where the pool's median hardly moves, the two views are one.
-                spread = np.ptp(np.nan_to_num(self._levels[case]))
-                yield View.ALONE, case, values
-                if has_peers and spread > self._noise[case] / 2:
-                    yield View.IN_POOL, case, values - self._levels[case][:, None]
+    def suspects(self, chance: float) -> Iterator[tuple[int, _Suspect]]:
+        """Yield the series that have a slope or a step. `chance` is that of a false one for a device."""
+        nights = len(self._days)
+        starts = [0, nights - at.RECENT_NIGHTS] if nights > 1.5 * at.RECENT_NIGHTS else [0]
+        by_device = trends.noisiness(self._figures, self.spreads)
+        for case, is_relative, values in self._series():
+            noisiness = by_device if case is not None else np.ones(len(by_device))
+            tests = len(starts) * (1 if case is None else len(self._figures))
+            for start in starts:
+                scores, deviations = trends.rises(
+                    values[start:], self._days[start:], self._hosts, chance / tests, noisiness
+                )
+                for device in np.flatnonzero(scores).tolist():
+                    own = np.where(np.arange(nights) >= start, values[:, device], np.nan)
+                    yield device, _Suspect(scores[device], case, own, deviations[device], is_relative)
+
+    def _series(self) -> Iterator[tuple[int | None, bool, Values]]:
+        """Yield each case and the mean over the cases: as they are, and without the pool's or host's median.
+
+        So neither a shift of a host or a pool, nor peers that also decline, can hide a device.
+        """
+        has_peers = len(self._hosts) >= at.MIN_PEERS
+        for case, values in enumerate(self._figures if len(self._figures) > 1 else ()):
+            yield case, False, values
+            if has_peers and np.ptp(np.nan_to_num(self._levels[case])) > self.spreads[case] / 2:
+                yield case, True, values - self._levels[case][:, None]
         means = self._mean_over_cases(self._figures)
-        yield View.ALONE, None, means
+        yield None, False, means
         if has_peers:
-            yield View.IN_POOL, None, means - self._mean_level[:, None]
-        sizes = np.bincount(self._hosts)
-        if len(sizes) > 1 and sizes.max() >= MIN_PEERS:
-            in_host = np.full_like(means, np.nan)
-            for host in np.flatnonzero(sizes >= MIN_PEERS):
-                mates = means[:, self._hosts == host]
-                has_mates = np.count_nonzero(~np.isnan(mates), axis=1) >= MIN_PEERS
-                level = np.where(has_mates, series.median(mates, axis=1), np.nan)
-                in_host[:, self._hosts == host] = mates - level[:, None]
-            yield View.IN_HOST, None, in_host
-
-    def suspects(
-        self, view: View, case: int | None, values: Values, chance: float
-    ) -> Iterator[tuple[int, _Suspect]]:
-        """Yield the devices whose series rose by more than noise explains."""
-        starts = [0, len(values) - RECENT_NIGHTS] if len(values) > 1.5 * RECENT_NIGHTS else [0]
-        tail = 0 if case is None else self._tail
-        for start in starts:
-            found = scan.screen(values[start:], self._days[start:], self._hosts, chance / len(starts), tail)
-            for device in np.flatnonzero(found.score):
-                own = values[:, device].copy()
-                own[:start] = np.nan
-                deviation, is_sudden = float(found.deviation[device]), bool(found.is_sudden[device])
-                yield int(device), _Suspect(float(found.score[device]), view, case, own, deviation, is_sudden)
-
-    def slowdown(self, device: int, suspects: list[_Suspect]) -> Slowdown | None:
-        """Describe the surest of a device's series that is slow enough. One that still is comes first."""
-        recovered = None
-        for suspect in sorted(suspects, key=lambda suspect: -suspect.score):
-            shape = shapes.fit(suspect.values, self._days, suspect.deviation)
-            if suspect.is_sudden and (shape.has_recovered or shape.size < MIN_CHANGE):
-                shape = shapes.newest_step(suspect.values)
-            if shape.size < MIN_CHANGE or not (found := self._sized(device, suspect, shape)):
-                continue
-            if not shape.has_recovered:
-                return found
-            recovered = recovered or found
-        return recovered
-
-    def _sized(self, device: int, suspect: _Suspect, shape: shapes.Shape) -> Slowdown | None:
-        """Give a rise the size that it has against the device's own past. None if only its peers gained."""
-        course = np.where(np.isnan(suspect.values), np.nan, shape.course)[:, None]
-        own = np.where(np.isnan(course), np.nan, self._figures[:, :, device].T)
-        by_case, errors = series.slope(own, course)
-        if np.isnan(by_case).all():
-            return None
-        size = shape.size
-        if suspect.view != View.ALONE:
-            columns = own if suspect.case is None else own[:, [suspect.case]]
-            alone = series.mean(columns, axis=1)[:, None]
-            rise, error = series.slope(alone, course)
-            reference = alone[:, 0] - suspect.values
-            if abs(rise[0] - size) > 2.5 * error[0] * _typical_noise(reference[:, None]):
-                size = float(rise[0])
-        worst = suspect.case
-        if worst is None:
-            lead = by_case - series.mean(by_case)
-            worst = int(np.nanargmax(lead / (errors * np.maximum(self._noise, noise.MIN_NOISE))))
-            # The worst of many like cases is so by chance, and the mean is then the truer size.
-            if lead[worst] > OUTLIER_MADS * errors[worst] * self._noise[worst]:
-                size += float(lead[worst])
-        if size < MIN_CHANGE / 2:
-            return None
-        cases = np.count_nonzero(by_case >= size / 2)
-        return Slowdown(replace(shape, size=size), worst, max(int(cases), 1))
+            yield None, True, means - self._mean_over_cases(self._levels[:, :, None])
+        on_hosts = arrays.by_host(means, self._hosts)
+        if on_hosts.shape[1] > 1 and on_hosts.shape[2] >= at.MIN_PEERS:
+            of_host = np.where(arrays.count(on_hosts, 2) >= at.MIN_PEERS, arrays.median(on_hosts, 2), np.nan)
+            yield None, True, means - of_host[:, self._hosts]
 
     def _mean_over_cases(self, figures: Values) -> Values:
         """Return the weighted mean, which is unknown where a device lacks over half of its usual weight."""
@@ -190,10 +167,44 @@ class _Pool:
             sums += np.where(is_known, values, 0) * weight
             weights += is_known * weight
         weights[weights == 0] = np.nan
-        return np.where(weights >= series.median(weights) / 2, sums / weights, np.nan)
+        return np.where(weights >= arrays.median(weights) / 2, sums / weights, np.nan)
 
+    def slowdown(self, device: int, suspects: list[_Suspect]) -> Slowdown | None:
+        """Describe a device by its surest series, unless another rose far more or lasted longer."""
+        best = None
+        for suspect in sorted(suspects, key=lambda suspect: -suspect.score):
+            is_settled = best is not None and not best.shape.has_recovered
+            to_beat = best.shape.size + at.OUTLIER_MADS * suspect.deviation if best and is_settled else 0
+            if np.nanmax(suspect.values) - np.nanmin(suspect.values) <= to_beat:
+                continue
+            found = self._described(device, suspect)
+            if found and (best is None or (not found.shape.has_recovered and found.shape.size > to_beat)):
+                best = found
+        return best
 
-def _typical_noise(values: Values) -> float:
-    """Return the standard deviation of one night, over all of these series."""
-    recent = values[~np.isnan(values).all(1)][-noise.NOISE_NIGHTS :]
-    return (series.mean_square(series.winsorised(np.diff(recent, axis=0))) / 2) ** 0.5
+    def _described(self, device: int, suspect: _Suspect) -> Slowdown | None:
+        """Give a rise its shape, and the size of its worst case. None if only the device's peers gained."""
+        shape = shapes.fit(suspect.values, self._days, suspect.deviation)
+        if suspect.jump and (shape.has_recovered or shape.size < at.MIN_CHANGE):
+            shape = shapes.step_at(suspect.values, suspect.jump, suspect.deviation)
+        course = np.where(np.isnan(suspect.values), np.nan, shape.course)[:, None]
+        own = np.where(np.isnan(course), np.nan, self._figures[:, :, device].T)
+        by_case, errors = arrays.slope(own, course)
+        if shape.size < at.MIN_CHANGE or np.isnan(by_case).all():
+            return None
+        size = shape.size
+        if suspect.is_relative:
+            alone = arrays.mean(own if suspect.case is None else own[:, [suspect.case]], 1)[:, None]
+            rise, error = arrays.slope(alone, course)
+            if abs(rise[0] - size) > 2.5 * error[0] * trends.nightly_spread(alone - suspect.values[:, None]):
+                size = float(rise[0])
+        # The worst of many like cases is so by chance, and their mean is then the truer size.
+        least = by_case - at.OUTLIER_MADS * errors * self.spreads
+        worst = int(np.nanargmax(least))
+        if worst != suspect.case and least[worst] > size:
+            size = float(by_case[worst])
+        elif suspect.case is not None:
+            worst = suspect.case
+        if size < at.MIN_CHANGE / 2:
+            return None
+        return Slowdown(replace(shape, size=size), worst, max(int(np.count_nonzero(by_case >= size / 2)), 1))

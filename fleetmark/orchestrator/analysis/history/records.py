@@ -6,9 +6,9 @@ from datetime import datetime
 from fleetmark.orchestrator.analysis.history.counters import Growth
 from fleetmark.orchestrator.analysis.history.environment import Difference, PoolSettingChanged
 from fleetmark.orchestrator.analysis.history.failures import Failure
-from fleetmark.orchestrator.analysis.history.series import Values
 from fleetmark.orchestrator.analysis.history.timeline import Case
 from fleetmark.orchestrator.analysis.record.slots import Card
+from fleetmark.orchestrator.analysis.statistics.arrays import Values
 from fleetmark.orchestrator.model.status import TextEnum
 
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fleetmark.orchestrator.analysis.history import series
-from fleetmark.orchestrator.analysis.history.series import Values
+from fleetmark.orchestrator.analysis.statistics import trends
+from fleetmark.orchestrator.analysis.statistics.arrays import Values
 
 # A decline is dated later than the first night only if that fits better by this many variances of the noise.
 LATER_ONSET_VARIANCES = 4
@@ -27,7 +27,7 @@ def fit(values: Values, days: Values, deviation: float) -> Shape:
     """Fit a step, and a level that turns into a slope. Return the better one."""
     nights = np.flatnonzero(~np.isnan(values))
     raw, known_days = values[nights].astype(float), days[nights]
-    smoothed = series.without_spikes(raw)
+    smoothed = trends.without_spikes(raw)
     # A spike is left out, but ordinary noise stays, as smoothing would turn a short slope into stairs.
     known = np.where(np.abs(raw - smoothed) > 3 * deviation, smoothed, raw)
     step_gains, slope_gains = _gains(known - known.mean(), known_days - known_days[0])
@@ -43,19 +43,24 @@ def fit(values: Values, days: Values, deviation: float) -> Shape:
         course = np.clip((days - known_days[first - 1]) / (known_days[-1] - known_days[first - 1]), 0, 1)
         size, before = map(float, np.polyfit(course[nights], known, 1))
         is_step = False
-    now = float(np.median(raw[first:][-LEVEL_NIGHTS:])) - before
     expected = size * float(np.median(course[nights][first:][-LEVEL_NIGHTS:]))
-    has_recovered = now < expected / 2 - deviation or raw[-1] - before < size / 2 - 3 * deviation
-    return Shape(is_step, int(nights[first]), size, course, bool(has_recovered))
+    has_recovered = _has_recovered(raw[first:] - before, expected, size, deviation)
+    return Shape(is_step, int(nights[first]), size, course, has_recovered)
 
 
-def newest_step(values: Values) -> Shape:
-    """Describe the run of newest nights that are far above the rest."""
-    nights = np.flatnonzero(~np.isnan(values))
-    excess = values[nights] - np.median(values[nights[:-1]])
-    first = int(np.flatnonzero(excess <= excess[-1] / 2)[-1]) + 1
-    course = (np.arange(len(values)) >= nights[first]).astype(float)
-    return Shape(True, int(nights[first]), float(np.median(excess[first:])), course)
+def step_at(values: Values, night: int, deviation: float) -> Shape:
+    """Describe a step on a known night, against the nights just before it."""
+    before, after = (side[~np.isnan(side)] for side in (values[:night], values[night:]))
+    level = np.median(before[-LEVEL_NIGHTS:])
+    size = float(np.median(after[:LEVEL_NIGHTS]) - level)
+    course = (np.arange(len(values)) >= night).astype(float)
+    return Shape(True, night, size, course, _has_recovered(after - level, size, size, deviation))
+
+
+def _has_recovered(since: Values, expected: float, size: float, deviation: float) -> bool:
+    """Say whether the newest nights of a rise are back under half of it, beyond their noise."""
+    now = np.median(since[-LEVEL_NIGHTS:])
+    return bool(now < expected / 2 - deviation or since[-1] < size / 2 - 3 * deviation)
 
 
 def _gains(centred: Values, days: Values) -> tuple[Values, Values]:

@@ -8,11 +8,12 @@ from datetime import datetime
 import numpy as np
 import pandas as pd
 
-from fleetmark.orchestrator.analysis.history import series
-from fleetmark.orchestrator.analysis.history.series import Indexes, Values
 from fleetmark.orchestrator.analysis.record import case_filter, comparability, imported_cases
 from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.analysis.record.slots import Card
+from fleetmark.orchestrator.analysis.statistics import arrays
+from fleetmark.orchestrator.analysis.statistics.arrays import Indexes, Values
+from fleetmark.orchestrator.analysis.statistics.thresholds import RECENT_NIGHTS
 from fleetmark.orchestrator.model.nights import NIGHT_LENGTH
 
 SECONDS_PER_DAY = 86400
@@ -28,6 +29,7 @@ class Case:
     case_id: str
     unit: str | None
     higher_is_better: bool
+    group_size: int = 1
 
     def change(self, size: float) -> float:
         """Turn a slowdown on the log scale into the relative change of the case's value."""
@@ -83,7 +85,8 @@ class Timeline:
             self.case_of[alike.index] = len(self.cases)
             units = alike["unit"].dropna()
             higher_is_better = bool(alike["higher_is_better"].eq(True).any())
-            self.cases.append(Case(label, case_id, units.iloc[0] if len(units) else None, higher_is_better))
+            unit, group_size = units.iloc[0] if len(units) else None, alike["group_size"].fillna(1).iloc[0]
+            self.cases.append(Case(label, case_id, unit, higher_is_better, int(group_size)))
         labels = Counter(case.label for case in self.cases)
         self.split_labels = sorted(label for label, count in labels.items() if count > 1)
 
@@ -127,6 +130,16 @@ class Timeline:
                 np.fmax(figures[layer], light[layer], out=figures[layer])
         return cases, figures, unusable
 
+    def doubts(self, cases: Indexes, devices: Indexes) -> Values:
+        """Return the doubts of the newest RECENT_NIGHTS, arranged as `figures` is."""
+        start = max(len(self.times) - RECENT_NIGHTS, 0)
+        doubts = np.zeros((len(self.cases) + 1, len(self.times) - start, len(self.devices)), np.float32)
+        for entry, night in zip(self.entries, self.night_of, strict=True):
+            if night >= start:
+                rows = entry.doubts
+                doubts[self.case_of[rows.series], night - start, self.device_of[rows.cards]] = rows.values
+        return doubts[cases][:, :, devices]
+
     def _cube(
         self, cases: Indexes, layer_of: Indexes, column_of: Indexes, devices: int, is_full: bool
     ) -> Values:
@@ -161,6 +174,6 @@ class Timeline:
 
 def _load_matters(full: Values, light: Values) -> bool:
     """Say whether a light load makes a case faster. With no device to show it, it is taken not to."""
-    gaps = (light - series.median(full)).ravel()
+    gaps = (light - arrays.median(full)).ravel()
     # Clipped, so that neither a slow device nor a stray figure decides.
-    return bool(series.mean(np.clip(gaps, -0.1, 0.02)) < -MIN_LOAD_EFFECT)
+    return bool(arrays.mean(np.clip(gaps, -0.1, 0.02)) < -MIN_LOAD_EFFECT)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
 
 from fleetmark.orchestrator.analysis.history import (
     counters,
@@ -12,6 +11,7 @@ from fleetmark.orchestrator.analysis.history import (
     pool_trends,
     setting_changes,
 )
+from fleetmark.orchestrator.analysis.history.pool_steps import SharedStep
 from fleetmark.orchestrator.analysis.history.records import (
     DeviceHistory,
     History,
@@ -19,11 +19,12 @@ from fleetmark.orchestrator.analysis.history.records import (
     SpeedChange,
     Trend,
 )
-from fleetmark.orchestrator.analysis.history.series import Indexes, Values
-from fleetmark.orchestrator.analysis.history.shared_steps import SharedStep
 from fleetmark.orchestrator.analysis.history.timeline import Case, Timeline
 from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.analysis.record.slots import Slots
+from fleetmark.orchestrator.analysis.statistics import arrays
+from fleetmark.orchestrator.analysis.statistics.arrays import Values
+from fleetmark.orchestrator.analysis.statistics.thresholds import MIN_CHANGE
 from fleetmark.orchestrator.model.status import Status
 
 
@@ -32,16 +33,19 @@ def of_record(record: Record, with_curves: bool = False) -> History:
     timeline = Timeline(record)
     entries, devices = timeline.entries, _attendance(timeline, record.slots)
     pool_steps, pool_curves, unusable_cases = [], [], []
-    for pool, numbers in timeline.pools():
+    pools = list(timeline.pools())
+    for pool, numbers in pools:
         case_numbers, figures, unusable = timeline.figures(numbers)
         pool_cases = [timeline.cases[number] for number in case_numbers]
         unusable_cases += [case.label for case, count in zip(pool_cases, unusable, strict=True) if count]
         members = [devices[number] for number in numbers]
         _count_nights(members, figures)
-        if not any(member.has_past for member in members):
+        if np.count_nonzero(~np.isnan(figures).all((0, 2))) < 2:
             continue
         as_measured = figures.copy() if with_curves else None
-        found = pool_trends.find(figures, timeline.days, _host_numbers(members), len(devices))
+        hosts = arrays.host_numbers([member.device.host for member in members])
+        doubts, group_sizes = timeline.doubts(case_numbers, numbers), [case.group_size for case in pool_cases]
+        found = pool_trends.find(figures, timeline.days, hosts, doubts, group_sizes, len(pools))
         steps = list(_pool_steps(timeline, pool, found.shared, pool_cases))
         pool_steps += steps
         for member in members:
@@ -102,12 +106,6 @@ def _count_nights(members: list[DeviceHistory], figures: Values) -> None:
         member.last_figure_night = int(last[column])
 
 
-def _host_numbers(members: list[DeviceHistory]) -> Indexes:
-    """Number the hosts from 0. A device whose host is not known is taken to be alone on one."""
-    hosts = [member.device.host or f"\0{member.device.device_id}" for member in members]
-    return pd.factorize(np.array(hosts, object))[0]
-
-
 def _speed_change(
     timeline: Timeline, device: int, slowdown: pool_trends.Slowdown, cases: list[Case]
 ) -> SpeedChange:
@@ -134,7 +132,7 @@ def _pool_steps(
                 for case, size in sizes.items()
             }
             lasting = [case for case in sizes if remaining[case] > sizes[case] / 3]
-            is_alarm = sign > 0 and any(remaining[case] >= pool_trends.MIN_CHANGE for case in lasting)
+            is_alarm = sign > 0 and any(remaining[case] >= MIN_CHANGE for case in lasting)
             yield PoolStep(
                 pool=pool,
                 night=step.night,

@@ -22,7 +22,8 @@ from fleetmark.orchestrator.analysis.network.links import (
 )
 from fleetmark.orchestrator.analysis.network.mesh import counted_ranks, groups_that_failed
 from fleetmark.orchestrator.analysis.record.counting import SLOW_GROUP_RATIO
-from fleetmark.orchestrator.analysis.spread import OUTLIER_MADS, scaled_mad
+from fleetmark.orchestrator.analysis.statistics.arrays import scaled_mad
+from fleetmark.orchestrator.analysis.statistics.thresholds import OUTLIER_MADS
 from fleetmark.orchestrator.model.flags import Flag
 from fleetmark.orchestrator.model.gpus.names import has_uniform_nvlinks
 from fleetmark.orchestrator.model.run import Run

@@ -13,7 +13,8 @@ import numpy as np
 from scipy.special import stdtrit
 
 from fleetmark.orchestrator.analysis.record.counting import SLOW_GROUP_RATIO
-from fleetmark.orchestrator.analysis.spread import MAD_TO_SIGMA, OUTLIER_MADS, Floats
+from fleetmark.orchestrator.analysis.statistics.arrays import MAD_TO_SIGMA, Values
+from fleetmark.orchestrator.analysis.statistics.thresholds import OUTLIER_MADS
 from fleetmark.orchestrator.model.flags import Effect, Flag, with_effect
 from fleetmark.orchestrator.model.measurement import Measurement
 from fleetmark.orchestrator.model.status import GOOD_STATUSES, AttemptReason, Status
@@ -197,7 +198,7 @@ def lower_quartile(values: list[float]) -> float:
     return sorted(values)[(len(values) - 1) // 4]
 
 
-def _set_thresholds(by_node: dict[str, list[Link]], log_times: Floats, start: float) -> Diagnosis:
+def _set_thresholds(by_node: dict[str, list[Link]], log_times: Values, start: float) -> Diagnosis:
     """Widen from the time `start` to the cluster of times around it, and take that cluster as healthy."""
     typical = np.log(start)
     to_bar = np.log(SLOW_GROUP_RATIO)

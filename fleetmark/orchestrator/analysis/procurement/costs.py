@@ -7,7 +7,6 @@ from functools import partial
 
 import numpy as np
 
-from fleetmark.orchestrator.analysis.compare import intervals
 from fleetmark.orchestrator.analysis.compare.comparison import Comparison
 from fleetmark.orchestrator.analysis.compare.pool_result import PoolResult
 from fleetmark.orchestrator.analysis.procurement import pricing
@@ -17,7 +16,8 @@ from fleetmark.orchestrator.analysis.procurement.limits import Limit, Metrics, i
 from fleetmark.orchestrator.analysis.procurement.ranking import RankOptions
 from fleetmark.orchestrator.analysis.record.comparability import CaseKey
 from fleetmark.orchestrator.analysis.record.record import Record
-from fleetmark.orchestrator.analysis.spread import Floats
+from fleetmark.orchestrator.analysis.statistics import arrays, ratios
+from fleetmark.orchestrator.analysis.statistics.arrays import Values
 from fleetmark.orchestrator.model import units
 from fleetmark.orchestrator.model.measurement import IMPORTED
 
@@ -39,7 +39,7 @@ class Option:
     """One way for a pool to do a workload: a case, and what it delivers there."""
 
     delivery: Delivery
-    rates: Floats  # items a second of each device; 0 if it failed or is over a limit
+    rates: Values  # items a second of each device; 0 if it failed or is over a limit
     rate_without_limits: float
     group_size: int  # the devices that work as one
     figures: Mapping[str, float]  # of the median device, for each limit's metric; NaN if not measured
@@ -276,7 +276,8 @@ def _priced(row: PoolCost, price: float | None, demand: Demand, rejected: Collec
     row = replace(row, devices_needed=needed, rejects=int(is_reject.sum()))
     if price is None:
         return row
-    low, high = intervals.of_mean(best.rates, best.delivery.hosts, best.group_size) or (0, 0)
+    hosts = arrays.host_numbers(best.delivery.hosts)
+    low, high = ratios.mean_interval(best.rates, hosts, best.group_size) or (0, 0)
     row = replace(
         row,
         price_per_hour=price,

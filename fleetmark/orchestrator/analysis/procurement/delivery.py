@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fleetmark.orchestrator.analysis.acceptance.populations import MAX_LONE_LEAD
 from fleetmark.orchestrator.analysis.compare.comparison import Comparison
 from fleetmark.orchestrator.analysis.compare.pool_result import PoolResult
 from fleetmark.orchestrator.analysis.record.comparability import KEY_COLUMNS, CaseKey
 from fleetmark.orchestrator.analysis.record.record import Record
-from fleetmark.orchestrator.analysis.spread import Floats
+from fleetmark.orchestrator.analysis.statistics.arrays import Values
+from fleetmark.orchestrator.analysis.statistics.thresholds import MAX_LONE_LEAD
 from fleetmark.orchestrator.model.status import NOT_ATTEMPTED, Status
 
 
@@ -23,9 +23,9 @@ class Delivery:
 
     result: PoolResult
     # The value, or its inverse where less is better. It is 0 for a failure, and NaN if it has no inverse.
-    speeds: Floats
+    speeds: Values
     device_ids: NDArray[np.object_]
-    hosts: NDArray[np.object_]  # empty where not known
+    hosts: NDArray[np.object_]  # null where not known
     rows: NDArray[np.int64]  # of the record
     pool_size: int  # more than the devices above, if some have no result that counts
     doubted: int = 0  # devices that were too fast to believe, and count as one of the better ones
@@ -51,7 +51,7 @@ def deliveries(comparison: Comparison, record: Record) -> list[Delivery]:
     devices = _paid_devices(record)
     positions = devices.groupby([*KEY_COLUMNS, "pool"], sort=False).indices
     speeds, device_ids = devices["speed"].to_numpy(float), devices["device_id"].to_numpy(object)
-    hosts, rows = devices["host"].fillna("").to_numpy(object), devices.index.to_numpy()
+    hosts, rows = devices["host"].to_numpy(object), devices.index.to_numpy()
     pool_sizes = record.rows.groupby("pool")["device_id"].nunique()
     found = []
     for result in comparison.rows:

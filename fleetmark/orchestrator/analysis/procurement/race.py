@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-import numpy as np
+import pandas as pd
 
-from fleetmark.orchestrator.analysis.procurement import bootstrap
 from fleetmark.orchestrator.analysis.procurement.scores import Scores
+from fleetmark.orchestrator.analysis.statistics import arrays, ratios
+from fleetmark.orchestrator.analysis.statistics.noise import Noise
 
 # Merits that differ by less than this share differ only by rounding, and tie.
 TIE_TOLERANCE = 1e-9
@@ -41,21 +42,24 @@ class Race:
         return min(places, key=places.__getitem__)
 
     def chances_of_best(self) -> dict[str, float]:
-        """Return how often each pool comes first when the devices are redrawn, if every pool has several."""
-        best, generator = self.best(), np.random.default_rng(0)
-        draws = []
-        for pool in self.costs if len(self.costs) > 1 else ():
-            weights = self.scores.case_weights(pool, best)
-            factors = (
-                bootstrap.score_factors(self.scores.deliveries[pool], weights, generator) if weights else None
-            )
-            if factors is None:
-                return {}
-            draws.append(self.merit(pool, best) * factors)
-        if not draws:
+        """Return how often each pool would come first with other hosts and devices of its kind."""
+        best = self.best()
+        if len(self.costs) < 2 or not all(self.scores.case_weights(pool, best) for pool in self.costs):
             return {}
-        wins = np.bincount(np.argmax(draws, axis=0), minlength=len(draws))
-        return dict(zip(self.costs, (wins / bootstrap.RESAMPLES).tolist(), strict=True))
+        merits = [self.merit(pool, best) for pool in self.costs]
+        chances = ratios.chances_of_best(merits, [self._error(pool, best) for pool in self.costs])
+        return dict(zip(self.costs, chances, strict=True))
+
+    def _error(self, pool: str, other: str) -> Noise:
+        """Return the error of a pool's score, from each device's weighted share of its pool's speed."""
+        frames = []
+        for case, weight in self.scores.case_weights(pool, other).items():
+            one = self.scores.deliveries[pool][case]
+            columns = {"host": one.hosts, "share": weight * one.speeds / one.speed, "weight": weight}
+            frames.append(pd.DataFrame(columns, one.device_ids))
+        devices = pd.concat(frames).groupby(level=0).agg({"host": "first", "share": "sum", "weight": "sum"})
+        shares = (devices["share"] / devices["weight"]).to_numpy()
+        return ratios.error_of_mean(shares, arrays.host_numbers(devices["host"]))
 
     def winners_without_each_workload(self) -> dict[str, str]:
         """Return the pool that comes first once a workload is dropped, if there are several workloads."""

@@ -17,7 +17,9 @@ import pyarrow.compute as pc
 
 from fleetmark.orchestrator.analysis.record import numbering
 from fleetmark.orchestrator.analysis.record.numbering import Mask
-from fleetmark.orchestrator.model.flags import Effect, with_effect
+from fleetmark.orchestrator.analysis.statistics import noise
+from fleetmark.orchestrator.analysis.statistics.arrays import Values
+from fleetmark.orchestrator.model.flags import Effect, Flag, with_effect
 from fleetmark.orchestrator.model.measurement import IMPORTED
 from fleetmark.orchestrator.model.status import NOT_ATTEMPTED, Status
 
@@ -44,10 +46,20 @@ def counts(measurements: pa.Table) -> Mask:
     return is_counted
 
 
+def doubts(measurements: pa.Table) -> Values:
+    """Return how far each row's figure may be off, on a log scale. That is 0 unless it is flagged noisy."""
+    return noise.doubt(measurements["uncertainty"].to_numpy(), has_flag(measurements, Effect.UNCERTAIN))
+
+
 def has_flag(measurements: pa.Table, *effects: Effect) -> Mask:
     """Mark the rows that have a flag with one of these effects."""
+    return has_any(measurements, with_effect(*effects))
+
+
+def has_any(measurements: pa.Table, flags: Sequence[Flag]) -> Mask:
+    """Mark the rows that have one of these flags."""
     warnings = measurements["warnings"].combine_chunks()
-    is_wanted = pc.is_in(pc.list_flatten(warnings), pa.array(with_effect(*effects), pa.string()))
+    is_wanted = pc.is_in(pc.list_flatten(warnings), pa.array(flags, pa.string()))
     is_flagged = np.zeros(measurements.num_rows, bool)
     is_flagged[pc.list_parent_indices(warnings).filter(is_wanted).to_numpy()] = True
     return is_flagged

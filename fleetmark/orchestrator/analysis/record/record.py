@@ -56,6 +56,7 @@ class Record:
     - `measured_at`, and `recency`, which numbers the rows from the oldest.
     - `idle`: how many of the device's neighbours were not loaded. `software`: a number for its versions.
     - `displaced`: whether the row has a flag whose effect is DISPLACED.
+    - `doubt`: how far a noisy figure may be off. `is_verified`: whether Fleetmark checked the output.
     - `plausible`: whether the row is `ok`, with a value that a working device can give.
     """
 
@@ -123,6 +124,8 @@ class Record:
             idle=(self.neighbours[self._cards] - conditions.loads_of(table)).clip(min=0),
             software=conditions.software_of(cards, self._cards, table["workload"]),
             displaced=counting.has_flag(table, Effect.DISPLACED),
+            doubt=counting.doubts(table),
+            is_verified=~counting.has_any(table, [Flag.UNVERIFIED]) & (rows["implementation"] != IMPORTED),
             has_left=np.array([*has_left, False])[self._cards],
         )
         # The device that stood in for one is held to the whole sweep, so their pool lacks nothing.

@@ -19,6 +19,7 @@ from fleetmark.orchestrator.analysis.record import comparability, conditions, co
 from fleetmark.orchestrator.analysis.record.device_ids import with_distinct_ids
 from fleetmark.orchestrator.analysis.record.numbering import Indexes, Mask, Numbering, paired
 from fleetmark.orchestrator.analysis.record.slots import Card, Roster
+from fleetmark.orchestrator.analysis.statistics.thresholds import MIN_GAP
 from fleetmark.orchestrator.model import nights
 from fleetmark.orchestrator.model.flags import Effect, with_effect
 from fleetmark.orchestrator.model.health import COUNTERS, FIRMWARE_SIGNALS, HARMLESS_XIDS
@@ -36,7 +37,7 @@ OUTPUT_COLUMNS = ["digest", "software_stack"]
 # All the columns of measurements that the nights are made from.
 NIGHT_COLUMNS = [
     *(*SERIES_COLUMNS, *counting.ATTEMPT_COLUMNS, "host", "pool", "value", "warnings"),
-    *("attempt_reason", "started_at", "threads", "gpu_busy_share"),
+    *("attempt_reason", "started_at", "threads", "gpu_busy_share", "uncertainty"),
 ]
 VERSION_COLUMNS = [*conditions.SOFTWARE, "cuda_driver_version", "python_version", "vbios"]
 CARD_COLUMNS = [
@@ -70,8 +71,9 @@ class Night:
     figures: Rows  # those that count, without the contended ones
     loads: Indexes  # of the figures, as are the next three
     is_retest: Mask  # whether it is of a second attempt, made because the first was an outlier
-    is_doubtful: Mask  # whether a flag says that it may be noise, or the host's time
+    is_doubtful: Mask  # whether its doubt is large, or it may be the host's time
     has_fault: Mask  # whether a flag fails it, or the device had an Xid error that night
+    doubts: Rows  # of the noisy figures: how far each may be off
     failures: dict[Status, Rows]
     contended: int
     retested: Indexes  # a card for each slow attempt that its re-test did not bear out
@@ -267,15 +269,17 @@ class _Reducer:
         table = run.measurements
         values, loads = table["value"].to_numpy(), conditions.loads_of(table)
 
-        def rows(chosen: Mask) -> Rows:
-            return Rows(cards[chosen].astype(np.int32), series[chosen], values[chosen].astype(np.float32))
+        doubts = counting.doubts(table)
+
+        def rows(chosen: Mask, numbers: NDArray[np.floating[Any]] = values) -> Rows:
+            return Rows(cards[chosen].astype(np.int32), series[chosen], numbers[chosen].astype(np.float32))
 
         statuses, names = numbering.coded(table["status"])
         by_status = {name: (statuses == code) & (cards >= 0) for code, name in enumerate(names.to_pylist())}
         is_measured = by_status.get(Status.OK, np.zeros_like(counts)) & ~np.isnan(values)
         is_clean = is_measured & ~counting.has_flag(table, Effect.DISPLACED)
         is_figure = is_clean & counts
-        is_doubtful = counting.has_flag(table, Effect.UNCERTAIN, Effect.TIMES_THE_HOST)
+        is_doubtful = (doubts > MIN_GAP) | counting.has_flag(table, Effect.TIMES_THE_HOST)
         is_retest = is_figure & numbering.is_in(table["attempt_reason"], [AttemptReason.RETEST])
         is_retest &= table["group_scope"].is_null().to_numpy()
         failed = {status: by_status[status] & counts for status in FAILURES if status in by_status}
@@ -293,6 +297,7 @@ class _Reducer:
             is_retest=is_retest[is_figure],
             is_doubtful=is_doubtful[is_figure],
             has_fault=(counting.has_flag(table, Effect.FAILS) | np.isin(cards, with_xid))[is_figure],
+            doubts=rows(is_figure & (doubts > 0), doubts),
             failures={status: rows(chosen) for status, chosen in failed.items() if chosen.any()},
             contended=int(np.count_nonzero(is_measured & counts & ~is_clean)),
             retested=cards[

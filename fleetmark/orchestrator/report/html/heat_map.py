@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetResults
-from fleetmark.orchestrator.analysis.acceptance.outliers import MIN_OUTLIER_GAP
+from fleetmark.orchestrator.analysis.statistics.thresholds import MIN_GAP, share
 from fleetmark.orchestrator.model.status import GOOD_STATUSES, Status
 from fleetmark.orchestrator.report import formatting
 from fleetmark.orchestrator.report.html.charts import TableCell, pools_with_peers
@@ -15,7 +15,7 @@ from fleetmark.orchestrator.report.html.charts import TableCell, pools_with_peer
 MAX_DEVICES = 30
 MAX_CASES = 60
 # A cell is tinted from half way to an outlier.
-MIN_TINTED_GAP = MIN_OUTLIER_GAP / 2
+MIN_TINTED_GAP = share(MIN_GAP) / 2
 NOT_PLANNED = TableCell("gap", "", "not planned")
 
 

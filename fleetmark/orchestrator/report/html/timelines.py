@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fleetmark.orchestrator.analysis.history.records import History, PoolCurves
-from fleetmark.orchestrator.analysis.history.series import Values
+from fleetmark.orchestrator.analysis.statistics.arrays import Values
 from fleetmark.orchestrator.report.grid import Grid
 from fleetmark.orchestrator.report.html import charts
 from fleetmark.orchestrator.report.html.palette import ALARM_COLOURS, BLUE, GREY, INK, PALE_BLUE

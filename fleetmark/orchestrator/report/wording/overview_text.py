@@ -56,7 +56,7 @@ def _answer(overview: Overview) -> str:
     lead = f"{digits(ranking.lead)}× as fast as {second.pool}"
     if ranking_text.is_too_close(ranking):
         return f"Too close to call: {best.pool} is {lead}, {basis}."
-    if best.chance_best is None:
+    if ranking_text.has_lone_device(ranking):
         return f"{best.pool} measured {lead}, {basis}. One device can't show whether that holds for a pool."
     leads = f"{digits(ranking.lead)}× {second.pool}"
     if last is not second and best.score and last.score:

@@ -7,16 +7,11 @@ from fleetmark.orchestrator.analysis.procurement import pricing
 from fleetmark.orchestrator.analysis.procurement.delivery import Delivery
 from fleetmark.orchestrator.analysis.procurement.ranking import Conclusion, PoolRank, Ranking
 from fleetmark.orchestrator.analysis.procurement.scores import Exclusion, Lack, Lacking
+from fleetmark.orchestrator.analysis.statistics.thresholds import CLEAR_WINNER, SURE_WINNER
 from fleetmark.orchestrator.model.flags import Flag
 from fleetmark.orchestrator.model.status import Status
 from fleetmark.orchestrator.report.formatting import count, digits, listed, money, status_name
 
-# A lead is beyond the spread if the pool comes first this often when its devices are redrawn.
-MIN_CHANCE_BEYOND = 0.95
-# The chance is optimistic for small pools, so "well beyond" asks for more.
-MIN_CHANCE_WELL_BEYOND = 0.99
-# With one device there is no spread to go by, and healthy devices of one model differ by about this much.
-MIN_LEAD_OF_ONE_DEVICE = 1.05
 # A smaller lead would be written as 1.00×.
 MIN_VISIBLE_LEAD = 1.005
 MAX_UNUSED_PRICES = 20  # each may be a misspelt name
@@ -26,7 +21,6 @@ MIN_QUIET_SHARE = 0.92
 MIN_NAMED_SPEEDUP = 1.1
 # A lead whose size differs less than this between workloads holds for any mix of them.
 MIN_NAMED_RANGE = 1.15
-NO_SPREAD = "At least one pool has only one device, so other devices might change the order."
 # Each completes the sentence "Not counted, because ...".
 HOST_REASONS = {
     Flag.HOST_BOUND: "they time the host's CPU more than the GPU",
@@ -105,8 +99,7 @@ def conclusion(ranking: Ranking) -> list[str]:
     second, lead = ranking.rows[1], digits(ranking.lead)
     robustness = _robustness(best.pool, ranking.winner_without)
     if ranking.conclusion == Conclusion.TIE:
-        doubt = [NO_SPREAD] if best.chance_best is None else []
-        return [f"{tied_pools(ranking)} tie for first, {basis}.{contention(ranking)}", *doubt, *robustness]
+        return [f"{tied_pools(ranking)} tie for first, {basis}.{contention(ranking)}", *robustness]
     basis += f".{contention(ranking)}"
     confidence = [*_confidence(ranking, ranking.lead), *robustness, *_range_of_lead(ranking)]
     if ranking.conclusion == Conclusion.FASTEST:
@@ -130,10 +123,12 @@ def conclusion(ranking: Ranking) -> list[str]:
 
 def is_too_close(ranking: Ranking) -> bool:
     """Say whether other devices of the same pools could well change who is first."""
-    chance, lead = ranking.rows[0].chance_best, ranking.lead or 1
-    if chance is None:
-        return lead < MIN_LEAD_OF_ONE_DEVICE
-    return chance < MIN_CHANCE_BEYOND or lead < MIN_VISIBLE_LEAD
+    return (ranking.rows[0].chance_best or 0) < SURE_WINNER or (ranking.lead or 1) < MIN_VISIBLE_LEAD
+
+
+def has_lone_device(ranking: Ranking) -> bool:
+    """Say whether a ranked pool has one device. Its chance then assumes that the device is a healthy one."""
+    return any(row.rank and row.devices == 1 for row in ranking.rows)
 
 
 def tied_pools(ranking: Ranking) -> str:
@@ -159,17 +154,19 @@ def _faster_pool(ranking: Ranking) -> list[str]:
 
 def _confidence(ranking: Ranking, lead: float) -> list[str]:
     """Set the first pool's lead against the spread between devices, unless that is not the main doubt."""
-    chance = ranking.rows[0].chance_best
-    if chance is None:
-        return [NO_SPREAD]
-    if chance >= MIN_CHANCE_BEYOND and (contention(ranking) or is_too_close(ranking)):
+    if has_lone_device(ranking):
+        return ["At least one pool has only one device, so other devices might change the order."]
+    chance = ranking.rows[0].chance_best or 0
+    if chance >= SURE_WINNER and (contention(ranking) or is_too_close(ranking)):
         return []
     size = f"{lead - 1:,.0%}" if lead >= 1.01 else f"{lead - 1:.2%}"
-    if chance >= MIN_CHANCE_WELL_BEYOND:
+    if chance >= CLEAR_WINNER:
         return [f"Its {size} lead is well beyond the spread between devices."]
-    if chance >= MIN_CHANCE_BEYOND:
+    if chance >= SURE_WINNER:
         return [f"Its {size} lead is just beyond the spread between devices."]
-    return [f"Its {size} lead is within the spread between devices, so other devices could change the order."]
+    return [
+        f"Its {size} lead is within the spread between devices and hosts, so others could change the order."
+    ]
 
 
 def _range_of_lead(ranking: Ranking) -> list[str]:

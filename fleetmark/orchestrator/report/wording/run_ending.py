@@ -7,7 +7,7 @@ from fleetmark.orchestrator.analysis.acceptance.basis import SpeedNotJudged
 from fleetmark.orchestrator.analysis.acceptance.findings import IN_USE, Finding, Verdict, problem_of
 from fleetmark.orchestrator.report.finding_groups import groups_of
 from fleetmark.orchestrator.report.formatting import count
-from fleetmark.orchestrator.report.wording import basis_sentences, verdict_summary
+from fleetmark.orchestrator.report.wording import verdict_summary, verdict_text
 
 
 def verdict(assessment: Assessment) -> str:
@@ -26,7 +26,7 @@ def verdict(assessment: Assessment) -> str:
         )
     sentences = [verdict_summary.headline(assessment, [])]
     if pools := assessment.self_judged_pools:
-        sentences.append(basis_sentences.self_judged(pools))
+        sentences.append(verdict_text.self_judged(pools))
     return " ".join(sentences)
 
 

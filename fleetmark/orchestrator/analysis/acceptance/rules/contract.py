@@ -17,11 +17,11 @@ from fleetmark.orchestrator.analysis.acceptance.findings import (
 )
 from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetDevice, FleetResults
 from fleetmark.orchestrator.analysis.acceptance.limits import Limit
-from fleetmark.orchestrator.analysis.acceptance.outliers import MIN_POOL
 from fleetmark.orchestrator.analysis.acceptance.published.bars import Origin
 from fleetmark.orchestrator.analysis.acceptance.reference import speed_share
 from fleetmark.orchestrator.analysis.record.case_filter import matching_cases
 from fleetmark.orchestrator.analysis.record.record import Record
+from fleetmark.orchestrator.analysis.statistics.thresholds import MIN_PEERS
 from fleetmark.orchestrator.inputs.criteria import Bound, Criterion, ShareOf
 from fleetmark.orchestrator.model import name_matching, units
 from fleetmark.orchestrator.model.device import MIN_POWER_LIMIT_SHARE
@@ -269,7 +269,7 @@ def _with_shares(fleet: FleetResults, bound: Bound, figures: pd.DataFrame) -> pd
 def _speeds(fleet: FleetResults, share_of: ShareOf) -> pd.Series:
     """Return each figure's speed as a share of one thing, by its row. A figure without that is absent."""
     if share_of == ShareOf.MEDIAN:
-        judged = fleet.judged[(fleet.judged["peers"] >= MIN_POOL) & (fleet.judged["median"] >= 0)]
+        judged = fleet.judged[(fleet.judged["peers"] >= MIN_PEERS) & (fleet.judged["median"] >= 0)]
         return speed_share(judged, judged["median"])
     shares = []
     if share_of == ShareOf.REFERENCE and fleet.beside_reference is not None:

@@ -29,7 +29,7 @@ from fleetmark.orchestrator.model.measurement import SOFTWARE_POWER_CAP
 # A rate is worked out from a time, so one that is right on the bar may come out this much under it.
 ROUNDING = 1e-4
 # MPS can limit a client to a part of the card.
-DOUBTFUL_FLAGS = [*with_effect(Effect.DISPLACED, Effect.TIMES_THE_HOST, Effect.UNCERTAIN), Flag.MPS]
+DOUBTFUL_FLAGS = [*with_effect(Effect.DISPLACED, Effect.TIMES_THE_HOST), Flag.MPS]
 AT_POWER_LIMIT_SHARE = 0.95
 # A healthy host's copies differ by about 15% by direction. Those of GPUs that share its memory, twofold.
 MAX_DIRECTION_RATIO = 3.0

@@ -10,8 +10,10 @@ import pandas as pd
 
 from fleetmark.orchestrator.analysis.acceptance.findings import (
     MAX_FINDINGS,
+    POSSIBLY_SLOW,
     TOO_FAST,
     Basis,
+    Doubt,
     Finding,
     Gravity,
     Numbers,
@@ -20,25 +22,14 @@ from fleetmark.orchestrator.analysis.acceptance.findings import (
 )
 from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetResults
 from fleetmark.orchestrator.analysis.acceptance.limits import SKIPPED_WORK, Limit
-from fleetmark.orchestrator.analysis.spread import OUTLIER_MADS
+from fleetmark.orchestrator.analysis.acceptance.reference import speed_share
+from fleetmark.orchestrator.analysis.statistics import thresholds as at
 from fleetmark.orchestrator.model import formatting
 from fleetmark.orchestrator.model.flags import Effect, with_effect
 
-# A loss is a share of the reference's speed. Hosts shift by a few percent between runs, and this is more.
-MIN_WARNING_LOSS = 0.05
-# Twice that, since the reference is of another day, and perhaps of other cards.
-MIN_FAILING_LOSS = 0.10
-# A reference that varies widely raises both, but only this far: beyond it, it was not a good run.
-MAX_SPREAD_LOSS = 0.20
-# Other software moves a case by 20%, so only a loss beyond this is the hardware's.
-MAX_SOFTWARE_LOSS = 0.25
-# Even heavy-tailed noise does not reach this, so one figure is enough.
-MIN_LONE_LOSS = 1 / 3
-# A loss is no stray figure if it shows in this share of a device's cases, or of a case's devices.
-MIN_REPEATED_SHARE = 0.25
-# No tuning doubles the speed of the same work on the same model.
-MAX_SPEED = 2.0
-DOUBTFUL_FLAGS = with_effect(Effect.DISPLACED, Effect.TIMES_THE_HOST, Effect.UNCERTAIN)
+# A loss is a share of the reference's speed.
+MIN_WARNING_LOSS, MIN_FAILING_LOSS = at.share(at.MIN_GAP), at.share(at.LARGE_GAP)
+DOUBTFUL_FLAGS = with_effect(Effect.DISPLACED, Effect.TIMES_THE_HOST)
 NOT_IN_REFERENCE = Problem(Gravity.MISSING_EVIDENCE, "Not in the reference")
 
 
@@ -46,14 +37,13 @@ class Unproven(enum.Enum):
     """Why a slow figure with no doubtful flag does not fail its device. Each completes `only_a_warning`."""
 
     SMALL_LOSS = "healthy runs can differ by a few percent"
-    LONE_FIGURE = "few other results of this device or this case are slow"
     OTHER_SOFTWARE = "the reference had another driver or other libraries"
     LIGHTER_LOAD = "the reference had fewer of each host's devices loaded"
     SPANS_NODES = "the case spans nodes, so the slowest of them sets its time"
 
 
 def off_reference(fleet: FleetResults) -> Iterator[Finding]:
-    """Fail the clear and repeated losses, and warn of the others."""
+    """Fail the large losses that chance does not explain, and warn of the others."""
     figures = fleet.beside_reference
     if figures is None or figures.empty:
         return
@@ -66,29 +56,39 @@ def off_reference(fleet: FleetResults) -> Iterator[Finding]:
     for row in slow.groupby("device_id").head(MAX_FINDINGS + 1).itertuples():
         doubts = [] if row.fails else [flag.meaning for flag in flags[row.Index]] or [row.unproven.value]
         yield _slower(row, max(row.noise, MIN_WARNING_LOSS), max(row.noise, MIN_FAILING_LOSS), doubts)
+    # Where devices fail for it, `shared_causes` speaks of the pool.
+    failing_pools = slow.loc[slow["fails"] & (slow["pool_shift"] > 0), "pool"]
+    shifted = figures[(figures["pool_shift"] > 0) & ~figures["pool"].isin(failing_pools)]
+    yield from map(_slower_pool, shifted.sort_values("pool_shift").groupby("pool").tail(1).itertuples())
 
     # A count, as of errors, may well fall by half.
     is_speed = figures["higher_is_better"] | (figures["unit"] == "s")
-    too_fast = figures[is_speed & (figures["speed"] > MAX_SPEED)]
+    too_fast = figures[is_speed & (figures["speed"] > at.MAX_SPEEDUP)]
     yield from map(_faster, too_fast.drop_duplicates("device_id").itertuples())
 
 
 def _slow_figures(figures: pd.DataFrame) -> pd.DataFrame:
     """Choose the figures worth a finding, with `noise` and `unproven`, which is None where it is proof."""
     loss = 1 - figures["speed"]
-    noise = (OUTLIER_MADS * figures["spread"]).clip(upper=MAX_SPREAD_LOSS)
+    noise = (at.OUTLIER_MADS * figures["spread"]).clip(upper=at.MAX_REFERENCE_SPREAD)
     is_small, is_clear = (loss > noise.clip(lower=least) for least in (MIN_WARNING_LOSS, MIN_FAILING_LOSS))
+    is_sure = figures["is_slower"] | ((figures["pool_shift"] > 0) & is_small)
     reasons = {
         Unproven.SMALL_LOSS: ~is_clear,
         Unproven.SPANS_NODES: figures["group_scope"].isin(["pairs", "pool"]),
-        Unproven.OTHER_SOFTWARE: ~figures["is_same_software"] & (loss <= MAX_SOFTWARE_LOSS),
+        Unproven.OTHER_SOFTWARE: ~figures["is_same_software"] & (loss <= at.MAX_SOFTWARE_LOSS),
         Unproven.LIGHTER_LOAD: _may_be_load(figures, is_clear),
-        Unproven.LONE_FIGURE: ~_is_repeated(figures, is_clear) & (loss < MIN_LONE_LOSS),
+        Doubt.CHANCE: ~is_sure,
     }
     # The first reason that holds is given.
     first_reason = np.select(list(reasons.values()), list(range(len(reasons))), len(reasons))
     unproven = np.array([*reasons, None], dtype=object)[first_reason]
-    return figures.assign(noise=noise, unproven=unproven)[is_clear | _is_repeated(figures, is_small)]
+    # A device that was ahead of the reference's median may have slowed and still be near it.
+    expected = figures["expected"].where(is_small, figures["before"])
+    figures = figures.assign(
+        noise=noise, unproven=unproven, expected=expected, speed=speed_share(figures, expected)
+    )
+    return figures[is_sure | is_clear | _is_typical(figures, is_small)]
 
 
 def _may_be_load(figures: pd.DataFrame, is_slow: pd.Series) -> pd.Series:
@@ -97,13 +97,11 @@ def _may_be_load(figures: pd.DataFrame, is_slow: pd.Series) -> pd.Series:
     return (figures["node_peers"] > figures["reference_load"]) & has_company
 
 
-def _is_repeated(figures: pd.DataFrame, is_slow: pd.Series) -> pd.Series:
-    """Say which slow figures have company on their device or in their case, or are all that a device has."""
-    is_repeated = is_slow.groupby(figures["device_id"]).transform("all")
-    for column in ("device_id", "pool_case"):
-        group = is_slow.groupby(figures[column])
-        is_repeated |= (group.transform("sum") > 1) & (group.transform("mean") >= MIN_REPEATED_SHARE)
-    return is_slow & is_repeated
+def _is_typical(figures: pd.DataFrame, is_slow: pd.Series) -> pd.Series:
+    """Say which slow figures are like half of those of their device, or of several devices in their case."""
+    of_device, of_case = (is_slow.groupby(figures[name]) for name in ("device_id", "pool_case"))
+    is_common = (of_case.transform("mean") >= 0.5) & (of_case.transform("sum") > 1)
+    return is_slow & ((of_device.transform("mean") >= 0.5) | is_common)
 
 
 def _slower(row: Any, warning_loss: float, failing_loss: float, doubts: Sequence[str]) -> Finding:
@@ -116,6 +114,20 @@ def _slower(row: Any, warning_loss: float, failing_loss: float, doubts: Sequence
     )
     finding = limit.finding(row, row.value, doubts, _comparison(row))
     return replace(finding, figure=f"{row.speed:.0%} of the reference's speed")
+
+
+def _slower_pool(row: Any) -> Finding:
+    slower = f"{np.expm1(row.pool_shift):.1%} slower"
+    sentence = f"All of {row.pool} is slower than the reference. Its worst case, {row.case}, is {slower}."
+    return Finding(
+        Verdict.WARN,
+        POSSIBLY_SLOW,
+        sentence,
+        pool=row.pool,
+        basis=Basis.REFERENCE,
+        measured=slower,
+        is_shared=True,
+    )
 
 
 def _faster(row: Any) -> Finding:

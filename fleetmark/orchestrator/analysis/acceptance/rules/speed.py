@@ -27,33 +27,16 @@ from fleetmark.orchestrator.analysis.acceptance.findings import (
     only_a_warning,
 )
 from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetResults
-from fleetmark.orchestrator.analysis.acceptance.outliers import (
-    MIN_LARGE_GAP,
-    MIN_OUTLIER_GAP,
-    MIN_POOL,
-    MIN_RELIABLE_POOL,
-    PAIRED_OR_POOL,
-)
-from fleetmark.orchestrator.analysis.acceptance.populations import GROSS_GAP
+from fleetmark.orchestrator.analysis.acceptance.outliers import PAIRED_OR_POOL
 from fleetmark.orchestrator.analysis.record.counting import drop_displaced
 from fleetmark.orchestrator.analysis.record.record import FIGURE, Record
-from fleetmark.orchestrator.analysis.spread import OUTLIER_MADS, scaled_mad
+from fleetmark.orchestrator.analysis.statistics import arrays, levels
+from fleetmark.orchestrator.analysis.statistics import thresholds as at
 from fleetmark.orchestrator.model import formatting
 from fleetmark.orchestrator.model.flags import Effect, Flag, with_effect
 from fleetmark.orchestrator.model.formatting import at_least_or_most, digits, outcome
 
-# Twice an outlier's gap, as no test can confirm a gap between so few hosts.
-MIN_HOST_GAP = 2 * MIN_OUTLIER_GAP
-
 BURN_IN_METRICS = ["sustained_ratio", "sustained_uncertainty", "lowest_ratio", "first_throttle_s"]
-# A burn-in's gap is in points of the initial speed, below the pool's median. This one is an outlier's.
-MIN_WARNING_GAP = 0.05
-# Twice that, since a ratio has the noise of two medians.
-MIN_FAILING_GAP = 0.10
-# For the slowest stretch, which is short and so noisier still.
-MIN_DIP_GAP = 0.2
-# Keeping less than this is worth a look even if the peers do the same, as a whole room may be too warm.
-MIN_SUSTAINED_RATIO = 0.85
 
 
 # Slow devices
@@ -65,7 +48,7 @@ def slow_devices(fleet: FleetResults) -> Iterator[Finding]:
     slow = _slow_figures(fleet)
     if slow.empty:
         return
-    doubtful_flags = [*with_effect(Effect.UNCERTAIN), *with_effect(Effect.TIMES_THE_HOST)]
+    doubtful_flags = with_effect(Effect.TIMES_THE_HOST)
     is_proven = slow["is_certain"] | _is_proven_by_its_link(slow, fleet)
     slow = slow.assign(is_of_one_night=_is_of_one_night(slow, record))
     is_proven &= ~slow["is_of_one_night"]
@@ -87,7 +70,7 @@ def _slow_figures(fleet: FleetResults) -> pd.DataFrame:
     judged = fleet.judged
     is_eligible = ~judged["displaced"] & ~judged["group_scope"].isin(PAIRED_OR_POOL)
     is_slow = is_eligible & judged["is_slow"]
-    borderline = judged.index[is_eligible & ~is_slow & (judged["worse"] > MIN_OUTLIER_GAP)]
+    borderline = judged.index[is_eligible & ~is_slow & (judged["worse"] > at.share(at.MIN_GAP))]
     if len(borderline):
         is_slow[borderline] = fleet.causes.odd_readings(borderline).any(axis=1)
     return judged[is_slow]
@@ -98,27 +81,27 @@ def _is_of_one_night(slow: pd.DataFrame, record: Record) -> pd.Series:
 
     The tests of chance allow for one run. A fleet that is checked every night gets many more chances.
     """
-    small = slow[~slow["device_id"].duplicated(keep=False) & (slow["worse"] < MIN_LARGE_GAP)]
+    small = slow[~slow["device_id"].duplicated(keep=False) & (slow["worse"] < at.share(at.LARGE_GAP))]
     rows = record.rows[record.rows["device_id"].isin(small["device_id"])]
     rows = record.by_time(rows[rows["plausible"] & ~rows["displaced"]])
     before = rows.groupby(FIGURE)["value"].shift().reindex(slow.index)
     gap = (before / slow["median"] - 1) * np.where(slow["higher_is_better"], -1, 1)
-    return slow.index.isin(small.index) & (gap <= MIN_OUTLIER_GAP)
+    return slow.index.isin(small.index) & (gap <= at.share(at.MIN_GAP))
 
 
 def _is_proven_by_its_link(slow: pd.DataFrame, fleet: FleetResults) -> pd.Series:
     """Of two devices, one is the odd one after all if it is grossly slower and has the narrower PCIe link."""
     other = 2 * slow["median"] - slow["value"]
     ratio = (other / slow["value"]).where(slow["higher_is_better"], slow["value"] / other)
-    is_gross = (slow["peers"] < MIN_POOL) & (ratio >= np.exp(GROSS_GAP))
+    is_gross = (slow["peers"] < at.MIN_PEERS) & (ratio >= np.exp(at.GROSS_GAP + slow["doubt"]))
     return is_gross & fleet.causes.odd_readings(slow.index)["pcie_width"]
 
 
 def _bar(row: Any) -> float:
     """Return the worst value that would not have stood out."""
-    allowed_gap = MIN_OUTLIER_GAP * abs(row.median)
-    if allowed_gap < OUTLIER_MADS * row.mad < abs(row.value - row.median):
-        allowed_gap = OUTLIER_MADS * row.mad
+    allowed_gap = at.share(at.MIN_GAP) * abs(row.median)
+    if allowed_gap < at.OUTLIER_MADS * row.mad < abs(row.value - row.median):
+        allowed_gap = at.OUTLIER_MADS * row.mad
     return float(row.median - allowed_gap if row.higher_is_better else row.median + allowed_gap)
 
 
@@ -130,9 +113,11 @@ def _doubt(row: Any, flags: list[Flag]) -> Flag | Doubt:
         return row.unlike
     if row.is_of_one_night:
         return Doubt.ONE_NIGHT
+    if row.doubt:
+        return Flag.NOISY
     if row.is_slightly_slow:
         return Doubt.LARGE_GROUP
-    if row.peers < MIN_RELIABLE_POOL:
+    if row.peers < at.MIN_RELIABLE:
         return Doubt.SMALL_POOL
     return Doubt.CHANCE if row.is_outlier else Doubt.WIDE_SPREAD
 
@@ -182,13 +167,13 @@ def slow_hosts(fleet: FleetResults) -> Iterator[Finding]:
         ["pool", "host", "device_id", "worse"],
     ]
     for _, figures in usable.groupby("pool"):
-        has_few_hosts = 1 < figures["host"].nunique() < MIN_RELIABLE_POOL
-        if not has_few_hosts or figures["device_id"].nunique() < MIN_RELIABLE_POOL:
+        has_few_hosts = 1 < figures["host"].nunique() < at.MIN_RELIABLE
+        if not has_few_hosts or figures["device_id"].nunique() < at.MIN_RELIABLE:
             continue
         host_gaps = figures.groupby("host")["worse"].median()
         for host, gap in host_gaps.items():
             worse = (1 + gap) / (1 + host_gaps.drop(host).median()) - 1
-            if worse > MIN_HOST_GAP:
+            if worse > at.share(at.LARGE_GAP):
                 for device_id in figures.loc[figures["host"] == host, "device_id"].unique():
                     yield _slow_host(device_id, worse)
 
@@ -262,27 +247,29 @@ def sags(fleet: FleetResults) -> Iterator[Finding]:
     for _, devices in burn_ins.groupby("pool_case"):
         peers = drop_displaced(devices)
         yield from _ended_slow(devices, peers)
-        if len(peers) >= MIN_POOL:
+        if len(peers) >= at.MIN_PEERS:
             lowest, usual = devices["lowest_ratio"], peers["lowest_ratio"].median()
-            recovered = lowest < devices["sustained_ratio"] - MIN_FAILING_GAP
-            for row in devices[(lowest < usual - MIN_DIP_GAP) & recovered].itertuples():
+            recovered = lowest < devices["sustained_ratio"] * np.exp(-at.LARGE_GAP)
+            for row in devices[(lowest < usual - at.MIN_DIP) & recovered].itertuples():
                 yield _dipped(row, usual)
 
 
 def _ended_slow(devices: pd.DataFrame, peers: pd.DataFrame) -> Iterator[Finding]:
-    pool_ratio = peers["sustained_ratio"].median()
-    pool_seconds = peers["value"].median()
-    outlier_gap = OUTLIER_MADS * scaled_mad(peers["sustained_ratio"])
-    failing_gap = max(MIN_FAILING_GAP, outlier_gap)
-    is_low = devices["sustained_ratio"] < max(pool_ratio - MIN_WARNING_GAP, MIN_SUSTAINED_RATIO)
+    """Judge the share of its speed that each device kept, as one more case of the pool."""
+    grid = arrays.Grid(peers)
+    slowness = -np.log(grid.of(peers["sustained_ratio"].clip(lower=at.MIN_SPREAD)))
+    doubts = grid.of(np.log1p(peers["sustained_uncertainty"]).fillna(at.UNKNOWN_DOUBT))
+    found = levels.of_pool(slowness, grid.hosts, doubts, np.zeros(slowness.shape, bool))
+    is_certain = pd.Series(found.is_certain[grid.cell], peers.index)
+    pool_ratio, bar = float(np.exp(-found.usual[0])), float(found.bar[0])
+    min_ratio = pool_ratio * np.exp(-max(bar, at.LARGE_GAP))
+    is_low = devices["sustained_ratio"] < max(pool_ratio * np.exp(-bar), at.MIN_SUSTAINED_RATIO)
     for row in devices[is_low].itertuples():
-        gap = pool_ratio - row.sustained_ratio
-        # An uncertainty of NaN, from too few windows, is never sure.
-        is_sure = len(peers) >= MIN_POOL and gap > failing_gap and gap > row.sustained_uncertainty
+        is_sure = is_certain.get(row.Index, False) and row.sustained_ratio < min_ratio and not row.is_doubtful
         # A device that only started colder ends no slower than the rest.
-        if is_sure and not row.is_doubtful and row.value >= pool_seconds:
-            yield _sagged(row, pool_ratio, min_ratio=pool_ratio - failing_gap)
-        elif row.sustained_ratio < MIN_SUSTAINED_RATIO or gap > outlier_gap:
+        if is_sure and row.value >= peers["value"].median():
+            yield _sagged(row, pool_ratio, min_ratio)
+        else:
             yield _sagged(row, pool_ratio if len(devices) > 1 else None)
 
 

@@ -1,0 +1,200 @@
+"""Learns the noise of figures, devices and hosts, and finds the gaps that it does not explain."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+
+from fleetmark.orchestrator.analysis.statistics import arrays
+from fleetmark.orchestrator.analysis.statistics import thresholds as at
+from fleetmark.orchestrator.analysis.statistics.arrays import Indexes, Mask, Values
+
+NORMAL = 1e6  # a t with so many degrees of freedom is a normal distribution
+
+
+@dataclass(frozen=True)
+class Noise:
+    """A Student's t distribution, or one for each case. Few degrees of freedom make its tail heavy."""
+
+    deviation: Values
+    freedom: Values
+
+    def chance(self, gaps: Values) -> Values:
+        """Return how often noise exceeds these gaps."""
+        return special.stdtr(self.freedom, -gaps / self.deviation)
+
+    def bar(self, chance: ArrayLike) -> Values:
+        """Return the gap that noise exceeds with this chance."""
+        return -special.stdtrit(self.freedom, chance) * self.deviation
+
+    def bar_of_fault(self, chance: ArrayLike, fault_gap: ArrayLike = at.FAULT_GAP) -> Values:
+        """Return `bar`, except that from the size of a fault on, a heavy tail is no longer an excuse."""
+        return np.minimum(self.bar(chance), np.maximum(fault_gap, self.with_freedom(NORMAL).bar(chance)))
+
+    def with_freedom(self, freedom: ArrayLike) -> "Noise":
+        return Noise(self.deviation, np.asarray(freedom, float))
+
+
+def doubt(uncertainty: ArrayLike, is_noisy: ArrayLike) -> Values:
+    """Return how far each figure may be off, beyond the noise that its peers show."""
+    size = np.log1p(at.DOUBT_PER_UNCERTAINTY * np.asarray(uncertainty, float))
+    return np.where(is_noisy, np.nan_to_num(size, nan=at.UNKNOWN_DOUBT), 0)
+
+
+def of_hosts(variance: ArrayLike, freedom: ArrayLike, usual: float = at.HOST_SPREAD) -> Noise:
+    """Return the noise of hosts that showed this variance. It is raised to `usual` if they are under four.
+
+    More hosts may also agree by luck, so `usual` then weighs as much as one of them.
+    """
+    seen, freedom = np.asarray(variance, float), np.maximum(freedom, 0)
+    least = np.where(freedom < at.HEAVIEST_TAIL, usual**2, (freedom * seen + usual**2) / (freedom + 1))
+    return Noise(np.sqrt(np.maximum(seen, least)), np.maximum(freedom, at.HEAVIEST_TAIL))
+
+
+def learn(values: Values, shared_by: ArrayLike = 1, runs: int = 1) -> tuple[Values, Noise]:
+    """Return the centre and the noise of each column, whose values may include faults.
+
+    `shared_by` devices have each value in common. A column of too few values is taken to vary as hosts do.
+    """
+    kept = _without_faults(values)
+    counts = arrays.count(kept) / np.asarray(shared_by)
+    is_known = (counts > 1) & (arrays.count(values) >= at.MIN_PEERS * np.asarray(shared_by))
+    centre, deviation = np.zeros(len(counts)), np.full(len(counts), at.HOST_SPREAD * np.sqrt(2))
+    freedom = np.full(len(counts), at.HEAVIEST_TAIL)
+    if is_known.any():
+        kept, counts = kept[:, is_known], counts[is_known]
+        variances, pooled_freedom = _pooled(arrays.variance(kept), counts - 1)
+        centre[is_known], deviation[is_known] = arrays.mean(kept), np.sqrt(variances * (1 + 1 / counts))
+        # A far value widens its column's spread, and so would hide. Scale each by the spread without it.
+        residuals = kept - centre[is_known]
+        squares = variances * pooled_freedom - residuals**2 * counts / (counts - 1)
+        others = np.maximum(squares / np.maximum(pooled_freedom - 1, 1), at.MIN_SPREAD**2)
+        freedom[is_known] = np.minimum(pooled_freedom, _tail(residuals / np.sqrt(others), runs))
+    return centre, Noise(deviation, freedom)
+
+
+def _without_faults(values: Values) -> Values:
+    """Drop the values far above their column's median. Pull in those far below, as no fault is faster."""
+    middle, mads = arrays.median(values), arrays.scaled_mad(values)
+    reach = np.maximum(
+        at.OUTLIER_MADS * mads, at.MAX_NOISE_MADS * np.fmax(arrays.median(mads), at.MIN_SPREAD)
+    )
+    return np.where(values > middle + reach, np.nan, np.maximum(values, middle - reach))
+
+
+def _pooled(variances: Values, freedom: Values) -> tuple[Values, Values]:
+    """Pool the cases' variances, the more so the better they agree (Smyth's moderated t, 2004)."""
+    variances = np.maximum(variances, at.MIN_SPREAD**2)
+    if len(variances) < at.MIN_RELIABLE:
+        return variances, freedom
+    logs = np.log(variances) - special.digamma(freedom / 2) + np.log(freedom / 2)
+    excess = logs.var(ddof=1) - special.polygamma(1, freedom / 2).mean()
+    # The trigamma function has no closed inverse, so search a grid.
+    candidates = np.geomspace(0.1, freedom.sum(), 100)
+    prior_freedom = candidates[np.abs(special.polygamma(1, candidates / 2) - excess).argmin()]
+    prior_variance = np.exp(logs.mean() + special.digamma(prior_freedom / 2) - np.log(prior_freedom / 2))
+    total_freedom = prior_freedom + freedom
+    return (prior_freedom * prior_variance + freedom * variances) / total_freedom, total_freedom
+
+
+def _tail(scores: Values, runs: int) -> float:
+    """Estimate a t's degrees of freedom from the scores' excess kurtosis, which is about 6 over them."""
+    scores = scores[~np.isnan(scores)]
+    squares = np.square(scores)
+    if not squares.any():
+        return NORMAL
+    skewness = (squares * scores).mean() / squares.mean() ** 1.5
+    # Noise that leans to the slow side has a longer tail there than its kurtosis shows.
+    excess = np.square(squares).mean() / squares.mean() ** 2 - 3 + 2 * max(skewness, 0) ** 2
+    excess *= runs  # a difference of two runs has half their kurtosis, and as long a tail
+    return max(at.HEAVIEST_TAIL, 6 / excess) if excess > 0 else NORMAL
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gaps:
+    """How much slower each figure is than its peers. Each array is by night, device and case."""
+
+    to_peers: Values
+    is_usual: Mask  # whether the figure may show the noise: it is not in a slower population
+    hosts: Indexes  # numbers each device's host
+    doubts: Values  # as from `doubt`
+    # For a change between runs, the gap to the device's own past. One that missed a gain has not slowed.
+    to_itself: Values | None = None
+    shared_by: ArrayLike = 1  # the size of each case's groups, whose devices have one figure
+
+    @property
+    def runs(self) -> int:
+        return 1 if self.to_itself is None else 2
+
+
+def slower(gaps: Gaps, chance: float = at.FALSE_ALARM) -> Mask:
+    """Mark the figures that are over MIN_GAP slower, and beyond chance by any one of four tests."""
+    sizes = gaps.to_peers if gaps.to_itself is None else np.minimum(gaps.to_peers, gaps.to_itself)
+    sizes = sizes - gaps.doubts
+    is_large = sizes > at.MIN_GAP
+    is_gross = sizes >= at.GROSS_GAP
+    if not (is_large & ~is_gross).any():
+        return is_gross
+    chance /= len(gaps.hosts)
+    # What follows a device through its cases is one piece of evidence, and is taken out of its figures.
+    devices = arrays.median(gaps.to_peers, 2, lower=True)
+    has_cases = arrays.count(gaps.to_peers, 2) >= at.MIN_PEERS
+    figures = gaps.to_peers - np.where(has_cases, devices, 0)[..., None]
+
+    is_slow_device = _throughout(devices, sizes, gaps, chance)
+    return is_large & (is_gross | is_slow_device[..., None] | _in_some_cases(figures, is_large, gaps, chance))
+
+
+def _in_some_cases(figures: Values, is_large: Mask, gaps: Gaps, chance: float) -> Mask:
+    """Test whether one figure of a device, or its worst few together, are beyond the noise of figures."""
+    scale = np.ones((figures.shape[1], 1))
+    if len(figures) >= at.MIN_RELIABLE:  # enough nights to show that a device is always noisier than its pool
+        own = arrays.median(arrays.median(np.abs(figures), 0), 1)
+        scale = np.fmax(own / np.fmax(arrays.median(own), at.MIN_SPREAD), 1)[:, None]
+    usual = np.where(gaps.is_usual, figures / scale, np.nan)
+    centre, noise = learn(usual.reshape(-1, figures.shape[2]), gaps.shared_by, gaps.runs)
+    suspects = is_large.any(2)
+    excess = ((figures - gaps.doubts) / scale - centre)[suspects]
+    cases = arrays.count(excess, 1)[:, None]
+    is_alone_enough = noise.chance(excess) < chance / cases
+
+    # Cases of one kind may stray together, so several must beat even the heaviest tail.
+    chances = noise.with_freedom(np.minimum(noise.freedom, at.HEAVIEST_TAIL)).chance(excess)
+    ordered, rank = np.sort(chances, axis=1), np.arange(1, figures.shape[2] + 1)
+    # The chance that `rank` of a device's cases, or more, are each as unlikely as its case of that rank.
+    together = special.betainc(rank, np.maximum(cases - rank + 1, 1), ordered)
+    # The shares 1 / (rank * (rank - 1)) add up to 1 over the ranks from 2 on.
+    is_proof = (rank > 1) & (together * rank * (rank - 1) < chance)
+    found = np.zeros_like(is_large)
+    found[suspects] = is_alone_enough | (chances <= np.where(is_proof, ordered, -1).max(1, keepdims=True))
+    return found
+
+
+def _throughout(devices: Values, sizes: Values, gaps: Gaps, chance: float) -> Mask:
+    """Test each device's typical gap: against its neighbours, and against the other hosts."""
+    # A host of one or two devices can't be told from them, so each of them counts as a host.
+    is_small = np.bincount(gaps.hosts)[gaps.hosts] < at.MIN_PEERS
+    hosts = np.unique(np.where(is_small, -1 - np.arange(len(is_small)), gaps.hosts), return_inverse=True)[1]
+    levels = arrays.median(arrays.by_host(devices, hosts), 2)
+    in_host = np.where(is_small, np.nan, devices - levels[:, hosts])
+    device_bar = np.where(is_small, 0, learn(in_host.reshape(-1, 1))[1].bar_of_fault(chance))
+
+    # The hosts' scatter is learnt without the slowest, which is under test, and without the faulty.
+    others = np.sort(levels[~np.isnan(levels)])[:-1]
+    others = others[others < at.FAULT_GAP]
+    noise = of_hosts(arrays.variance(others), len(others) - 1, at.HOST_SPREAD * np.sqrt(gaps.runs))
+    centre, widening = (others.mean(), np.sqrt(1 + 1 / len(others))) if len(others) else (0, 1)
+    # Both runs of a change add their host's shift, but two hosts are seldom that unlucky at once.
+    is_lone = np.count_nonzero(levels > at.FAULT_GAP, axis=1, keepdims=True) < 2
+    fault_gap = at.FAULT_GAP * np.where(is_lone, np.sqrt(gaps.runs), 1)
+    host_chance = chance * len(hosts) / levels.shape[1]
+    host_bar = Noise(noise.deviation * widening, noise.freedom).bar_of_fault(host_chance, fault_gap)
+
+    size = arrays.median(sizes, 2, lower=True)
+    doubts = arrays.median(np.where(np.isnan(sizes), np.nan, gaps.doubts), 2)
+    beyond_hosts = (
+        devices - doubts - centre if gaps.runs == 1 else np.minimum(devices - doubts - centre, size)
+    )
+    is_beyond = (in_host - doubts > device_bar) | (beyond_hosts > np.maximum(host_bar, device_bar))
+    return is_beyond & (size > at.MIN_GAP)

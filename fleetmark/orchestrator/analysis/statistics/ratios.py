@@ -1,0 +1,61 @@
+"""Says how well a whole pool's speed is known, and so how sure its ratio to another pool's is."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fleetmark.orchestrator.analysis.statistics import arrays, noise
+from fleetmark.orchestrator.analysis.statistics import thresholds as at
+from fleetmark.orchestrator.analysis.statistics.arrays import Indexes, Values
+from fleetmark.orchestrator.analysis.statistics.noise import Noise
+
+MEDIAN_PENALTY = 1.25  # a median varies √(π/2) times as much as a mean
+DRAWS = 20_000  # with so many, a chance near SURE_WINNER is known to a tenth of a point
+
+Interval = tuple[float, float]
+
+
+def error_of_mean(gaps: Values, hosts: Indexes, group_size: int = 1) -> Noise:
+    """Return the error of the mean of the devices' gaps. A group's devices count as one.
+
+    Devices of one host share their cooling, power and CPU, and hosts differ even where a pool has only one.
+    """
+    gaps, units = gaps - gaps.mean(), max(len(gaps) // group_size, 2)
+    of_devices = Noise(gaps.std() / np.sqrt(units - 1), np.array(max(units - 1, at.HEAVIEST_TAIL)))
+    sizes = np.bincount(hosts)
+    # Each host's part in the mean, which for hosts of one size is its own mean.
+    parts = np.bincount(hosts, gaps)[sizes > 0] / sizes[sizes > 0].mean()
+    of_one = noise.of_hosts(arrays.variance(parts), len(parts) - 1)
+    of_hosts = Noise(of_one.deviation / np.sqrt(len(parts)), of_one.freedom)
+    return max(of_devices, of_hosts, key=lambda error: float(error.bar(0.025)))
+
+
+def median_interval(values: Values, hosts: Indexes, group_size: int = 1) -> Interval | None:
+    """Return the 95% interval of the devices' median."""
+    if len(values) // group_size < at.MIN_PEERS or (values <= 0).any():
+        return None
+    penalty = MEDIAN_PENALTY if len(np.unique(hosts)) > 1 else 1
+    factor = np.exp(penalty * error_of_mean(np.log(values), hosts, group_size).bar(0.025))
+    # A few values far apart give a t interval far beyond anything that was measured.
+    median, overhang = np.median(values), np.exp(at.LARGE_GAP)
+    low, high = np.clip([median / factor, median * factor], values.min() / overhang, values.max() * overhang)
+    return float(low), float(high)
+
+
+def mean_interval(values: Values, hosts: Indexes, group_size: int = 1) -> Interval | None:
+    """Return the 95% interval of the devices' mean, where a value may be 0. It may begin at 0."""
+    mean = float(values.mean())
+    if len(values) // group_size < at.MIN_PEERS or mean <= 0:
+        return None
+    reach = float(error_of_mean(values / mean, hosts, group_size).bar(0.025))
+    return mean * max(1 - reach, 0), mean * (1 + reach)
+
+
+def chances_of_best(merits: Sequence[float], errors: Sequence[Noise]) -> list[float]:
+    """Return how often each pool would have the highest merit, with other hosts and devices of its kind."""
+    generator, draws = np.random.default_rng(0), []
+    for merit, error in zip(merits, errors, strict=True):
+        off = error.deviation * generator.standard_t(error.freedom, DRAWS)
+        # Up by a share or down by the same factor. An exponential would let the tail swamp a tenfold lead.
+        draws.append(merit * (1 + np.abs(off)) ** np.sign(off))
+    return (np.bincount(np.argmax(draws, axis=0), minlength=len(draws)) / DRAWS).tolist()

@@ -1,7 +1,0 @@
-"""A finding holds its own words."""
-
-from fleetmark.orchestrator.analysis.acceptance.findings import Finding
-
-
-def word(finding: Finding) -> Finding:
-    return finding
