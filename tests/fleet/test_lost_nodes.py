@@ -13,11 +13,14 @@ from tests.support.programs import alive, end_tree, until
 from tests.support.sweeps import Gated
 
 pytestmark = pytest.mark.slow
-# Ray's own defaults take over a minute to give a node up.
+# With Ray's own defaults, the head takes over a minute to give a node up, and the node two to notice.
 IMPATIENT = {
     "RAY_health_check_timeout_ms": 5000,
     "RAY_health_check_period_ms": 1000,
     "RAY_health_check_failure_threshold": 3,
+    "RAY_raylet_liveness_self_check_interval_ms": 5000,
+    "RAY_grpc_client_keepalive_time_ms": 10_000,
+    "RAY_grpc_client_keepalive_timeout_ms": 20_000,
 }
 
 

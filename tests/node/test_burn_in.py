@@ -95,19 +95,16 @@ SOURCE = """
 def burn(tmp_path_factory):
     path = tmp_path_factory.mktemp("user") / "workloads.py"
     path.write_text(textwrap.dedent(SOURCE))
-    _, files = runs.expand(workloads=[str(path)])
+    files = Expansion(loader.load(None, [str(path)], [])).inputs.contents
     described = {file: runs.describe_file(file, content, {}) for file, content in files.items()}
     runner = DeviceRunner(runs.CPU, Settings(preload=("fleetmark.orchestrator.node.modes.harness",)), files)
 
     def burn(name, duration="1", timeout=120):
         asked = name if ":" in name else str(path)
-        cases = Expansion(loader.load(None, [asked], [f"threads=1,timeout={timeout}"], duration)).cases(
-            "cpu", described
-        )
+        sweep = loader.load(None, [asked], [f"threads=1,timeout={timeout}"], duration)
+        case = next(c for c in Expansion(sweep).cases("cpu", described) if name.startswith(c.workload))
         control = CaseControl()
-        return runner.run(next(c for c in cases if name.startswith(c.workload)), control).measurements[
-            0
-        ], list(control.trace)
+        return runner.run(case, control).measurements[0], list(control.trace)
 
     yield burn
     runner.close()
