@@ -78,7 +78,7 @@ SOURCE = """
     @workload
     def stalls(device):
         calls = itertools.count()
-        return Benchmark(run=lambda: time.sleep(3600 if next(calls) == 50 else 0.01))
+        return Benchmark(run=lambda: time.sleep(3600 if next(calls) == 150 else 0.01))
 
     @workload
     def rotting(device):
