@@ -1,4 +1,4 @@
-"""Judges the pairs of GPUs within each node. docs/methods.md gives the rules.
+"""Judges the pairs of GPUs within each node. docs/network.md gives the rules.
 
 Healthy pairs of one node may differ by design, as across sockets. So each is held to what like pairs reach.
 """

@@ -1,6 +1,6 @@
 """Tells slow nodes from slow links, given the times of pairs of nodes.
 
-A pair is as slow as the worst of its two nodes and the link between them. docs/methods.md gives the rules.
+A pair is as slow as the worst of its two nodes and the link between them. docs/network.md gives the rules.
 """
 
 import math
