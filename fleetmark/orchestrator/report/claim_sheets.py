@@ -1,6 +1,7 @@
 """Makes the parts of an evidence file that a vendor reads without Fleetmark: a cover note and CSV sheets."""
 
 import io
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import pyarrow as pa
@@ -51,28 +52,34 @@ To get the same verdicts, with no GPU and no network, run `fleetmark check` on t
 """
 
 
-def files(assessment: Assessment, runs: Sequence[Run], reject_ids: Collection[str]) -> dict[str, str]:
-    """Return the text of each file by its name. `reject_ids` are as the runs store them."""
+def files(
+    assessment: Assessment, runs: Iterable[Run], reject_ids: Collection[str]
+) -> Iterator[tuple[str, str]]:
+    """Yield a file's name and its next piece of text. The long sheets come run by run, to save memory.
+
+    `runs` are the oldest first, and `reject_ids` are as they store them.
+    """
     is_reject = pc.field("device_id").isin(pa.array(reject_ids, pa.string()))
 
-    def of_rejects(tables: Iterable[pa.Table | None], columns: list[str]) -> list[DataRow]:
-        return [
-            row for table in tables if table for row in table.select(columns).filter(is_reject).to_pylist()
-        ]
+    def of_rejects(table: pa.Table | None, columns: list[str]) -> list[DataRow]:
+        return table.select(columns).filter(is_reject).to_pylist() if table else []
 
-    attempts = of_rejects((run.measurements for run in runs), [*CONDITION_COLUMNS, "samples"])
-    devices = of_rejects((run.devices for run in runs), ["device_id", *DEVICE_FACTS])
-    return {
-        "README.txt": _cover_note(assessment, attempts),
-        "rejects.csv": _csv(_rejects(assessment, devices), [*data_rows.VERDICT_COLUMNS, *DEVICE_FACTS]),
-        "samples.csv": _csv(_samples(attempts), [*ATTEMPT, "sample", "value", "unit"]),
-        "conditions.csv": _csv(attempts, CONDITION_COLUMNS),
-        "health.csv": _csv(of_rejects((run.health for run in runs), HEALTH_COLUMNS), HEALTH_COLUMNS),
-        "published.csv": _csv(_published(assessment, reject_ids), PUBLISHED_COLUMNS),
-    }
+    devices: list[DataRow] = []
+    contention: Counter[object] = Counter()
+    for number, run in enumerate(runs):
+        attempts = of_rejects(run.measurements, [*CONDITION_COLUMNS, "samples"])
+        contention.update(attempt["contention"] for attempt in attempts)
+        devices += of_rejects(run.devices, ["device_id", *DEVICE_FACTS])
+        is_first = number == 0
+        yield "samples.csv", _csv(_samples(attempts), [*ATTEMPT, "sample", "value", "unit"], is_first)
+        yield "conditions.csv", _csv(attempts, CONDITION_COLUMNS, is_first)
+        yield "health.csv", _csv(of_rejects(run.health, HEALTH_COLUMNS), HEALTH_COLUMNS, is_first)
+    yield "README.txt", _cover_note(assessment, contention)
+    yield "rejects.csv", _csv(_rejects(assessment, devices), [*data_rows.VERDICT_COLUMNS, *DEVICE_FACTS])
+    yield "published.csv", _csv(_published(assessment, reject_ids), PUBLISHED_COLUMNS)
 
 
-def _cover_note(assessment: Assessment, attempts: list[DataRow]) -> str:
+def _cover_note(assessment: Assessment, contention: Counter[object]) -> str:
     lines = [f"Evidence from Fleetmark {VERSION}", "", verdict_text.tally(assessment), ""]
     for judgement in assessment.judgements:
         if judgement.verdict == Verdict.FAIL:
@@ -85,12 +92,11 @@ def _cover_note(assessment: Assessment, attempts: list[DataRow]) -> str:
                 row.pci_address and f"PCI {row.pci_address}",
             )
             lines += [", ".join(filter(None, names)), *(f"    {finding}" for finding in row.findings), ""]
-    if attempts:
-        contention = [attempt["contention"] for attempt in attempts]
-        clean, contended = contention.count("clean"), contention.count("contended")
+    if attempts := contention.total():
+        clean, contended = contention["clean"], contention["contended"]
         lines += [
             f"Attempts on the rejects: {clean:,} with no other program on the device, "
-            f"{contended:,} with one, and {len(attempts) - clean - contended:,} where that is not known.",
+            f"{contended:,} with one, and {attempts - clean - contended:,} where that is not known.",
             "",
         ]
     return "\n".join([*map(printable, lines), CONTENTS])
@@ -133,7 +139,7 @@ def _published(assessment: Assessment, reject_ids: Collection[str]) -> Iterator[
         }
 
 
-def _csv(rows: Iterable[DataRow], columns: Sequence[str]) -> str:
+def _csv(rows: Iterable[DataRow], columns: Sequence[str], with_header: bool = True) -> str:
     text = io.StringIO()
-    csv_rows.write_rows(rows, columns, text)
+    csv_rows.write_rows(rows, columns, text, with_header)
     return text.getvalue()

@@ -14,10 +14,13 @@ from fleetmark.orchestrator.report.grid import DataRow
 FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def write_rows(rows: Iterable[DataRow], columns: Sequence[str], file: TextIO | None = None) -> None:
+def write_rows(
+    rows: Iterable[DataRow], columns: Sequence[str], file: TextIO | None = None, with_header: bool = True
+) -> None:
     """Write a header of these columns, and a line for each row, to the file or else to stdout."""
     writer = csv.writer(file or sys.stdout, lineterminator="\n")
-    writer.writerow(columns)
+    if with_header:
+        writer.writerow(columns)
     writer.writerows([_cell(row.get(name)) for name in columns] for row in rows)
 
 

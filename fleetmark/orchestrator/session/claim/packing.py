@@ -6,7 +6,6 @@ import re
 import tempfile
 import zipfile
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,6 @@ from fleetmark.orchestrator.analysis.acceptance.findings import Verdict
 from fleetmark.orchestrator.analysis.acceptance.rules.pairs import SlowGpuLink
 from fleetmark.orchestrator.analysis.procurement.ranking import RankOptions
 from fleetmark.orchestrator.model.errors import InputError, StorageError
-from fleetmark.orchestrator.model.run import oldest_first
 from fleetmark.orchestrator.report import claim_sheets
 from fleetmark.orchestrator.report.console import say
 from fleetmark.orchestrator.report.formatting import count, listed
@@ -201,18 +199,14 @@ def _write_for_people(claim: Claim, reject_ids: Collection[str], path: Path) -> 
         fleet.record, RankOptions(), fleet.criteria, reference=fleet.reference, max_age=fleet.max_age
     )
     root.write(page.NAME, content)
-    # The sheets have every attempt of the rejects, with its samples.
-    is_reject = pc.field("device_id").isin(pa.array(reject_ids, pa.string()))
-    runs = oldest_first(
-        replace(
-            run,
-            measurements=run.measurements.filter(is_reject),
-            health=run.health and run.health.filter(is_reject),
-        )
-        for run in stream_runs(claim.locations(claim.index["runs"]))
-    )
-    for name, text in claim_sheets.files(assessment, runs, reject_ids).items():
-        root.write(name, text.encode(errors="replace"))
+    # The sheets have every attempt of the rejects, with its samples. The index lists the oldest run first.
+    runs = (run for location in claim.locations(claim.index["runs"]) for run in stream_runs([location]))
+    for name, text in claim_sheets.files(assessment, runs, reject_ids):
+        try:
+            with (claim.root / name).open("ab") as sheet:
+                sheet.write(text.encode(errors="replace"))
+        except OSError as error:
+            raise StorageError(f"Can't write {name} in {root}: {root.reason(error)}.") from error
 
 
 def _write_zip(root: Path, path: Path) -> None:
