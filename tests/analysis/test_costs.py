@@ -8,8 +8,8 @@ from fleetmark.orchestrator.analysis.procurement.limits import Limit
 from fleetmark.orchestrator.analysis.procurement.ranking import RankOptions
 from fleetmark.orchestrator.analysis.statistics import ratios
 from fleetmark.orchestrator.inputs.prices.price import Price
+from fleetmark.orchestrator.model import formatting
 from fleetmark.orchestrator.model.errors import InputError
-from fleetmark.orchestrator.report import formatting
 from fleetmark.orchestrator.report.wording import cost_text
 from tests.support.fleets import record_of, simulated
 

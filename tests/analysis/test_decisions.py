@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from fleetmark.orchestrator.analysis.compare import comparison, published
-from fleetmark.orchestrator.analysis.history import changes
+from fleetmark.orchestrator.analysis.diff import changes
 from fleetmark.orchestrator.analysis.procurement import ranking
 from fleetmark.orchestrator.inputs.criteria import read_criteria
 from fleetmark.orchestrator.inputs.prices.price import Price

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from fleetmark.orchestrator.analysis.history import changes
+from fleetmark.orchestrator.analysis.diff import changes
 from fleetmark.orchestrator.report import data_rows
 from fleetmark.orchestrator.report.wording import change_text
 from tests.support.fleets import healthy, simulated

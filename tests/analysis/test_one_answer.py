@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fleetmark.orchestrator.analysis.acceptance import assessment
-from fleetmark.orchestrator.analysis.history import changes, trends
+from fleetmark.orchestrator.analysis.diff import changes
+from fleetmark.orchestrator.analysis.history import trends
 from tests.support.cards import H100, card_run
 from tests.support.fleets import checked, failing, healthy, record_of, simulated
 from tests.support.run_pairs import unchanged

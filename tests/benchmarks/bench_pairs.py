@@ -5,7 +5,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from fleetmark.orchestrator.analysis.history.changes import diff
+from fleetmark.orchestrator.analysis.diff.changes import diff
 from fleetmark.orchestrator.store.reader import read_run
 from tests.support.cluster import Cluster
 from tests.support.programs import ANY_VERDICT, write_sweep

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fleetmark.orchestrator.analysis.compare import comparison
-from fleetmark.orchestrator.analysis.history import changes
+from fleetmark.orchestrator.analysis.diff import changes
 from fleetmark.orchestrator.analysis.procurement import ranking
 from fleetmark.orchestrator.inputs.criteria import read_criteria
 from fleetmark.orchestrator.report.html import page

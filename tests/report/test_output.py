@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from fleetmark.orchestrator.report import formatting
+from fleetmark.orchestrator.model import formatting
 from tests.support.programs import fleetmark
 from tests.support.runs import case, device, result, write_run
 

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from fleetmark.orchestrator.analysis.acceptance import assessment
-from fleetmark.orchestrator.analysis.history import changes
+from fleetmark.orchestrator.analysis.diff import changes
 from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.analysis.statistics import levels
 from fleetmark.orchestrator.model.run import Run

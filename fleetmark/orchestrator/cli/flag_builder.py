@@ -8,7 +8,6 @@ from typing import Annotated, Any
 
 import typer
 
-from fleetmark.orchestrator.model.options import RunOptions
 from fleetmark.orchestrator.report.exporters import Format
 from fleetmark.orchestrator.session.commands import arguments
 
@@ -37,9 +36,6 @@ def takes(record: type) -> Callable[[Command], Callable[..., None]]:
         return with_flags
 
     return decorate
-
-
-takes_run_options = functools.partial(takes, RunOptions)
 
 
 def _parameter(field: Field[Any]) -> inspect.Parameter:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fleetmark.orchestrator.cli.flag_builder import FormatOption, takes, takes_run_options
+from fleetmark.orchestrator.cli.flag_builder import FormatOption, takes
 from fleetmark.orchestrator.model.options import RunOptions
 from fleetmark.orchestrator.report.exporters import Format
 from fleetmark.orchestrator.session.commands import options
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from fleetmark.orchestrator.store.folder import Folder
 
 
-@takes_run_options()
+@takes(RunOptions)
 def run(
     asked: RunOptions,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan and measure nothing.")] = False,

@@ -9,7 +9,7 @@ from fleetmark.orchestrator.analysis.acceptance.findings import Verdict
 from fleetmark.orchestrator.analysis.compare.comparison import Comparison, compare, of_imported_run
 from fleetmark.orchestrator.analysis.compare.layer_times import LayerResult
 from fleetmark.orchestrator.analysis.compare.pool_result import PoolResult
-from fleetmark.orchestrator.analysis.history.case_change import CaseChange
+from fleetmark.orchestrator.analysis.diff.case_change import CaseChange
 from fleetmark.orchestrator.analysis.procurement.costs import PoolCost
 from fleetmark.orchestrator.analysis.procurement.ranking import PoolRank
 from fleetmark.orchestrator.analysis.record.record import Record

@@ -9,10 +9,10 @@ from fleetmark.orchestrator.inputs.importers.outside_result import ImportRequest
 from fleetmark.orchestrator.inputs.importers.registry import IMPORTERS, Importer, default_for
 from fleetmark.orchestrator.inputs.importers.result_columns import ResultColumns
 from fleetmark.orchestrator.model.errors import InputError, suggest
+from fleetmark.orchestrator.model.formatting import count
 from fleetmark.orchestrator.model.manifest import Manifest
 from fleetmark.orchestrator.report.console import say, warn
 from fleetmark.orchestrator.report.data_rows import comparison_of_run
-from fleetmark.orchestrator.report.formatting import count
 from fleetmark.orchestrator.session.commands import options
 from fleetmark.orchestrator.store import location
 from fleetmark.orchestrator.store.reader import StoredRun

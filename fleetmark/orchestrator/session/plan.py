@@ -14,13 +14,13 @@ from fleetmark.orchestrator.model import masking
 from fleetmark.orchestrator.model.case import Case
 from fleetmark.orchestrator.model.device import DeviceInfo, Fleet
 from fleetmark.orchestrator.model.errors import ClusterError
+from fleetmark.orchestrator.model.formatting import count, listed
 from fleetmark.orchestrator.model.manifest import Launch, Manifest, PlannedCase, case_columns
 from fleetmark.orchestrator.model.masking import without_secrets
 from fleetmark.orchestrator.model.options import OnBusy, RunOptions
 from fleetmark.orchestrator.model.run import Run
 from fleetmark.orchestrator.ray_backend.shipping import JOB_VARIABLE
 from fleetmark.orchestrator.report.console import say, warn
-from fleetmark.orchestrator.report.formatting import count, listed
 from fleetmark.orchestrator.scheduler import resuming, selection
 
 

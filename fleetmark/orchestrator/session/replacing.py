@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from fleetmark.orchestrator.model.errors import InputError
-from fleetmark.orchestrator.report.formatting import listed
+from fleetmark.orchestrator.model.formatting import listed
 from fleetmark.orchestrator.report.html import page, seal
 from fleetmark.orchestrator.session.claim import archive, unpacking
 from fleetmark.orchestrator.session.judging import Judged

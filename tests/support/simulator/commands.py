@@ -6,8 +6,9 @@ import shlex
 
 import typer
 
-from fleetmark.orchestrator.cli.flag_builder import takes_run_options
+from fleetmark.orchestrator.cli.flag_builder import takes
 from fleetmark.orchestrator.model.errors import InputError
+from fleetmark.orchestrator.model.options import RunOptions
 
 
 def split(line):
@@ -34,7 +35,7 @@ def _parser():
     app, parsed = typer.Typer(add_completion=False), []
 
     @app.command()
-    @takes_run_options()
+    @takes(RunOptions)
     def run(options):
         parsed.append(options)
 

@@ -49,16 +49,16 @@ class RecentNights:
             for name in ("loads", "is_retest", "is_doubtful", "has_fault")
         }
         sign = np.where(self._series["higher_is_better"].eq(True), -1, 1).astype(np.float32)
-        cost = pd.Series(sign[series] * np.log(np.where(values > 0, values, np.nan)))
+        slowness = pd.Series(sign[series] * np.log(np.where(values > 0, values, np.nan)))
         is_full = marks.pop("loads") >= self._neighbours[cards]
         cells = pd.factorize(cards.astype(np.int64) * len(sign) + series)[0]
-        own = cost.where(is_full).groupby(cells)
+        own = slowness.where(is_full).groupby(cells)
         # The lower quartile, as a fault or a warm room may last for most of the nights.
         usual = own.quantile(0.25, interpolation="lower").to_numpy()[cells]
         has_other_night = own.count().to_numpy()[cells] > is_full
         night = np.repeat(np.arange(len(self._nights)), [len(night.loads) for night in self._nights])
         columns = {"night": night, "card": cards, "series": series, "pool": self._pool_of[cards]}
-        return pd.DataFrame(columns | marks | {"loss": (cost - usual).where(has_other_night)})
+        return pd.DataFrame(columns | marks | {"loss": (slowness - usual).where(has_other_night)})
 
     @cached_property
     def _host_losses(self) -> pd.DataFrame:

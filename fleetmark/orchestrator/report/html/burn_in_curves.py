@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from fleetmark.orchestrator.analysis.acceptance.assessment import Assessment
+from fleetmark.orchestrator.model import formatting
 from fleetmark.orchestrator.model.status import Status
-from fleetmark.orchestrator.report import formatting
 from fleetmark.orchestrator.report.grid import NO_FIGURE
 from fleetmark.orchestrator.report.html import charts, time_plots
 from fleetmark.orchestrator.report.html.large_tables import LargeTables

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import pandas as pd
 from markupsafe import Markup
 
-from fleetmark.orchestrator.report import formatting
+from fleetmark.orchestrator.model import formatting
 
 if TYPE_CHECKING:
     from fleetmark.orchestrator.report.html.canvas import Canvas

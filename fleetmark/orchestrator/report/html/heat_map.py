@@ -7,8 +7,8 @@ import pandas as pd
 
 from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetResults
 from fleetmark.orchestrator.analysis.statistics.thresholds import MIN_GAP, share
+from fleetmark.orchestrator.model import formatting
 from fleetmark.orchestrator.model.status import GOOD_STATUSES, Status
-from fleetmark.orchestrator.report import formatting
 from fleetmark.orchestrator.report.html.charts import TableCell, pools_with_peers
 
 # The worst of each are shown, so that a map fits a page.

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fleetmark.orchestrator.analysis.record.counting import drop_displaced
-from fleetmark.orchestrator.report import formatting
+from fleetmark.orchestrator.model import formatting
 from fleetmark.orchestrator.report.html.charts import Chart, device_name, draw, pools_with_peers
 from fleetmark.orchestrator.report.html.palette import BLUE, RED
 

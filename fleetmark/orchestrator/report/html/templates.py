@@ -5,7 +5,8 @@ import re
 import jinja2
 from markupsafe import Markup, escape
 
-from fleetmark.orchestrator.report import console, formatting
+from fleetmark.orchestrator.model import formatting
+from fleetmark.orchestrator.report import console
 
 # A backtick within a word, as a name may have, opens or closes nothing.
 CODE_SPAN = re.compile(r"(?<![\w`])`([^`\s](?:[^`]*[^`\s])?)`(?![\w`])")

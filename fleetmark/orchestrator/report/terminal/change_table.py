@@ -2,19 +2,20 @@
 
 from dataclasses import replace
 
-from fleetmark.orchestrator.analysis.history.case_change import CaseChange, ChangeVerdict, PoolMissing
-from fleetmark.orchestrator.analysis.history.changes import Changes
-from fleetmark.orchestrator.report import data_rows, formatting
+from fleetmark.orchestrator.analysis.diff.case_change import CaseChange, ChangeVerdict, PoolMissing
+from fleetmark.orchestrator.analysis.diff.changes import Changes
+from fleetmark.orchestrator.model import formatting
+from fleetmark.orchestrator.report import data_rows
 from fleetmark.orchestrator.report.grid import Grid
 from fleetmark.orchestrator.report.result import Conclusion, Result, Tables
-from fleetmark.orchestrator.report.wording import change_summary, change_text
+from fleetmark.orchestrator.report.wording import change_text
 
 
 def result(changes: Changes) -> Result:
     """Return the result of `diff`."""
     notes = [*change_text.summary(changes), *change_text.notes(changes)]
     return Result(
-        parts=[Conclusion(change_summary.headline(changes)), *notes, _tables(changes)],
+        parts=[Conclusion(change_text.headline(changes)), *notes, _tables(changes)],
         rows=map(data_rows.change_row, changes.rows),
         columns=data_rows.CHANGE_COLUMNS,
         exit_code=changes.has_findings,

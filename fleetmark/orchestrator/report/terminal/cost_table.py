@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from fleetmark.orchestrator.analysis.procurement.costs import Costs, PoolCost
 from fleetmark.orchestrator.model import units
+from fleetmark.orchestrator.model.formatting import digits, money
 from fleetmark.orchestrator.report import data_rows
-from fleetmark.orchestrator.report.formatting import digits, money
 from fleetmark.orchestrator.report.grid import Grid
 from fleetmark.orchestrator.report.result import Conclusion, Result, Tables
 from fleetmark.orchestrator.report.wording import cost_text

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fleetmark.orchestrator.report.formatting import count, device_name, listed
+from fleetmark.orchestrator.model.formatting import count, device_name, listed
 from fleetmark.orchestrator.report.grid import Grid
 from fleetmark.orchestrator.report.result import Conclusion, Result, Tables
 from fleetmark.orchestrator.store.schema import DEVICES

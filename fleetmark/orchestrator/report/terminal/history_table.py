@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from fleetmark.orchestrator.analysis.history.records import DeviceHistory, History, SpeedChange
+from fleetmark.orchestrator.model.formatting import count, device_name
 from fleetmark.orchestrator.report import history_rows
-from fleetmark.orchestrator.report.formatting import count, device_name
 from fleetmark.orchestrator.report.grid import Cell, Grid
 from fleetmark.orchestrator.report.result import Conclusion, Result, Tables
 from fleetmark.orchestrator.report.wording import history_text, verdict_text

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fleetmark.orchestrator.analysis.compare.layer_times import LayerResult, by_case
-from fleetmark.orchestrator.report import data_rows, formatting
+from fleetmark.orchestrator.model import formatting
+from fleetmark.orchestrator.report import data_rows
 from fleetmark.orchestrator.report.grid import NO_FIGURE, Cell, Grid
 from fleetmark.orchestrator.report.result import Result, Tables
 

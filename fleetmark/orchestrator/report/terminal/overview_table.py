@@ -12,9 +12,8 @@ from fleetmark.orchestrator.analysis.compare.comparison import by_case_and_pool
 from fleetmark.orchestrator.analysis.compare.pool_result import PoolResult
 from fleetmark.orchestrator.analysis.procurement.overview import Overview
 from fleetmark.orchestrator.analysis.record.comparability import CaseKey
-from fleetmark.orchestrator.model import units
+from fleetmark.orchestrator.model import formatting, units
 from fleetmark.orchestrator.model.status import NOT_ATTEMPTED, Status
-from fleetmark.orchestrator.report import formatting
 from fleetmark.orchestrator.report.grid import Cell, Grid
 from fleetmark.orchestrator.report.result import Conclusion, Message, Result
 from fleetmark.orchestrator.report.terminal import large_workloads

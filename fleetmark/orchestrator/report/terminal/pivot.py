@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from fleetmark.orchestrator.analysis.compare.pool_result import PoolResult
-from fleetmark.orchestrator.report import formatting
+from fleetmark.orchestrator.model import formatting
 from fleetmark.orchestrator.report.grid import Grid
 from fleetmark.orchestrator.report.terminal import pool_cells
 from fleetmark.orchestrator.report.terminal.headings import Fact

@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator
 
 from fleetmark.orchestrator.analysis.compare.pool_result import PoolResult
+from fleetmark.orchestrator.model import formatting
 from fleetmark.orchestrator.model.status import Status
-from fleetmark.orchestrator.report import formatting
 from fleetmark.orchestrator.report.grid import Cell
 
 # A smaller peak is mostly Python's own memory, and is not shown.

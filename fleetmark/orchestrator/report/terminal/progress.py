@@ -5,13 +5,14 @@ from collections.abc import Iterator, Sequence
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
 
+from fleetmark.orchestrator.model import formatting
 from fleetmark.orchestrator.model.case import Case
 from fleetmark.orchestrator.model.device import DeviceInfo
 from fleetmark.orchestrator.model.flags import Effect, Flag, with_effect
+from fleetmark.orchestrator.model.formatting import count, status_name
 from fleetmark.orchestrator.model.measurement import Measurement
 from fleetmark.orchestrator.model.status import GOOD_STATUSES, NOT_ATTEMPTED, AttemptReason, Status
-from fleetmark.orchestrator.report import console, formatting
-from fleetmark.orchestrator.report.formatting import count, status_name
+from fleetmark.orchestrator.report import console
 from fleetmark.orchestrator.scheduler import events
 
 MAX_GOOD_LINES = 200  # a large fleet's good results would bury its failures

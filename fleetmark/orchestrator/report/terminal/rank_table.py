@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from fleetmark.orchestrator.analysis.procurement.ranking import PoolRank, Ranking, RankOptions
-from fleetmark.orchestrator.report import data_rows, formatting
+from fleetmark.orchestrator.model import formatting
+from fleetmark.orchestrator.report import data_rows
 from fleetmark.orchestrator.report.grid import NO_FIGURE, Grid
 from fleetmark.orchestrator.report.result import Conclusion, Result
 from fleetmark.orchestrator.report.wording import ranking_text

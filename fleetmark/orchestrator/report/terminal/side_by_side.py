@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from fleetmark.orchestrator.analysis.compare.comparison import Comparison, by_case_and_pool
 from fleetmark.orchestrator.analysis.compare.pool_result import PoolResult
-from fleetmark.orchestrator.report import data_rows, formatting
+from fleetmark.orchestrator.model import formatting
+from fleetmark.orchestrator.report import data_rows
 from fleetmark.orchestrator.report.exporters import rich_table
 from fleetmark.orchestrator.report.grid import Cell, Grid
 from fleetmark.orchestrator.report.result import Result, Tables

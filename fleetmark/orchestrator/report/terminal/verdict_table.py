@@ -70,9 +70,16 @@ def print_hosts(
 
 def _say_notes(assessment: Assessment, caveats: Sequence[str]) -> None:
     """Print the conclusion and the notes on stderr. An empty reject list does not mean that all passed."""
-    say(verdict_summary.headline(assessment, groups_of(assessment)), "bold")
-    for note in dict.fromkeys([verdict_text.tally(assessment), *verdict_text.notes(assessment), *caveats]):
+    conclusion, *notes = sentences(assessment, caveats)
+    say(conclusion, "bold")
+    for note in notes:
         say(note)
+
+
+def sentences(assessment: Assessment, caveats: Sequence[str]) -> list[str]:
+    """Return the conclusion and the notes that go with rows for programs."""
+    notes = [verdict_text.tally(assessment), *verdict_text.notes(assessment), *caveats]
+    return [verdict_summary.headline(assessment, groups_of(assessment)), *dict.fromkeys(notes)]
 
 
 def print_assessment(

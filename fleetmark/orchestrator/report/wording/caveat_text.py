@@ -8,7 +8,7 @@ from fleetmark.orchestrator.analysis.compare import caveats
 from fleetmark.orchestrator.analysis.compare.disagreements import Disagreement
 from fleetmark.orchestrator.analysis.compare.published import PublishedNote
 from fleetmark.orchestrator.analysis.record.completeness import AbsentGpus, MissingMeasurements
-from fleetmark.orchestrator.report.formatting import count, device_name, joined, listed, value
+from fleetmark.orchestrator.model.formatting import count, device_name, joined, listed, value
 from fleetmark.orchestrator.report.wording import gaps
 
 NAMES = {

@@ -5,7 +5,7 @@ import re
 
 from fleetmark.orchestrator.analysis.procurement.costs import Costs, Option, PoolCost
 from fleetmark.orchestrator.analysis.procurement.limits import Limit, split_time_unit
-from fleetmark.orchestrator.report.formatting import count, digits, listed, money, status_name, value
+from fleetmark.orchestrator.model.formatting import count, digits, listed, money, status_name, value
 from fleetmark.orchestrator.report.wording import ranking_text
 
 # The parameters that a buyer is free to tune. Cases that differ in any other are not the same work.

@@ -7,8 +7,8 @@ from fleetmark.orchestrator.analysis.compare.pool_result import PoolResult
 from fleetmark.orchestrator.analysis.procurement.overview import Overview
 from fleetmark.orchestrator.analysis.record.comparability import CaseKey
 from fleetmark.orchestrator.model.flags import Effect, Flag, with_effect
+from fleetmark.orchestrator.model.formatting import count, listed, status_name
 from fleetmark.orchestrator.model.status import Status
-from fleetmark.orchestrator.report.formatting import count, listed, status_name
 
 PROBLEM, CONDITION, NOISE = "!", "*", "~"
 UNSUPPORTED, ABSENT = "N/A", "–"

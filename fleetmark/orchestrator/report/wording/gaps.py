@@ -4,8 +4,8 @@ import shlex
 
 from fleetmark.orchestrator.analysis.record.completeness import AbsentGpus, Gap, gaps_of
 from fleetmark.orchestrator.analysis.record.record import Record
+from fleetmark.orchestrator.model.formatting import listed, status_name
 from fleetmark.orchestrator.model.run import Run
-from fleetmark.orchestrator.report.formatting import listed, status_name
 
 # Enough to name the GPUs of a small node.
 MAX_NAMED_DEVICES = 4

@@ -12,10 +12,9 @@ from fleetmark.orchestrator.analysis.history.records import (
     SpeedChange,
     Trend,
 )
-from fleetmark.orchestrator.model.formatting import PROPERTY_NAMES, outcome
+from fleetmark.orchestrator.model.formatting import PROPERTY_NAMES, count, device_name, listed, outcome
 from fleetmark.orchestrator.model.health import COUNTERS
 from fleetmark.orchestrator.model.status import Status
-from fleetmark.orchestrator.report.formatting import count, device_name, listed
 from fleetmark.orchestrator.report.wording.change_text import difference_sentence
 
 MAX_MENTIONS = 10  # of steady devices with something to say. CSV and JSON have them all

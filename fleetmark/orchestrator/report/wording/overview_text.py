@@ -2,8 +2,8 @@
 
 from fleetmark.orchestrator.analysis.procurement.overview import Overview
 from fleetmark.orchestrator.analysis.procurement.ranking import Conclusion, Ranking
+from fleetmark.orchestrator.model.formatting import count, digits, listed
 from fleetmark.orchestrator.model.status import Status
-from fleetmark.orchestrator.report.formatting import count, digits, listed
 from fleetmark.orchestrator.report.wording import footnotes, ranking_text
 from fleetmark.orchestrator.report.wording.ranking_text import MIN_QUIET_SHARE
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from fleetmark.orchestrator.analysis.compare.pool_result import PoolResult
-from fleetmark.orchestrator.report.formatting import MAX_LISTED, status_name
+from fleetmark.orchestrator.model.formatting import MAX_LISTED, status_name
 
 
 def peak_source(datasheet: str) -> str:

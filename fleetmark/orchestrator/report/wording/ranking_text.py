@@ -9,8 +9,8 @@ from fleetmark.orchestrator.analysis.procurement.ranking import Conclusion, Pool
 from fleetmark.orchestrator.analysis.procurement.scores import Exclusion, Lack, Lacking
 from fleetmark.orchestrator.analysis.statistics.thresholds import CLEAR_WINNER, SURE_WINNER
 from fleetmark.orchestrator.model.flags import Flag
+from fleetmark.orchestrator.model.formatting import count, digits, listed, money, status_name
 from fleetmark.orchestrator.model.status import Status
-from fleetmark.orchestrator.report.formatting import count, digits, listed, money, status_name
 
 # A smaller lead would be written as 1.00×.
 MIN_VISIBLE_LEAD = 1.005

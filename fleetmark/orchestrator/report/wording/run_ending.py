@@ -5,8 +5,8 @@ import shlex
 from fleetmark.orchestrator.analysis.acceptance.assessment import Assessment, Judgement
 from fleetmark.orchestrator.analysis.acceptance.basis import SpeedNotJudged
 from fleetmark.orchestrator.analysis.acceptance.findings import IN_USE, Finding, Verdict, problem_of
+from fleetmark.orchestrator.model.formatting import count
 from fleetmark.orchestrator.report.finding_groups import groups_of
-from fleetmark.orchestrator.report.formatting import count
 from fleetmark.orchestrator.report.wording import verdict_summary, verdict_text
 
 

@@ -18,9 +18,9 @@ from fleetmark.orchestrator.analysis.acceptance.findings import Verdict
 from fleetmark.orchestrator.analysis.acceptance.rules.pairs import SlowGpuLink
 from fleetmark.orchestrator.analysis.procurement.ranking import RankOptions
 from fleetmark.orchestrator.model.errors import InputError, StorageError
+from fleetmark.orchestrator.model.formatting import count, listed
 from fleetmark.orchestrator.report import claim_sheets
 from fleetmark.orchestrator.report.console import say
-from fleetmark.orchestrator.report.formatting import count, listed
 from fleetmark.orchestrator.report.html import page
 from fleetmark.orchestrator.session import replacing
 from fleetmark.orchestrator.session.claim import archive

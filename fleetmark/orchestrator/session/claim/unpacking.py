@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 from fleetmark.orchestrator import VERSION
 from fleetmark.orchestrator.inputs.criteria import Criterion, read_criteria
 from fleetmark.orchestrator.model.errors import InputError
-from fleetmark.orchestrator.report.formatting import listed
+from fleetmark.orchestrator.model.formatting import listed
 from fleetmark.orchestrator.session import judging
 from fleetmark.orchestrator.session.claim import archive
 from fleetmark.orchestrator.store import warning

@@ -9,7 +9,7 @@ from fleetmark.orchestrator.analysis.procurement.limits import Limit
 from fleetmark.orchestrator.inputs.prices.reader import read_prices
 from fleetmark.orchestrator.inputs.weights import read_weights
 from fleetmark.orchestrator.model.errors import InputError
-from fleetmark.orchestrator.report.formatting import listed
+from fleetmark.orchestrator.model.formatting import listed
 from fleetmark.orchestrator.report.result import Result
 from fleetmark.orchestrator.report.terminal import cost_table, rank_table
 from fleetmark.orchestrator.report.wording import caveat_text

@@ -11,10 +11,9 @@ from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.report import console, data_rows
 from fleetmark.orchestrator.report.exporters import Format, host_list
 from fleetmark.orchestrator.report.exporters.verdict_export import has_failed
-from fleetmark.orchestrator.report.finding_groups import groups_of
 from fleetmark.orchestrator.report.result import Message, Result
 from fleetmark.orchestrator.report.terminal import verdict_table
-from fleetmark.orchestrator.report.wording import caveat_text, verdict_summary, verdict_text
+from fleetmark.orchestrator.report.wording import caveat_text
 from fleetmark.orchestrator.session.claim import archive, packing, unpacking
 from fleetmark.orchestrator.session.commands import options
 from fleetmark.orchestrator.session.judging import Judged, judge, read_max_age
@@ -43,10 +42,9 @@ class Checked:
         assessment = self.assessment
         hosts, host_notes = host_list.failing_hosts(assessment, self.fails_on_warning)
         passing_hosts, _ = host_list.passing_hosts(assessment, self.fails_on_warning)
-        notes = [verdict_text.tally(assessment), *verdict_text.notes(assessment), *self.caveats, *host_notes]
         return _Verdicts(
             checked=self,
-            parts=[verdict_summary.headline(assessment, groups_of(assessment)), *dict.fromkeys(notes)],
+            parts=verdict_table.sentences(assessment, [*self.caveats, *host_notes]),
             rows=data_rows.verdict_rows(assessment, self.only_rejects),
             columns=data_rows.VERDICT_COLUMNS,
             exit_code=self.has_failed,

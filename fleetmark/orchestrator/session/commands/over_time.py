@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 
-from fleetmark.orchestrator.analysis.history import changes, trends
+from fleetmark.orchestrator.analysis.diff import changes
+from fleetmark.orchestrator.analysis.history import trends
 from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.analysis.record.reducer import NIGHT_COLUMNS
 from fleetmark.orchestrator.model import nights, times

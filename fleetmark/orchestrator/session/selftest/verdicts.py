@@ -4,11 +4,11 @@ import functools
 from collections.abc import Callable
 
 from fleetmark.orchestrator.model.flags import Flag
+from fleetmark.orchestrator.model.formatting import count, status_name
 from fleetmark.orchestrator.model.measurement import Measurement
 from fleetmark.orchestrator.model.status import GOOD_STATUSES, Status
 from fleetmark.orchestrator.node.checks.telemetry import Sensor, settled_median
 from fleetmark.orchestrator.node.competitor import EXCLUSIVE_MODE
-from fleetmark.orchestrator.report.formatting import count, status_name
 from fleetmark.orchestrator.session.selftest.evidence import Evidence, SelftestResult, SelftestVerdict
 from fleetmark.workloads.catalogue import BUILT_IN
 

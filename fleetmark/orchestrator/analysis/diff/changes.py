@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fleetmark.orchestrator.analysis.history import environment
-from fleetmark.orchestrator.analysis.history.case_change import (
+from fleetmark.orchestrator.analysis.diff.case_change import (
     AllContended,
     CaseChange,
     ChangeVerdict,
@@ -17,7 +16,8 @@ from fleetmark.orchestrator.analysis.history.case_change import (
     SlowedDevice,
     TooFewUnits,
 )
-from fleetmark.orchestrator.analysis.history.losses import Losses, host_of
+from fleetmark.orchestrator.analysis.diff.losses import Losses, host_of
+from fleetmark.orchestrator.analysis.history import environment
 from fleetmark.orchestrator.analysis.record import case_filter, conditions
 from fleetmark.orchestrator.analysis.record.comparability import KEY_COLUMNS, CaseKey
 from fleetmark.orchestrator.analysis.record.completeness import Gap, gaps_of

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from fleetmark.orchestrator.analysis.history.case_change import (
+from fleetmark.orchestrator.analysis.diff.case_change import (
     CaseLoss,
     CaseMissing,
     NoLongerMeasured,

@@ -1,0 +1,1 @@
+"""Compares two runs: what got slower, got faster or went missing."""
