@@ -61,11 +61,7 @@ def of_pool(
     # Too few units to show their noise need a change that no healthy pair of runs has.
     is_glaring = (units.max(0) < at.MIN_PEERS) & (np.abs(shift) - doubt > at.GLARING_GAP)
     sample = np.where(is_pool[:, None], sample, np.nan)
-    rest = np.where(is_slower, np.nan, sample)
-    # A repaired or a stray device must neither make nor hide a shift of its pool.
-    middle = arrays.median(rest, 1)[:, None]
-    reach = np.maximum(at.OUTLIER_MADS * arrays.scaled_mad(rest, 1), at.LARGE_GAP)[:, None]
-    shifts = _Shifts(np.clip(rest, middle - reach, middle + reach), hosts, shared_by)
+    shifts = _Shifts(np.where(is_slower, np.nan, sample), hosts, shared_by)
     is_sure = shifts.beyond_chance(doubt, pools) & (shift * np.sign(shifts.size) > at.MIN_CHANGE)
     return Changes(
         excess=np.minimum(gaps, own),

@@ -42,7 +42,6 @@ def of_pool(slowness: Values, hosts: Indexes, doubts: Values, is_verified: Mask)
         # With one case, nothing can corroborate an outlier, and there are few chances of a false one.
         is_certain = gaps - doubts > bar
     else:
-        is_usual &= ~is_too_fast
         found = noise.Gaps(to_peers=gaps[None], is_usual=is_usual[None], hosts=hosts, doubts=doubts[None])
         is_certain = noise.slower(found)[0]
     is_certain = (is_certain & ~is_slightly_slow) | (is_faulty & (gaps - doubts > at.MIN_GAP))

@@ -1,6 +1,7 @@
 """Learns the noise of figures, devices and hosts, and finds the gaps that it does not explain."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -86,7 +87,7 @@ def _without_faults(values: Values) -> Values:
 def _pooled(variances: Values, freedom: Values) -> tuple[Values, Values]:
     """Pool the cases' variances, the more so the better they agree (Smyth's moderated t, 2004)."""
     variances = np.maximum(variances, at.MIN_SPREAD**2)
-    if len(variances) < at.MIN_RELIABLE:
+    if len(variances) < 2:
         return variances, freedom
     logs = np.log(variances) - special.digamma(freedom / 2) + np.log(freedom / 2)
     excess = logs.var(ddof=1) - special.polygamma(1, freedom / 2).mean()
@@ -127,74 +128,97 @@ class Gaps:
     def runs(self) -> int:
         return 1 if self.to_itself is None else 2
 
+    @cached_property
+    def sizes(self) -> Values:
+        """Return how much slower each figure is at the least."""
+        gaps = self.to_peers if self.to_itself is None else np.minimum(self.to_peers, self.to_itself)
+        return gaps - self.doubts
+
+    @cached_property
+    def cases(self) -> Indexes:
+        """Count each device's cases, by night."""
+        return arrays.count(self.to_peers, 2)
+
+    @cached_property
+    def of_devices(self) -> Values:
+        """Return each device's typical gap, by night."""
+        return arrays.median(self.to_peers, 2, lower=True)
+
+    @cached_property
+    def has_neighbours(self) -> Mask:
+        """Mark the devices whose host has enough of them to be told from any one."""
+        return np.bincount(self.hosts)[self.hosts] >= at.MIN_PEERS
+
+    @cached_property
+    def units(self) -> Indexes:
+        """Number each device's host. A device without enough neighbours counts as a host of its own."""
+        own = -1 - np.arange(len(self.hosts))
+        return np.unique(np.where(self.has_neighbours, self.hosts, own), return_inverse=True)[1]
+
+    @cached_property
+    def of_hosts(self) -> Values:
+        """Return the typical gap of each of `units`, by night."""
+        return arrays.median(arrays.by_host(self.of_devices, self.units), 2)
+
 
 def slower(gaps: Gaps, chance: float = at.FALSE_ALARM) -> Mask:
     """Mark the figures that are over MIN_GAP slower, and beyond chance by any one of four tests."""
-    sizes = gaps.to_peers if gaps.to_itself is None else np.minimum(gaps.to_peers, gaps.to_itself)
-    sizes = sizes - gaps.doubts
-    is_large = sizes > at.MIN_GAP
-    is_gross = sizes >= at.GROSS_GAP
+    is_large, is_gross = gaps.sizes > at.MIN_GAP, gaps.sizes >= at.GROSS_GAP
     if not (is_large & ~is_gross).any():
         return is_gross
     chance /= len(gaps.hosts)
-    # What follows a device through its cases is one piece of evidence, and is taken out of its figures.
-    devices = arrays.median(gaps.to_peers, 2, lower=True)
-    has_cases = arrays.count(gaps.to_peers, 2) >= at.MIN_PEERS
-    figures = gaps.to_peers - np.where(has_cases, devices, 0)[..., None]
-
-    is_slow_device = _throughout(devices, sizes, gaps, chance)
-    return is_large & (is_gross | is_slow_device[..., None] | _in_some_cases(figures, is_large, gaps, chance))
+    return is_large & (is_gross | _in_some_cases(gaps, chance) | _throughout(gaps, chance)[..., None])
 
 
-def _in_some_cases(figures: Values, is_large: Mask, gaps: Gaps, chance: float) -> Mask:
+def _in_some_cases(gaps: Gaps, chance: float) -> Mask:
     """Test whether one figure of a device, or its worst few together, are beyond the noise of figures."""
+    # What follows a device through its cases counts once, in `_throughout`. Few cases can't show what does.
+    has_cases = gaps.cases >= at.MIN_RELIABLE
+    of_host = np.where(gaps.has_neighbours, gaps.of_hosts[:, gaps.units], 0)
+    figures = gaps.to_peers - np.where(has_cases, gaps.of_devices, of_host)[..., None]
     scale = np.ones((figures.shape[1], 1))
     if len(figures) >= at.MIN_RELIABLE:  # enough nights to show that a device is always noisier than its pool
         own = arrays.median(arrays.median(np.abs(figures), 0), 1)
         scale = np.fmax(own / np.fmax(arrays.median(own), at.MIN_SPREAD), 1)[:, None]
-    usual = np.where(gaps.is_usual, figures / scale, np.nan)
+    # The case that gave a device's median has no noise left, and would make the tail look heavy.
+    is_median = (figures == 0) & (np.cumsum(figures == 0, axis=2) == 1) & has_cases[..., None]
+    usual = np.where(gaps.is_usual & ~is_median, figures / scale, np.nan)
     centre, noise = learn(usual.reshape(-1, figures.shape[2]), gaps.shared_by, gaps.runs)
-    suspects = is_large.any(2)
-    excess = ((figures - gaps.doubts) / scale - centre)[suspects]
-    cases = arrays.count(excess, 1)[:, None]
-    is_alone_enough = noise.chance(excess) < chance / cases
 
-    # Cases of one kind may stray together, so several must beat even the heaviest tail.
-    chances = noise.with_freedom(np.minimum(noise.freedom, at.HEAVIEST_TAIL)).chance(excess)
+    suspects = (gaps.sizes > at.MIN_GAP).any(2)
+    chances = noise.chance(((figures - gaps.doubts) / scale - centre)[suspects])
+    cases = gaps.cases[suspects][:, None]
     ordered, rank = np.sort(chances, axis=1), np.arange(1, figures.shape[2] + 1)
     # The chance that `rank` of a device's cases, or more, are each as unlikely as its case of that rank.
     together = special.betainc(rank, np.maximum(cases - rank + 1, 1), ordered)
     # The shares 1 / (rank * (rank - 1)) add up to 1 over the ranks from 2 on.
-    is_proof = (rank > 1) & (together * rank * (rank - 1) < chance)
-    found = np.zeros_like(is_large)
-    found[suspects] = is_alone_enough | (chances <= np.where(is_proof, ordered, -1).max(1, keepdims=True))
+    is_proof = (rank > 1) & (together * rank * (rank - 1) < chance) & has_cases[suspects][:, None]
+    last_of_proof = np.where(is_proof, ordered, -1).max(1, keepdims=True)
+    found = np.zeros(figures.shape, bool)
+    found[suspects] = (chances < chance / cases) | (chances <= last_of_proof)
     return found
 
 
-def _throughout(devices: Values, sizes: Values, gaps: Gaps, chance: float) -> Mask:
+def _throughout(gaps: Gaps, chance: float) -> Mask:
     """Test each device's typical gap: against its neighbours, and against the other hosts."""
-    # A host of one or two devices can't be told from them, so each of them counts as a host.
-    is_small = np.bincount(gaps.hosts)[gaps.hosts] < at.MIN_PEERS
-    hosts = np.unique(np.where(is_small, -1 - np.arange(len(is_small)), gaps.hosts), return_inverse=True)[1]
-    levels = arrays.median(arrays.by_host(devices, hosts), 2)
-    in_host = np.where(is_small, np.nan, devices - levels[:, hosts])
-    device_bar = np.where(is_small, 0, learn(in_host.reshape(-1, 1))[1].bar_of_fault(chance))
+    in_host = np.where(gaps.has_neighbours, gaps.of_devices - gaps.of_hosts[:, gaps.units], np.nan)
+    of_devices = learn(in_host.reshape(-1, 1))[1]
+    device_bar = np.where(gaps.cases > 1, of_devices.bar_of_fault(chance), of_devices.bar(chance))
+    device_bar = np.maximum(np.where(gaps.has_neighbours, device_bar, 0), at.MIN_GAP)
 
     # The hosts' scatter is learnt without the slowest, which is under test, and without the faulty.
-    others = np.sort(levels[~np.isnan(levels)])[:-1]
+    others = np.sort(gaps.of_hosts[~np.isnan(gaps.of_hosts)])[:-1]
     others = others[others < at.FAULT_GAP]
     noise = of_hosts(arrays.variance(others), len(others) - 1, at.HOST_SPREAD * np.sqrt(gaps.runs))
     centre, widening = (others.mean(), np.sqrt(1 + 1 / len(others))) if len(others) else (0, 1)
     # Both runs of a change add their host's shift, but two hosts are seldom that unlucky at once.
-    is_lone = np.count_nonzero(levels > at.FAULT_GAP, axis=1, keepdims=True) < 2
+    is_lone = np.count_nonzero(gaps.of_hosts > at.FAULT_GAP, axis=1, keepdims=True) < 2
     fault_gap = at.FAULT_GAP * np.where(is_lone, np.sqrt(gaps.runs), 1)
-    host_chance = chance * len(hosts) / levels.shape[1]
+    host_chance = chance * len(gaps.hosts) / gaps.of_hosts.shape[1]
     host_bar = Noise(noise.deviation * widening, noise.freedom).bar_of_fault(host_chance, fault_gap)
 
-    size = arrays.median(sizes, 2, lower=True)
-    doubts = arrays.median(np.where(np.isnan(sizes), np.nan, gaps.doubts), 2)
-    beyond_hosts = (
-        devices - doubts - centre if gaps.runs == 1 else np.minimum(devices - doubts - centre, size)
-    )
-    is_beyond = (in_host - doubts > device_bar) | (beyond_hosts > np.maximum(host_bar, device_bar))
-    return is_beyond & (size > at.MIN_GAP)
+    doubts = arrays.median(np.where(np.isnan(gaps.sizes), np.nan, gaps.doubts), 2)
+    beyond_hosts = gaps.of_devices - doubts - centre
+    if gaps.to_itself is not None:
+        beyond_hosts = np.minimum(beyond_hosts, arrays.median(gaps.sizes, 2, lower=True))
+    return (in_host - doubts > device_bar) | (beyond_hosts > np.maximum(host_bar, device_bar))

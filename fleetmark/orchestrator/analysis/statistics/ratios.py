@@ -25,7 +25,8 @@ def error_of_mean(gaps: Values, hosts: Indexes, group_size: int = 1) -> Noise:
     sizes = np.bincount(hosts)
     # Each host's part in the mean, which for hosts of one size is its own mean.
     parts = np.bincount(hosts, gaps)[sizes > 0] / sizes[sizes > 0].mean()
-    of_one = noise.of_hosts(arrays.variance(parts), len(parts) - 1)
+    usual = at.HOST_SPREAD * np.sqrt(2 if len(gaps) == 1 else 1)  # a lone device differs as its host does
+    of_one = noise.of_hosts(arrays.variance(parts), len(parts) - 1, usual)
     of_hosts = Noise(of_one.deviation / np.sqrt(len(parts)), of_one.freedom)
     return max(of_devices, of_hosts, key=lambda error: float(error.bar(0.025)))
 

@@ -1,7 +1,6 @@
 """Says which series rose by a slope or a step. A series is a column, and a row is a night."""
 
 import numpy as np
-from scipy.special import ndtri
 
 from fleetmark.orchestrator.analysis.statistics import arrays, noise
 from fleetmark.orchestrator.analysis.statistics import thresholds as at
@@ -43,7 +42,7 @@ def rises(
         return np.zeros(len(hosts)), np.full(len(hosts), np.nan)
     packed, packed_days = _packed(values, days)
     deviation, of_mean = _noise(values[-at.RECENT_NIGHTS :], packed[-at.RECENT_NIGHTS :], hosts, noisiness)
-    scores = _clipped((packed - arrays.median(packed)) / deviation)
+    scores = ((packed - arrays.median(packed)) / deviation).clip(-at.MAX_NIGHT_SCORE, at.MAX_NIGHT_SCORE)
     rise, error = arrays.slope(scores, packed_days)
     slope, step = rise / error, _best_step(scores)
     step_tests = 1 + 3 * np.log(len(values) - 1)  # steps on successive nights are nearly one test
@@ -96,15 +95,6 @@ def _lingering(packed: Values, spread: float) -> float:
     apart -= arrays.median(apart)  # a steady decline is no noise
     ratio = max(float(noise.learn(apart.reshape(-1, 1))[1].deviation[0]) ** 2 / 2 / spread**2, 1)
     return float(np.sqrt(ratio * (2 * ratio - 1)))
-
-
-def _clipped(scores: Values) -> Values:
-    """Limit each night's score, to one that normal noise exceeds as often as these series have spikes."""
-    recent = scores[-at.RECENT_NIGHTS :]
-    is_calm = ~(recent > 2)
-    spikes = np.count_nonzero((recent[1:-1] > 2.5) & is_calm[:-2] & is_calm[2:])
-    limit = float(np.clip(-ndtri(spikes / max(arrays.count(recent[1:-1]).sum(), 1)), 1, at.MAX_NIGHT_SCORE))
-    return np.clip(scores, -limit, limit)
 
 
 def _best_step(scores: Values) -> Values:
