@@ -205,6 +205,6 @@ class _Pool:
             size = float(by_case[worst])
         elif suspect.case is not None:
             worst = suspect.case
-        if size < at.MIN_CHANGE / 2:
+        if size < at.MIN_CHANGE:
             return None
         return Slowdown(replace(shape, size=size), worst, max(int(np.count_nonzero(by_case >= size / 2)), 1))
