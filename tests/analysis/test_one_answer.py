@@ -11,7 +11,7 @@ from fleetmark.orchestrator.analysis.history import trends
 from tests.support.cards import H100, card_run
 from tests.support.fleets import checked, failing, healthy, record_of, simulated
 from tests.support.run_pairs import unchanged
-from tests.support.timelines import on_day
+from tests.support.timelines import on_day, selecting
 
 
 def by_diff(old, new):
@@ -79,6 +79,13 @@ def test_a_pool_of_other_devices_is_slower_for_all():
     old = on_day(1, healthy(generator, 32, 3, 0.005), range(16))
     new = on_day(2, 1.2 * healthy(generator, 32, 3, 0.005), range(16, 32))
     assert by_diff(old, new)[1] and by_check(old, new)[1] and by_history(old, new)[1]
+
+
+def test_hosts_that_are_measured_in_turn_make_no_step_of_their_pool():
+    times = healthy(np.random.default_rng(0), 8, 3, 0.005) * np.repeat([1, 1.2], 4)[:, None]
+    first = on_day(1, times, range(4, 8), selecting(hosts=("T4-host0",)))
+    second = on_day(2, times, range(4), selecting(hosts=("T4-host1",)))
+    assert by_history(first, second) == (set(), False)
 
 
 def test_a_device_that_was_slow_in_the_reference_too_still_fails_against_it():

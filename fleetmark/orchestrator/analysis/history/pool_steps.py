@@ -30,7 +30,9 @@ class PoolSteps:
     def found(self) -> list[SharedStep]:
         return [self._steps[night] for night in sorted(self._steps)]
 
-    def add(self, case: int, night: int, size: float, devices: int, has_stayed: arrays.Mask) -> None:
+    def add(
+        self, case: int, night: int, size: float, devices: int, has_stayed: arrays.Mask | bool = False
+    ) -> None:
         """Record and subtract one case's step. The devices that stayed keep their figures."""
         self._figures[case, night:] -= np.where(has_stayed, 0, size).astype(self._figures.dtype)
         self._levels[case, night:] -= size

@@ -54,10 +54,12 @@ def find(
     doubts: ArrayLike = 0,
     shared_by: ArrayLike = 1,
     pools: int = 1,
+    is_sweep: ArrayLike = True,
 ) -> PoolTrends:
-    """Analyse a pool, and change its `figures` in place. `changes.of_pool` explains the last three arguments.
+    """Analyse a pool, and change its `figures` in place.
 
-    `doubts` are of the newest RECENT_NIGHTS alone.
+    `doubts`, of the newest RECENT_NIGHTS alone, `shared_by` and `pools` are as for `changes.of_pool`.
+    `is_sweep` marks the nights that did not choose hosts or devices.
     """
     levels, usual = map(np.array, zip(*map(centre, figures), strict=True))
     steps = PoolSteps(figures, levels)
@@ -67,16 +69,19 @@ def find(
     recent = (figures[:, start:] + usual[:, None]).transpose(1, 2, 0)
     doubts = np.broadcast_to(doubts, figures[:, start:].shape).transpose(1, 2, 0)
     nightly = changes.of_pool(recent, hosts, doubts, shared_by, pools)
-    for night, case in np.argwhere(nightly.pool_shift).tolist():
-        size, is_there = nightly.pool_shift[night, case], ~np.isnan(recent[night + 1, :, case])
-        # The step of one or two devices is their own.
-        is_shared = is_there.sum() >= at.MIN_PEERS and _lasts(
-            levels[case], start + night + 1, size, at.MIN_CHANGE
-        )
-        if (is_shared and not steps.is_slope(case, start + night + 1, days)) or not nightly.is_paired[
-            night, case
-        ]:
-            steps.add(case, start + night + 1, size, int(is_there.sum()), np.zeros_like(is_there))
+    is_sweep = np.broadcast_to(is_sweep, len(days))
+    for before, case in np.argwhere(nightly.pool_shift).tolist():
+        night, size = start + before + 1, float(nightly.pool_shift[before, case])
+        devices = int(arrays.count(figures[case, night]))
+        if nightly.is_paired[before, case]:
+            # The step of one or two devices is their own.
+            is_step = devices >= at.MIN_PEERS and _lasts(levels[case], night, size, at.MIN_CHANGE)
+            is_step = is_step and not steps.is_slope(case, night, days)
+        else:  # other devices show a change only if both nights had the whole pool
+            level = arrays.median(recent[:, :, case], 1)
+            is_step = is_sweep[night - 1 : night + 1].all() and _lasts(level, before + 1, size, at.MIN_CHANGE)
+        if is_step:
+            steps.add(case, night, size, devices)
 
     pool = _Pool(figures, levels, days, hosts)
     suspects = defaultdict(list)

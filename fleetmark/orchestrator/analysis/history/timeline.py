@@ -55,6 +55,9 @@ class Timeline:
                 is_taken[:] = False
             is_taken[listed] = True
             self.night_of.append(len(self.times) - 1)
+        self.is_sweep = np.ones(len(self.times), bool)  # whether the night chose no hosts or devices
+        for roster, night in zip(record.reduced.rosters, self.night_of, strict=True):
+            self.is_sweep[night] &= roster.is_sweep
         seconds = np.array([(time - self.times[0]).total_seconds() for time in self.times])
         # Runs of one moment are taken to be a day apart, so that they have a slope at all.
         self.days: Values = seconds / SECONDS_PER_DAY if seconds.any() else np.arange(float(len(seconds)))

@@ -45,7 +45,9 @@ def of_record(record: Record, with_curves: bool = False) -> History:
         as_measured = figures.copy() if with_curves else None
         hosts = arrays.host_numbers([member.device.host for member in members])
         doubts, group_sizes = timeline.doubts(case_numbers, numbers), [case.group_size for case in pool_cases]
-        found = pool_trends.find(figures, timeline.days, hosts, doubts, group_sizes, len(pools))
+        found = pool_trends.find(
+            figures, timeline.days, hosts, doubts, group_sizes, len(pools), timeline.is_sweep
+        )
         steps = list(_pool_steps(timeline, pool, found.shared, pool_cases))
         pool_steps += steps
         for member in members:

@@ -31,7 +31,7 @@ class RecentNights:
         """`neighbours` has, for each card, how many other devices of its node can be loaded."""
         measured = [n for n, night in enumerate(reduced.nights) if not night.run.is_imported][-MAX_NIGHTS:]
         self._nights = [reduced.nights[number] for number in measured]
-        self._selections = [reduced.rosters[number].selection for number in measured]
+        self._is_sweep = np.array([reduced.rosters[number].is_sweep for number in measured], bool)
         self._cards, self._series, self._neighbours = reduced.cards, reduced.series, neighbours
         self._device_of = np.array([card.device_id for card in self._cards], object)
         self._pool_of = Numbering[str]().of(card.pool for card in self._cards)
@@ -73,8 +73,7 @@ class RecentNights:
         """Return the `loss` that most hosts have, and whether it `is_shared` by several in a sweep."""
         of_hosts = self._host_losses.groupby([*key, "series"])["loss"]
         losses = of_hosts.quantile(TERCILE, interpolation="lower").reset_index()
-        is_sweep = np.array([not (one and (one.hosts or one.device_ids)) for one in self._selections])
-        return losses.assign(is_shared=is_sweep[losses["night"]] & (of_hosts.size().to_numpy() > 1))
+        return losses.assign(is_shared=self._is_sweep[losses["night"]] & (of_hosts.size().to_numpy() > 1))
 
     @cached_property
     def _by_driver(self) -> pd.DataFrame:

@@ -78,6 +78,11 @@ class Roster:
         return RunOptions.from_manifest(self.run.manifest).selection
 
     @property
+    def is_sweep(self) -> bool:
+        """Say whether the run asked for whole pools, and not for some hosts or devices."""
+        return not (self.selection and (self.selection.hosts or self.selection.device_ids))
+
+    @property
     def kind(self) -> str | None:
         return self.run.manifest.get("sweep", {}).get("device")
 

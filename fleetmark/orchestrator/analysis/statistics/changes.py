@@ -54,10 +54,8 @@ def of_pool(
         at.FALSE_ALARM / pools,
     )
 
-    shift, doubt = (
-        arrays.mean(sample, 1),
-        np.nan_to_num(arrays.median(np.where(np.isnan(sample), np.nan, doubts), 1)),
-    )
+    shift = arrays.mean(sample, 1)
+    doubt = np.nan_to_num(arrays.median(np.where(np.isnan(sample), np.nan, doubts), 1))
     # Too few units to show their noise need a change that no healthy pair of runs has.
     is_glaring = (units.max(0) < at.MIN_PEERS) & (np.abs(shift) - doubt > at.GLARING_GAP)
     sample = np.where(is_pool[:, None], sample, np.nan)
@@ -146,11 +144,11 @@ class _Shifts:
         """Return how far the pool moves on other nights. Hosts that share a room can't show that."""
         others = np.where(np.eye(len(self.size), dtype=bool)[..., None], np.nan, np.abs(self.size))
         spread = np.minimum(np.nan_to_num(arrays.MAD_TO_SIGMA * arrays.median(others, 1)), at.MAX_SCATTER)
-        return Noise(spread, np.array(noise.NORMAL)).bar(at.FALSE_GAIN / pools / self._cases)
+        return Noise(spread, np.array(noise.NORMAL)).bar(at.FALSE_CASE / pools / self._cases)
 
     def beyond_chance(self, doubt: Values, pools: int) -> Mask:
         """Mark the shifts that hosts and noise don't explain, or that stand out from the other cases."""
-        case_bar = np.maximum(self._case_bar(at.FALSE_GAIN / pools / self._cases), self._night_bar(pools))
+        case_bar = np.maximum(self._case_bar(at.FALSE_CASE / pools / self._cases), self._night_bar(pools))
         # Where the cases' scatter is known, it holds what hosts do to single cases. The rest is one test.
         chance = np.where(self.size > 0, at.FALSE_LOSS, at.FALSE_GAIN) / pools
         chance /= np.where(self._has_scatter, 1, self._cases)

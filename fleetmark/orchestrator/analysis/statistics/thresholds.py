@@ -25,11 +25,13 @@ GROSS_GAP = log(1.8)
 
 # How sure a test must be
 
-# The chance that one test of devices, or of single cases, raises any false alarm. The promise for all is 5%.
+# The chance that one test of devices raises any false alarm. The promise for all is 5%.
 FALSE_ALARM = 0.01
 # The same for calling a whole pool slower, and faster. A missed loss costs more than a missed gain.
 FALSE_LOSS = 0.015
 FALSE_GAIN = 0.005
+# The same for calling any one case of a pool changed, up or down.
+FALSE_CASE = 0.005
 # The same for one test of trends. MIN_CHANGE stops most of what passes it.
 FALSE_TREND = 0.02
 # A pool is a sure winner if it comes first this often. Either of two equal pools then is, 5% of the time.
