@@ -74,6 +74,52 @@ def test_a_small_loss_in_every_case_is_found_by_all_and_stays_found(where, facto
     assert by_history(*runs[:3]) == by_history(*runs) == expected
 
 
+@pytest.mark.parametrize(
+    ("per_host", "factors"),
+    [
+        (8, [1.5, 1] * 4),
+        (4, [1.3, 1.6, 1, 1]),
+        (4, [1.3, 1.5, 1.7, 1]),
+        (3, [1.4, 1.7, 1]),
+        (4, [1.3] * 6 + [1, 1]),
+        (4, [1.2, 1.3, 1.45, 1.6, 1.75, 1, 1, 1]),
+    ],
+)
+def test_slow_devices_do_not_hide_each_other(per_host, factors):
+    generator = np.random.default_rng(0)
+    old, new = (healthy(generator, len(factors), 6, 0.005) for _ in range(2))
+    runs = on_day(1, old, per_host=per_host), on_day(2, new * np.c_[factors], per_host=per_host)
+    slow = {f"GPU-T4-{n}" for n, factor in enumerate(factors) if factor > 1}
+    assert by_diff(*runs) == by_history(*runs) == by_check(*runs) == (slow, False)
+
+
+@pytest.mark.parametrize(
+    ("factors", "uncertainty"),
+    [(np.linspace(1.2, 3, 32), 0), (1.08, 0.012), (3, None)],
+    ids=["uneven", "noisy", "few samples"],
+)
+def test_neither_scatter_nor_doubt_hides_a_slower_pool(factors, uncertainty):
+    generator = np.random.default_rng(0)
+    noisy = {"warnings": {cell: ["noisy"] for cell in np.ndindex(32, 3)}, "uncertainty": uncertainty}
+    old, new = (healthy(generator, 32, 3, 0.005) for _ in range(2))
+    runs = on_day(1, old, **noisy), on_day(2, new * np.reshape(factors, (-1, 1)), **noisy)
+    assert by_diff(*runs)[1] and by_history(*runs)[1] and by_check(*runs)[1]
+
+
+@pytest.mark.parametrize("nights", [3, 6, 12])
+def test_a_pool_that_slows_every_night_is_never_steady(nights):
+    generator = np.random.default_rng(0)
+    runs = [on_day(night + 1, 1.1**night * healthy(generator, 8, 3, 0.005)) for night in range(nights)]
+    assert any(by_history(*runs))
+
+
+@pytest.mark.parametrize("factors", [(1.4, 1, 1.4), (1.4, 1.4, 1, 1.4), (1.4, 1, 1.4, 1.4)])
+def test_a_relapse_is_a_step(factors):
+    generator = np.random.default_rng(0)
+    nights = [healthy(generator, 8, 3, 0.005) * np.c_[[factor, *[1] * 7]] for factor in factors]
+    assert by_history(*(on_day(day, times) for day, times in enumerate(nights, 1))) == ({"GPU-T4-0"}, False)
+
+
 def test_a_pool_of_other_devices_is_slower_for_all():
     generator = np.random.default_rng(0)
     old = on_day(1, healthy(generator, 32, 3, 0.005), range(16))

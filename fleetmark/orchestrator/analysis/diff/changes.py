@@ -168,7 +168,7 @@ def _tested(cases: list[pd.DataFrame], rows: dict[int, CaseChange], pools: int) 
         ]
         row = replace(row, slowed=sorted(slowed, key=lambda device: -device.slowdown))
         shift, margin, change = found.pool_shift[0, column], found.margin[0, column], row.change or 0.0
-        if shift:
+        if shift and (is_speed or not abs(shift) < margin):  # counts may all move far by chance
             row = replace(row, verdict=ChangeVerdict.SLOWER if shift > 0 else ChangeVerdict.FASTER)
         elif np.isnan(margin):
             row = replace(row, remark=TooFewUnits(MIN_PEERS, bool(group_sizes[column] > 1)))

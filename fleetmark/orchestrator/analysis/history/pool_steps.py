@@ -5,8 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from fleetmark.orchestrator.analysis.statistics import arrays, trends
-from fleetmark.orchestrator.analysis.statistics import thresholds as at
 from fleetmark.orchestrator.analysis.statistics.arrays import Values
+from fleetmark.orchestrator.analysis.statistics.thresholds import (
+    FAST_SHARE,
+    MIN_CHANGE,
+    MIN_PEERS,
+    OUTLIER_MADS,
+    POOL_STEP_NIGHTS,
+    POOL_STEP_SCORE,
+    SAME_STEP_SCORE,
+)
 
 
 @dataclass(frozen=True)
@@ -43,22 +51,22 @@ class PoolSteps:
 
     def is_slope(self, case: int, night: int, days: Values) -> bool:
         """Say whether a jump is only part of a slope, in a series long enough for that to be found as one."""
-        level, (sharp, faint) = self._levels[case], at.POOL_STEP_NIGHTS
+        level, (sharp, faint) = self._levels[case], POOL_STEP_NIGHTS
         return bool(arrays.count(level) >= faint) and not _is_sharp(level, days, night, sharp, 0)
 
     def scan(self, days: Values, hosts: int) -> None:
         """Find the steps that several nights of the pool's median show, the clearest first."""
         levels = self._levels
         spreads = [trends.spread_of_pool(level, hosts) for level in levels]
-        for window in at.POOL_STEP_NIGHTS:
+        for window in POOL_STEP_NIGHTS:
             scores = np.abs([trends.pool_steps(*one, window) for one in zip(levels, spreads, strict=True)])
             is_tried = np.zeros(levels.shape, bool)
-            while (untried := np.where(is_tried, 0, scores)).max() >= at.POOL_STEP_SCORE:
+            while (untried := np.where(is_tried, 0, scores)).max() >= POOL_STEP_SCORE:
                 first, night = map(int, np.unravel_index(untried.argmax(), scores.shape))
                 is_tried[first, night] = True
                 if not _is_sharp(levels[first], days, night, window, spreads[first]):
                     continue
-                others = np.flatnonzero(scores[:, night] >= at.SAME_STEP_SCORE).tolist()
+                others = np.flatnonzero(scores[:, night] >= SAME_STEP_SCORE).tolist()
                 for case in dict.fromkeys([first, *others]):
                     if self._add_if_shared(case, night, window):
                         scores[case] = np.abs(trends.pool_steps(levels[case], spreads[case], window))
@@ -73,9 +81,9 @@ class PoolSteps:
         jumps = arrays.median(figures[after]) - arrays.median(figures[before])
         has_moved, known = jumps * np.sign(size) > abs(size) / 3, arrays.count(jumps)
         # Half of the least change is taken out too, or it would add to each device's own.
-        if abs(size) < at.MIN_CHANGE / 2 or known < 2 or has_moved.sum() < (1 - at.FAST_SHARE) * known:
+        if abs(size) < MIN_CHANGE / 2 or known < MIN_PEERS or has_moved.sum() < (1 - FAST_SHARE) * known:
             return False
-        has_stayed = ~has_moved & (np.abs(jumps - size) > at.OUTLIER_MADS * arrays.scaled_mad(jumps))
+        has_stayed = ~has_moved & (np.abs(jumps - size) > OUTLIER_MADS * arrays.scaled_mad(jumps))
         self.add(case, night, size, int(has_moved.sum()), has_stayed)
         return True
 

@@ -6,8 +6,23 @@ from dataclasses import dataclass
 import numpy as np
 
 from fleetmark.orchestrator.analysis.statistics import arrays, noise, populations
-from fleetmark.orchestrator.analysis.statistics import thresholds as at
 from fleetmark.orchestrator.analysis.statistics.arrays import Indexes, Mask, Values
+from fleetmark.orchestrator.analysis.statistics.thresholds import (
+    FALSE_ALARM,
+    FAST_SHARE,
+    FAULT_GAP,
+    GLARING_GAP,
+    GROSS_GAP,
+    LEADER_SHARE,
+    LEADING_SHARE_OF_CASES,
+    MAX_LEAD,
+    MAX_LONE_LEAD,
+    MIN_GAP,
+    MIN_PEERS,
+    MIN_RELIABLE,
+    OUTLIER_MADS,
+    TRAILING_GAP,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,7 +30,7 @@ class Levels:
     """How each figure stands against its peers. The marks are by device and case, and the rest by case."""
 
     usual: Values  # the median slowness of the fast population
-    bar: Values  # the gap to that of an outlier
+    outlier_gap: Values  # the least gap to that of an outlier
     is_fast: Mask  # its population, in a case that splits, as are the next two
     is_slightly_slow: Mask
     is_faulty: Mask
@@ -29,7 +44,7 @@ class Levels:
 def of_pool(slowness: Values, hosts: Indexes, doubts: Values, is_verified: Mask) -> Levels:
     """Judge a pool's figures, by device and case. `doubts` are as from `noise.doubt`."""
     peers = arrays.count(slowness)
-    has_peers = peers >= at.MIN_PEERS
+    has_peers = peers >= MIN_PEERS
     is_credible = ~np.isnan(slowness) & ~_is_impossibly_fast(slowness, is_verified)
     is_fast, is_slightly_slow, is_faulty = _populations(slowness, is_credible & has_peers)
     lead, is_trailing, is_too_fast = _leaders(np.where(has_peers, slowness, np.nan), is_credible)
@@ -37,25 +52,25 @@ def of_pool(slowness: Values, hosts: Indexes, doubts: Values, is_verified: Mask)
     is_usual = np.where(is_fast.any(0), is_fast, is_credible)
     usual = np.where(is_usual, slowness, np.nan)
     gaps = np.where(has_peers, slowness - arrays.median(usual), np.nan)
-    bar = np.maximum(at.OUTLIER_MADS * arrays.scaled_mad(usual), at.MIN_GAP)
-    if has_peers.sum() == 1 and peers.max() >= at.MIN_RELIABLE:
+    outlier_gap = np.maximum(OUTLIER_MADS * arrays.scaled_mad(usual), MIN_GAP)
+    if has_peers.sum() == 1 and peers.max() >= MIN_RELIABLE:
         # With one case, nothing can corroborate an outlier, and there are few chances of a false one.
-        is_certain = gaps - doubts > bar
+        is_certain = gaps - doubts > outlier_gap
     else:
         found = noise.Gaps(to_peers=gaps[None], is_usual=is_usual[None], hosts=hosts, doubts=doubts[None])
         is_certain = noise.slower(found)[0]
-    is_certain = (is_certain & ~is_slightly_slow) | (is_faulty & (gaps - doubts > at.MIN_GAP))
+    is_certain = (is_certain & ~is_slightly_slow) | (is_faulty & (gaps - doubts > MIN_GAP))
     # Of two devices neither is the odd one, unless both surely did the work and one took far longer.
     is_verified_pair = (peers == 2) & ((is_verified & is_credible).sum(0) == 2)
     behind = slowness - np.fmin.reduce(slowness) - np.nansum(doubts, 0)
-    is_certain |= is_verified_pair & (behind >= at.GROSS_GAP)
+    is_certain |= is_verified_pair & (behind >= GROSS_GAP)
     return Levels(
         usual=arrays.median(usual),
-        bar=bar,
+        outlier_gap=outlier_gap,
         is_fast=is_fast,
         is_slightly_slow=is_slightly_slow,
         is_faulty=is_faulty,
-        is_outlier=(gaps > bar) | is_faulty | is_certain,
+        is_outlier=(gaps > outlier_gap) | is_faulty | is_certain,
         is_certain=is_certain,
         lead=lead,
         is_trailing=is_trailing,
@@ -64,14 +79,15 @@ def of_pool(slowness: Values, hosts: Indexes, doubts: Values, is_verified: Mask)
 
 
 def _is_impossibly_fast(slowness: Values, is_verified: Mask) -> Mask:
+    """Mark the figures that probably skipped the work. The others are credible, and can set the bar."""
     runner_up = np.sort(slowness, axis=0)[min(1, len(slowness) - 1)]
-    is_lone_leader = (slowness < runner_up - at.MAX_LONE_LEAD) & ~is_verified
-    return is_lone_leader | (slowness < arrays.median(slowness) - at.MAX_LEAD)
+    is_lone_leader = (slowness < runner_up - MAX_LONE_LEAD) & ~is_verified
+    return is_lone_leader | (slowness < arrays.median(slowness) - MAX_LEAD)
 
 
 def _is_often(leads: Mask, cases: int) -> Mask:
-    """Mark the devices that lead a third of the cases, which luck does not explain."""
-    return leads.sum(1) >= cases / 3
+    """Mark the devices that lead too many cases for luck."""
+    return leads.sum(1) >= LEADING_SHARE_OF_CASES * cases
 
 
 def _populations(slowness: Values, is_credible: Mask) -> tuple[Mask, Mask, Mask]:
@@ -89,7 +105,7 @@ def _populations(slowness: Values, is_credible: Mask) -> tuple[Mask, Mask, Mask]
         # One device sets the bar for the rest only if it often leads, or leads by a gross gap.
         fast, faulty = (arrays.median(np.where(mark, slowness, np.nan)) for mark in (is_fast, is_faulty))
         is_steady = (is_fast & _is_often(is_fast, len(cases))[:, None]).any(0)
-        marks &= (is_fast.sum(0) > 1) | is_steady | (faulty - fast >= at.GROSS_GAP)
+        marks &= (is_fast.sum(0) > 1) | is_steady | (faulty - fast >= GROSS_GAP)
     return is_fast, is_slightly_slow, is_faulty
 
 
@@ -97,27 +113,25 @@ def _leaders(slowness: Values, is_credible: Mask) -> tuple[Values, Mask, Mask]:
     """Set each case beside its fastest devices, which a slow majority can't move as it does a median."""
     credible = np.where(is_credible, slowness, np.nan)
     counts, median = arrays.count(credible), arrays.median(slowness)
-    leaders = np.maximum(at.MIN_PEERS, np.ceil(at.LEADER_SHARE * counts))
-    last = np.minimum(leaders, np.ceil(at.FAST_SHARE * counts)).astype(int) - 1
+    leaders = np.maximum(MIN_PEERS, np.ceil(LEADER_SHARE * counts))
+    last = np.minimum(leaders, np.ceil(FAST_SHARE * counts)).astype(int) - 1
     lead = np.take_along_axis(np.sort(credible, axis=0), last[None], 0)[0]
-    is_too_fast = (~np.isnan(slowness) & ~is_credible) | (slowness < lead - at.GLARING_GAP)
+    is_too_fast = (~np.isnan(slowness) & ~is_credible) | (slowness < lead - GLARING_GAP)
 
     # Where the leaders stand apart, whoever is nearer to the median trails them.
-    stand_apart = median - lead > np.maximum(at.OUTLIER_MADS * arrays.scaled_mad(slowness), at.MIN_GAP)
-    stand_apart &= leaders <= at.FAST_SHARE * counts
-    allowed = np.where(
-        stand_apart, np.clip((median - lead) / 2, at.MIN_GAP, at.TRAILING_GAP), at.TRAILING_GAP
-    )
+    stand_apart = median - lead > np.maximum(OUTLIER_MADS * arrays.scaled_mad(slowness), MIN_GAP)
+    stand_apart &= leaders <= FAST_SHARE * counts
+    allowed = np.where(stand_apart, np.clip((median - lead) / 2, MIN_GAP, TRAILING_GAP), TRAILING_GAP)
 
     # Fewer devices set the lead if something besides one lucky figure speaks for them.
-    is_ahead = credible < median - at.FAULT_GAP
+    is_ahead = credible < median - FAULT_GAP
     is_proven = is_too_fast | _is_often(is_ahead, int(np.count_nonzero(counts)))[:, None]
     while is_ahead.any():
         theirs = np.where(is_ahead & (is_proven | (is_ahead.sum(0) > 1)), slowness, -math.inf).max(0)
         is_better = np.isfinite(theirs) & (theirs < lead)
-        lead, allowed = np.where(is_better, (theirs, np.minimum(allowed, at.FAULT_GAP)), (lead, allowed))
+        lead, allowed = np.where(is_better, (theirs, np.minimum(allowed, FAULT_GAP)), (lead, allowed))
         # Some of those ahead may be slow themselves, only less so than the median.
-        is_ahead &= slowness < np.where(is_ahead, slowness, -math.inf).max(0) - at.FAULT_GAP
+        is_ahead &= slowness < np.where(is_ahead, slowness, -math.inf).max(0) - FAULT_GAP
     return lead, slowness > lead + allowed, is_too_fast
 
 
@@ -127,4 +141,4 @@ def odd_counts(values: Values, is_usual: Mask, tests: int) -> Mask:
     if len(usual) < 2:
         return np.zeros_like(is_usual)
     spread = noise.Noise(usual.std(ddof=1) * np.sqrt(1 + 1 / len(usual)), np.array(len(usual) - 1.0))
-    return values > usual.mean() + spread.bar(at.FALSE_ALARM / tests)
+    return values > usual.mean() + spread.bar(FALSE_ALARM / tests)

@@ -74,6 +74,8 @@ POPULATION_SHARE = 0.2
 POPULATION_SEPARATION = 5.0
 # Devices that scatter more than this are not noisy, but slow by different amounts.
 MAX_POPULATION_SPREAD = 0.1
+# Luck does not make one device lead this share of the cases.
+LEADING_SHARE_OF_CASES = 1 / 3
 # The leaders of a case are MIN_PEERS devices, or this share, so that luck does not make them all fast.
 LEADER_SHARE = 0.05
 # A figure this far behind the leaders is worth a look. They are ahead of a healthy median by 3% or so.
@@ -109,5 +111,9 @@ MAX_NIGHT_SCORE = 3.0
 POOL_STEP_SCORE = 6.0
 # Once one case shows the step, less is asked of the others on that night.
 SAME_STEP_SCORE = 2.0
+# The nights around one night's jump must show this share of it, since each night gives chance a try.
+LASTING_SHARE = 2 / 3
+# Fewer nights than this can't show whether noise lingers from one to the next.
+MIN_NIGHTS_FOR_LINGERING = 12
 # The nights on each side of that step: few for a sharp one, and then more for a faint one.
 POOL_STEP_NIGHTS = (3, 10)

@@ -3,9 +3,18 @@
 import numpy as np
 
 from fleetmark.orchestrator.analysis.statistics import arrays, noise
-from fleetmark.orchestrator.analysis.statistics import thresholds as at
 from fleetmark.orchestrator.analysis.statistics.arrays import Indexes, Values
 from fleetmark.orchestrator.analysis.statistics.noise import Noise
+from fleetmark.orchestrator.analysis.statistics.thresholds import (
+    HOST_SPREAD,
+    MAX_NIGHT_SCORE,
+    MAX_NOISE_MADS,
+    MIN_GAP,
+    MIN_NIGHTS_FOR_LINGERING,
+    MIN_PEERS,
+    MIN_RELIABLE,
+    RECENT_NIGHTS,
+)
 
 # Successive differences share a night, and the largest are dropped, so each is under one degree of freedom.
 FREEDOM_PER_DIFFERENCE = 0.6
@@ -13,17 +22,17 @@ FREEDOM_PER_DIFFERENCE = 0.6
 
 def nightly_spread(values: Values) -> float:
     """Return the standard deviation of one night over all of these series, from their newest differences."""
-    differences = np.diff(values[~np.isnan(values).all(1)][-at.RECENT_NIGHTS :], axis=0)
+    differences = np.diff(values[~np.isnan(values).all(1)][-RECENT_NIGHTS:], axis=0)
     return float(noise.learn(differences.reshape(-1, 1))[1].deviation[0] / np.sqrt(2))
 
 
 def noisiness(figures: Values, spreads: Values) -> Values:
     """Return how many times noisier than its pool each device is, in its typical case. It is at least 1."""
-    sizes = np.abs(np.diff(figures[:, -at.RECENT_NIGHTS :], axis=1))
+    sizes = np.abs(np.diff(figures[:, -RECENT_NIGHTS:], axis=1))
     own = arrays.median(arrays.median(sizes, 1) / spreads[:, None])
     return (
         np.fmax(own / np.fmax(arrays.median(own), 0.5), 1)
-        if len(figures) >= at.MIN_RELIABLE
+        if len(figures) >= MIN_RELIABLE
         else np.ones(len(own))
     )
 
@@ -38,11 +47,11 @@ def rises(
     has_figures = ~np.isnan(values).all(1)
     if not has_figures.all():
         values, days = values[has_figures], days[has_figures]
-    if len(values) < at.MIN_PEERS:
+    if len(values) < MIN_PEERS:
         return np.zeros(len(hosts)), np.full(len(hosts), np.nan)
     packed, packed_days = _packed(values, days)
-    deviation, of_mean = _noise(values[-at.RECENT_NIGHTS :], packed[-at.RECENT_NIGHTS :], hosts, noisiness)
-    scores = ((packed - arrays.median(packed)) / deviation).clip(-at.MAX_NIGHT_SCORE, at.MAX_NIGHT_SCORE)
+    deviation, of_mean = _noise(values[-RECENT_NIGHTS:], packed[-RECENT_NIGHTS:], hosts, noisiness)
+    scores = ((packed - arrays.median(packed)) / deviation).clip(-MAX_NIGHT_SCORE, MAX_NIGHT_SCORE)
     rise, error = arrays.slope(scores, packed_days)
     slope, step = rise / error, _best_step(scores)
     step_tests = 1 + 3 * np.log(len(values) - 1)  # steps on successive nights are nearly one test
@@ -66,7 +75,7 @@ def _noise(values: Values, packed: Values, hosts: Indexes, noisiness: Values) ->
     counts = arrays.count(sizes)
     # A device may be noisier than its pool. Its largest difference is left out, as it may be a step.
     own = (np.nansum(sizes, 0) - np.fmax.reduce(sizes)) / np.maximum(counts - 1, 1) * np.sqrt(np.pi) / 2
-    deviation = np.maximum(np.where(counts > at.MIN_PEERS, own, 0), spread * noisiness).astype(packed.dtype)
+    deviation = np.maximum(np.where(counts > MIN_PEERS, own, 0), spread * noisiness).astype(packed.dtype)
 
     series = max(np.count_nonzero(counts), 1)
     freedom = FREEDOM_PER_DIFFERENCE * counts.sum() / series * min(_independent(values, hosts), series)
@@ -75,7 +84,7 @@ def _noise(values: Values, packed: Values, hosts: Indexes, noisiness: Values) ->
 
 def _independent(values: Values, hosts: Indexes) -> float:
     """Count the independent series, as a pool or a host may move as one (Satterthwaite's rule)."""
-    differences = np.nan_to_num(np.diff(values, axis=0)).clip(-at.MIN_GAP, at.MIN_GAP)
+    differences = np.nan_to_num(np.diff(values, axis=0)).clip(-MIN_GAP, MIN_GAP)
     if not (total := np.square(differences).mean()):
         return len(hosts)
     sizes, on_hosts = np.bincount(hosts), np.nansum(arrays.by_host(differences, hosts), 2)
@@ -89,7 +98,7 @@ def _lingering(packed: Values, spread: float) -> float:
 
     Nights that are three apart then differ more than successive ones. The noise is taken as autoregressive.
     """
-    if len(packed) < 12:
+    if len(packed) < MIN_NIGHTS_FOR_LINGERING:
         return 1.0
     apart = packed[3:] - packed[:-3]
     apart -= arrays.median(apart)  # a steady decline is no noise
@@ -116,16 +125,16 @@ def without_spikes(values: Values) -> Values:
 def spread_of_pool(level: Values, hosts: int) -> float:
     """Return the noise of a pool's nightly median, without its largest difference, which may be a step."""
     sizes = np.sort(np.abs(np.diff(level[~np.isnan(level)])))[:-1]
-    reach = at.MAX_NOISE_MADS * np.median(sizes) if len(sizes) else 0  # so that other steps count little
+    reach = MAX_NOISE_MADS * np.median(sizes) if len(sizes) else 0  # so that other steps count little
     variance = np.square(np.minimum(sizes, reach)).sum() / max(len(sizes), 1) / 2
     freedom = FREEDOM_PER_DIFFERENCE * len(sizes)
-    return float(noise.of_hosts(variance, freedom, at.HOST_SPREAD / np.sqrt(hosts)).deviation)
+    return float(noise.host_noise(variance, freedom, HOST_SPREAD / np.sqrt(hosts)).deviation)
 
 
 def pool_steps(level: Values, spread: float, window: int) -> Values:
     """Return, in standard errors, how far `window` nights from each one on differ from those before it."""
     scores, nights = np.zeros(len(level)), np.flatnonzero(~np.isnan(level))
-    if len(nights) >= at.MIN_PEERS:
+    if len(nights) >= MIN_PEERS:
         sums = np.concatenate([[0], np.cumsum(without_spikes(level[nights]), dtype=float)])
         split = np.arange(1, len(nights))
         before, after = np.minimum(split, window), np.minimum(len(nights) - split, window)

@@ -23,12 +23,20 @@ from fleetmark.orchestrator.analysis.acceptance.findings import (
 from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetResults
 from fleetmark.orchestrator.analysis.acceptance.limits import SKIPPED_WORK, Limit
 from fleetmark.orchestrator.analysis.acceptance.reference import speed_share
-from fleetmark.orchestrator.analysis.statistics import thresholds as at
+from fleetmark.orchestrator.analysis.statistics.thresholds import (
+    LARGE_GAP,
+    MAX_REFERENCE_SPREAD,
+    MAX_SOFTWARE_LOSS,
+    MAX_SPEEDUP,
+    MIN_GAP,
+    OUTLIER_MADS,
+    share,
+)
 from fleetmark.orchestrator.model import formatting
 from fleetmark.orchestrator.model.flags import Effect, with_effect
 
 # A loss is a share of the reference's speed.
-MIN_WARNING_LOSS, MIN_FAILING_LOSS = at.share(at.MIN_GAP), at.share(at.LARGE_GAP)
+MIN_WARNING_LOSS, MIN_FAILING_LOSS = share(MIN_GAP), share(LARGE_GAP)
 DOUBTFUL_FLAGS = with_effect(Effect.DISPLACED, Effect.TIMES_THE_HOST)
 NOT_IN_REFERENCE = Problem(Gravity.MISSING_EVIDENCE, "Not in the reference")
 
@@ -63,20 +71,20 @@ def off_reference(fleet: FleetResults) -> Iterator[Finding]:
 
     # A count, as of errors, may well fall by half.
     is_speed = figures["higher_is_better"] | (figures["unit"] == "s")
-    too_fast = figures[is_speed & (figures["speed"] > at.MAX_SPEEDUP)]
+    too_fast = figures[is_speed & (figures["speed"] > MAX_SPEEDUP)]
     yield from map(_faster, too_fast.drop_duplicates("device_id").itertuples())
 
 
 def _slow_figures(figures: pd.DataFrame) -> pd.DataFrame:
     """Choose the figures worth a finding, with `noise` and `unproven`, which is None where it is proof."""
     loss = 1 - figures["speed"]
-    noise = (at.OUTLIER_MADS * figures["spread"]).clip(upper=at.MAX_REFERENCE_SPREAD)
+    noise = (OUTLIER_MADS * figures["spread"]).clip(upper=MAX_REFERENCE_SPREAD)
     is_small, is_clear = (loss > noise.clip(lower=least) for least in (MIN_WARNING_LOSS, MIN_FAILING_LOSS))
     is_sure = figures["is_slower"] | ((figures["pool_shift"] > 0) & is_small)
     reasons = {
         Unproven.SMALL_LOSS: ~is_clear,
         Unproven.SPANS_NODES: figures["group_scope"].isin(["pairs", "pool"]),
-        Unproven.OTHER_SOFTWARE: ~figures["is_same_software"] & (loss <= at.MAX_SOFTWARE_LOSS),
+        Unproven.OTHER_SOFTWARE: ~figures["is_same_software"] & (loss <= MAX_SOFTWARE_LOSS),
         Unproven.LIGHTER_LOAD: _may_be_load(figures, is_clear),
         Doubt.CHANCE: ~is_sure,
     }

@@ -31,7 +31,19 @@ from fleetmark.orchestrator.analysis.acceptance.outliers import PAIRED_OR_POOL
 from fleetmark.orchestrator.analysis.record.counting import drop_displaced
 from fleetmark.orchestrator.analysis.record.record import FIGURE, Record
 from fleetmark.orchestrator.analysis.statistics import arrays, levels
-from fleetmark.orchestrator.analysis.statistics import thresholds as at
+from fleetmark.orchestrator.analysis.statistics.thresholds import (
+    GROSS_GAP,
+    LARGE_GAP,
+    MIN_DIP,
+    MIN_GAP,
+    MIN_PEERS,
+    MIN_RELIABLE,
+    MIN_SPREAD,
+    MIN_SUSTAINED_RATIO,
+    OUTLIER_MADS,
+    UNKNOWN_DOUBT,
+    share,
+)
 from fleetmark.orchestrator.model import formatting
 from fleetmark.orchestrator.model.flags import Effect, Flag, with_effect
 from fleetmark.orchestrator.model.formatting import at_least_or_most, digits, outcome
@@ -70,7 +82,7 @@ def _slow_figures(fleet: FleetResults) -> pd.DataFrame:
     judged = fleet.judged
     is_eligible = ~judged["displaced"] & ~judged["group_scope"].isin(PAIRED_OR_POOL)
     is_slow = is_eligible & judged["is_slow"]
-    borderline = judged.index[is_eligible & ~is_slow & (judged["worse"] > at.share(at.MIN_GAP))]
+    borderline = judged.index[is_eligible & ~is_slow & (judged["worse"] > share(MIN_GAP))]
     if len(borderline):
         is_slow[borderline] = fleet.causes.odd_readings(borderline).any(axis=1)
     return judged[is_slow]
@@ -81,27 +93,27 @@ def _is_of_one_night(slow: pd.DataFrame, record: Record) -> pd.Series:
 
     The tests of chance allow for one run. A fleet that is checked every night gets many more chances.
     """
-    small = slow[~slow["device_id"].duplicated(keep=False) & (slow["worse"] < at.share(at.LARGE_GAP))]
+    small = slow[~slow["device_id"].duplicated(keep=False) & (slow["worse"] < share(LARGE_GAP))]
     rows = record.rows[record.rows["device_id"].isin(small["device_id"])]
     rows = record.by_time(rows[rows["plausible"] & ~rows["displaced"]])
     before = rows.groupby(FIGURE)["value"].shift().reindex(slow.index)
     gap = (before / slow["median"] - 1) * np.where(slow["higher_is_better"], -1, 1)
-    return slow.index.isin(small.index) & (gap <= at.share(at.MIN_GAP))
+    return slow.index.isin(small.index) & (gap <= share(MIN_GAP))
 
 
 def _is_proven_by_its_link(slow: pd.DataFrame, fleet: FleetResults) -> pd.Series:
     """Of two devices, one is the odd one after all if it is grossly slower and has the narrower PCIe link."""
     other = 2 * slow["median"] - slow["value"]
     ratio = (other / slow["value"]).where(slow["higher_is_better"], slow["value"] / other)
-    is_gross = (slow["peers"] < at.MIN_PEERS) & (ratio >= np.exp(at.GROSS_GAP + slow["doubt"]))
+    is_gross = (slow["peers"] < MIN_PEERS) & (ratio >= np.exp(GROSS_GAP + slow["doubt"]))
     return is_gross & fleet.causes.odd_readings(slow.index)["pcie_width"]
 
 
 def _bar(row: Any) -> float:
     """Return the worst value that would not have stood out."""
-    allowed_gap = at.share(at.MIN_GAP) * abs(row.median)
-    if allowed_gap < at.OUTLIER_MADS * row.mad < abs(row.value - row.median):
-        allowed_gap = at.OUTLIER_MADS * row.mad
+    allowed_gap = share(MIN_GAP) * abs(row.median)
+    if allowed_gap < OUTLIER_MADS * row.mad < abs(row.value - row.median):
+        allowed_gap = OUTLIER_MADS * row.mad
     return float(row.median - allowed_gap if row.higher_is_better else row.median + allowed_gap)
 
 
@@ -117,7 +129,7 @@ def _doubt(row: Any, flags: list[Flag]) -> Flag | Doubt:
         return Flag.NOISY
     if row.is_slightly_slow:
         return Doubt.LARGE_GROUP
-    if row.peers < at.MIN_RELIABLE:
+    if row.peers < MIN_RELIABLE:
         return Doubt.SMALL_POOL
     return Doubt.CHANCE if row.is_outlier else Doubt.WIDE_SPREAD
 
@@ -167,13 +179,13 @@ def slow_hosts(fleet: FleetResults) -> Iterator[Finding]:
         ["pool", "host", "device_id", "worse"],
     ]
     for _, figures in usable.groupby("pool"):
-        has_few_hosts = 1 < figures["host"].nunique() < at.MIN_RELIABLE
-        if not has_few_hosts or figures["device_id"].nunique() < at.MIN_RELIABLE:
+        has_few_hosts = 1 < figures["host"].nunique() < MIN_RELIABLE
+        if not has_few_hosts or figures["device_id"].nunique() < MIN_RELIABLE:
             continue
         host_gaps = figures.groupby("host")["worse"].median()
         for host, gap in host_gaps.items():
             worse = (1 + gap) / (1 + host_gaps.drop(host).median()) - 1
-            if worse > at.share(at.LARGE_GAP):
+            if worse > share(LARGE_GAP):
                 for device_id in figures.loc[figures["host"] == host, "device_id"].unique():
                     yield _slow_host(device_id, worse)
 
@@ -247,23 +259,23 @@ def sags(fleet: FleetResults) -> Iterator[Finding]:
     for _, devices in burn_ins.groupby("pool_case"):
         peers = drop_displaced(devices)
         yield from _ended_slow(devices, peers)
-        if len(peers) >= at.MIN_PEERS:
+        if len(peers) >= MIN_PEERS:
             lowest, usual = devices["lowest_ratio"], peers["lowest_ratio"].median()
-            recovered = lowest < devices["sustained_ratio"] * np.exp(-at.LARGE_GAP)
-            for row in devices[(lowest < usual - at.MIN_DIP) & recovered].itertuples():
+            recovered = lowest < devices["sustained_ratio"] * np.exp(-LARGE_GAP)
+            for row in devices[(lowest < usual - MIN_DIP) & recovered].itertuples():
                 yield _dipped(row, usual)
 
 
 def _ended_slow(devices: pd.DataFrame, peers: pd.DataFrame) -> Iterator[Finding]:
     """Judge the share of its speed that each device kept, as one more case of the pool."""
     grid = arrays.Grid(peers)
-    slowness = -np.log(grid.of(peers["sustained_ratio"].clip(lower=at.MIN_SPREAD)))
-    doubts = grid.of(np.log1p(peers["sustained_uncertainty"]).fillna(at.UNKNOWN_DOUBT))
+    slowness = -np.log(grid.of(peers["sustained_ratio"].clip(lower=MIN_SPREAD)))
+    doubts = grid.of(np.log1p(peers["sustained_uncertainty"]).fillna(UNKNOWN_DOUBT))
     found = levels.of_pool(slowness, grid.hosts, doubts, np.zeros(slowness.shape, bool))
     is_certain = pd.Series(found.is_certain[grid.cell], peers.index)
-    pool_ratio, bar = float(np.exp(-found.usual[0])), float(found.bar[0])
-    min_ratio = pool_ratio * np.exp(-max(bar, at.LARGE_GAP))
-    is_low = devices["sustained_ratio"] < max(pool_ratio * np.exp(-bar), at.MIN_SUSTAINED_RATIO)
+    pool_ratio, bar = float(np.exp(-found.usual[0])), float(found.outlier_gap[0])
+    min_ratio = pool_ratio * np.exp(-max(bar, LARGE_GAP))
+    is_low = devices["sustained_ratio"] < max(pool_ratio * np.exp(-bar), MIN_SUSTAINED_RATIO)
     for row in devices[is_low].itertuples():
         is_sure = is_certain.get(row.Index, False) and row.sustained_ratio < min_ratio and not row.is_doubtful
         # A device that only started colder ends no slower than the rest.
