@@ -103,6 +103,11 @@ def test_diff_follows_a_count_through_zero(old, new, verdict, change):
     assert changed.has_findings == (verdict == "slower")
 
 
+def test_diff_names_a_device_whose_count_leapt_beside_one_with_none():
+    (row,) = changes.diff(errors(0, 10, 11, 12, 9, 10), errors(0, 11, 10, 500, 9, 12)).rows
+    assert [device.device_id for device in row.clearly_slowed] == ["GPU-T4-3"]
+
+
 def test_the_report_gives_no_percentage_of_zero(tmp_path):
     made = errors(5, *[0] * 7)
     pq.write_table(made.measurements, tmp_path / "measurements.parquet")

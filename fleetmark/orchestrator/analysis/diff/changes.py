@@ -26,7 +26,7 @@ from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.analysis.record.reducer import reduce
 from fleetmark.orchestrator.analysis.record.slots import Slots
 from fleetmark.orchestrator.analysis.statistics import arrays, changes
-from fleetmark.orchestrator.analysis.statistics.thresholds import LARGE_GAP, MIN_GAP, MIN_PEERS
+from fleetmark.orchestrator.analysis.statistics.thresholds import GROSS_GAP, LARGE_GAP, MIN_GAP, MIN_PEERS
 from fleetmark.orchestrator.model.run import Run
 
 # The two may be copies of one run, so they get ids of their own. These sort in the order of time.
@@ -156,6 +156,10 @@ def _tested(cases: list[pd.DataFrame], rows: dict[int, CaseChange], pools: int) 
     for column, number in enumerate(figures["pool_case"].unique()):
         row = rows[number]
         is_slower, excess = found.is_slower[0, :, column], found.excess[0, :, column]
+        is_named = is_slower | (excess > LARGE_GAP)
+        if not is_speed:  # small counts may well double by chance
+            old, new = values[:, :, column]
+            is_named &= (old > 0) & (new > np.exp(GROSS_GAP) * (np.nanmax(old) + 1))
         slowed = [
             SlowedDevice(
                 device_id=names["id_in_pool"].iloc[device],
@@ -164,7 +168,7 @@ def _tested(cases: list[pd.DataFrame], rows: dict[int, CaseChange], pools: int) 
                 new=float(values[1, device, column]),
                 is_clear=bool(is_slower[device]),
             )
-            for device in np.flatnonzero((is_slower | (excess > LARGE_GAP)) & is_speed)
+            for device in np.flatnonzero(is_named)
         ]
         row = replace(row, slowed=sorted(slowed, key=lambda device: -device.slowdown))
         shift, margin, change = found.pool_shift[0, column], found.margin[0, column], row.change or 0.0
