@@ -5,7 +5,7 @@ import pytest
 
 from fleetmark.orchestrator.analysis.statistics import levels
 from tests.support import histories, run_pairs
-from tests.support.fleets import NOISES
+from tests.support.fleets import NOISES, checked, simulated
 from tests.support.histories import analysed, decline, named
 
 
@@ -65,11 +65,19 @@ def test_the_rest_trails_a_few_leaders(leaders, slower):
     assert found.is_trailing.any(1).tolist() == [False] * leaders + [True] * (64 - leaders)
 
 
-def test_a_difference_of_heavy_tails_is_not_taken_for_a_lighter_one():
+@pytest.mark.parametrize(
+    ("layout", "options", "trials", "allowed"),
+    [
+        pytest.param((2, 8, 22), {"noise": "t3", "spread": 0.017}, 300, 3, id="a difference hides its tail"),
+        pytest.param((8, 8, 1), {"noise": "t3", "spread": 0.017}, 200, 12, id="one figure is no typical gap"),
+        pytest.param((4, 8, 3), {"spread": 0.08}, 60, 3, id="gains show how far noise reaches"),
+    ],
+)
+def test_an_unchanged_pool_seldom_has_a_slowed_device(layout, options, trials, allowed):
     def has_slowed(generator):
-        return run_pairs.judged(*run_pairs.unchanged(generator, 1, 8, 22, noise="t3", spread=0.017), 8)[1]
+        return run_pairs.judged(*run_pairs.unchanged(generator, *layout, **options), layout[1])[1]
 
-    assert times_true(300, has_slowed) <= 5
+    assert times_true(trials, has_slowed) <= allowed
 
 
 @pytest.mark.parametrize(("hosts", "slow_hosts"), [(4, 3), (8, 2)])
@@ -141,9 +149,18 @@ def test_a_pool_that_shifts_hides_no_decline_in_one_case(nights):
     assert list(named(analysed(figures))) == [0]
 
 
-def test_devices_that_came_and_went_share_their_pools_step(nights):
-    figures = nights(20, 16, 4)
-    figures[:, 10:] += 0.06
-    figures[:, :12, :6] = figures[:, 8:, 12:] = np.nan
-    found = analysed(figures)
-    assert [step.night for step in found.shared] == [10] and not named(found)
+def test_devices_that_came_and_went_share_their_pools_step():
+    def is_misread(generator):
+        figures = histories.healthy(generator, 20, 16, 4)
+        figures[:, 10:] += 0.06
+        figures[:, :12, :6] = figures[:, 8:, 12:] = np.nan
+        found = analysed(figures)
+        return named(found) or [step.night for step in found.shared] != [10]
+
+    assert times_true(20, is_misread) <= 2
+
+
+def test_a_slow_host_among_two_is_named_where_its_devices_vary_too_much_to_split():
+    times = np.exp(np.tile(np.linspace(-0.045, 0.045, 8), 2))[:, None] * np.repeat([1, 1.115], 8)[:, None]
+    rows = checked(simulated(times, per_host=8)).rows
+    assert {row["verdict"] for row in rows if row["host"] == "T4-host1"} == {"warn"}
