@@ -27,13 +27,13 @@ test: dev
 ifdef ARGS
 	$(PYTEST) $(ARGS)
 else
-	$(PYTEST) $(PARALLEL) -n 4 -m "not slow and not alone and not gpu"
-	$(PYTEST) -m "not slow and (alone or gpu)"
+	$(PYTEST) $(PARALLEL) -n 4 -m "not slow and not gpu"
+	$(PYTEST) tests/gpu -m "not slow"
 endif
 
 test-slow: dev
 	$(PYTEST) $(PARALLEL) -n 3 -m "slow and not alone"
-	$(PYTEST) -m "slow and alone"
+	$(PYTEST) -m alone
 
 gpu-coverage: dev
 	env -u PYTHONDONTWRITEBYTECODE $(BIN)/python -m tests.benchmarks.bench_gpu_coverage

@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -28,6 +29,8 @@ START_FIRST = (
     "rehearsal/test_standard.py",
     "rehearsal/test_quick.py",
     "node/test_gpu_checks.py",
+    "manual/test_guides.py",
+    "analysis/test_fleet_record.py",
 )
 
 
@@ -42,6 +45,11 @@ def pytest_configure(config):
         os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
 
 
+def pytest_collection_finish():
+    gc.freeze()  # or every collection walks through torch and Ray, which costs a sixth of a test of analysis
+    gc.set_threshold(50_000)
+
+
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail the gpu tests where they would skip")
 
@@ -50,7 +58,7 @@ def pytest_addoption(parser):
 def pytest_collection_modifyitems(config, items):
     """In a parallel run, tests that share a cluster or a file's fixtures go to one worker."""
     for item in items:
-        if "cluster" in item.fixturenames:
+        if "cluster" in item.fixturenames or item.get_closest_marker("alone"):
             item.add_marker("slow")
     if hasattr(config, "workerinput"):
         for item in items:

@@ -63,6 +63,7 @@ def test_a_card_measured_only_alone_does_not_pass(site):
 
 
 @pytest.mark.parametrize("held", [(1, 3), (1,), (0, 1, 2)])
+@pytest.mark.slow
 def test_the_one_fully_loaded_host_of_a_busy_night_is_no_reject(tmp_path, held):
     site = Site(tmp_path, shares_switches=True)
     for _ in range(6):
@@ -227,6 +228,7 @@ def test_a_lost_gpu_lists_its_host_that_night_and_beside_an_earlier_run_or_a_ref
 @pytest.mark.parametrize(
     ("kind", "details"), [(world.HOT, {"affects": IN_COMPUTE, "least_load": 0.9}), (world.XID, {"xid": 119})]
 )
+@pytest.mark.slow
 def test_a_mended_fault_is_cleared_by_the_same_test_alone_and_warns_if_it_keeps_coming(site, kind, details):
     for _ in range(3):
         bad = site.break_card(kind, **details)

@@ -177,14 +177,12 @@ def test_the_range_of_a_lead_is_for_the_money_and_left_out_if_it_is_narrow():
     assert "depends on the work" not in ranked(fast, even, prices=prices)[1]
 
 
-@pytest.mark.parametrize("devices", [2, 3])
-def test_equal_pools_of_a_few_devices_seldom_get_a_winner(devices):
-    generator = np.random.default_rng(devices)
-    winners = 0
-    for _ in range(40):
-        pools = [simulated(generator.lognormal(0, 0.1, (devices, 1)), pool) for pool in "AB"]
-        winners += "is the fastest" in ranked(*pools)[1]
-    assert winners <= 4
+@pytest.mark.parametrize(
+    ("per_host", "lead", "is_sure"), [(8, 1.05, False), (8, 1.15, True), (1, 1.05, True)]
+)
+def test_hosts_differ_even_where_a_pool_has_only_one(per_host, lead, is_sure):
+    pools = [simulated(np.full((8, 3), time), pool, per_host) for pool, time in (("A", 1), ("B", lead))]
+    assert ("A is the fastest" in ranked(*pools)[1]) == is_sure
 
 
 def test_a_pool_of_two_hosts_with_one_working_device_clearly_loses():

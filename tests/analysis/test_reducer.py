@@ -36,6 +36,7 @@ def conclusions(record, criteria):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.slow
 def test_reduced_runs_give_the_conclusions_of_whole_ones_in_any_order(tmp_path, seed):
     runs = eventful_nights.History(seed).runs
     (tmp_path / "criteria.csv").write_text("pool,pcie_width,power_limit\nA100,16,400 W\n")

@@ -154,6 +154,7 @@ def random_history(generator):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_no_order_of_the_runs_changes_any_output(seed):
     first, *others = (
         (vars(checked_together(order)), data_rows.comparison_table(compared(*order)).to_pylist())

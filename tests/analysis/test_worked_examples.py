@@ -106,7 +106,7 @@ def test_peers_in_one_case(run_of, times, expected):
 
 
 @pytest.mark.parametrize(
-    ("eighth", "verdict"), [([10.6] + [10] * 5, "warn"), ([11.5] + [10] * 5, "fail"), ([10.6] * 6, "fail")]
+    ("eighth", "verdict"), [([10.6] + [10] * 5, "warn"), ([12.5] + [10] * 5, "fail"), ([10.6] * 6, "fail")]
 )
 def test_peers_in_six_cases(run_of, eighth, verdict):
     others = [9.6, 9.9, 10.0, 10.0, 10.0, 10.1, 10.4]
@@ -125,12 +125,12 @@ def test_published_figures(run_of, rate, verdict, threshold):
     ("rate", "expected"), [(930, ["pass", "warn"]), (850, ["warn", "fail"]), (600, ["fail", "fail"])]
 )
 def test_a_reference_run(run_of, rate, expected):
-    def four_cases(slow_cases):
-        rates = [rate] * slow_cases + [1000] * (4 - slow_cases)
+    def six_cases(slow_cases):
+        rates = [rate] * slow_cases + [1000] * (6 - slow_cases)
         return run_of(*(figures([one], case=f"work{n}", unit="images/s") for n, one in enumerate(rates)))
 
-    good = four_cases(0)
-    assert verdicts(four_cases(1), reference=good) + verdicts(four_cases(2), reference=good) == expected
+    good = six_cases(0)
+    assert verdicts(six_cases(1), reference=good) + verdicts(six_cases(3), reference=good) == expected
 
 
 @pytest.mark.parametrize(

@@ -85,6 +85,7 @@ def test_a_write_that_fails_halfway_leaves_the_old_file_whole(
     assert path.read_bytes() == before and list(path.parent.iterdir()) == [path]
 
 
+@pytest.mark.slow
 def test_a_claim_is_replaced_only_by_one_that_repeats_it(good, bad, tmp_path):
     claim = tmp_path / "claim.zip"
     fleetmark("check", good, "--evidence", claim)
@@ -152,6 +153,7 @@ def test_a_resume_makes_up_removed_rows_but_hides_no_other_edit(good):
         replacing.check_resume(read_run(good))
 
 
+@pytest.mark.slow
 def test_a_resume_rewrites_the_runs_own_report_and_no_other(tmp_path):
     node = WithoutRay({"node": ""})
     sweep = write_sweep(tmp_path, {"name": "nap", "command": ["true"]})

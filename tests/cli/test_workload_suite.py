@@ -46,6 +46,7 @@ def run(tmp_path_factory):
     return folder / "run", WithoutRay({"node": ""}).fleetmark("run", sweep, "--output", folder / "run").stdout
 
 
+@pytest.mark.slow
 def test_every_row_has_its_implementation_and_its_share_of_a_ceiling(run):
     rows = library.load(run[0]).query("workload not in ('idle_module', 'crawling')")
     assert set(rows["status"]) == {"ok"} and rows.query("workload != 'memcpy'")["error"].notna().all()
@@ -67,6 +68,7 @@ def test_every_row_has_its_implementation_and_its_share_of_a_ceiling(run):
     assert re.search(r"0\.\d\d of a copy's speed", fleetmark("compare", run[0], "--details").stdout)
 
 
+@pytest.mark.slow
 def test_requantize_is_one_table_of_length_by_variant_on_one_thread(run):
     lines = fleetmark("compare", run[0], "--details").stdout.splitlines()
     header = next(line for line in lines if "variant →" in line)
@@ -86,6 +88,7 @@ def test_requantize_is_one_table_of_length_by_variant_on_one_thread(run):
     assert set(rows["threads"]) == {1} and set(rows["item_count"]) == {1, 17, 256}
 
 
+@pytest.mark.slow
 def test_a_ratio_under_its_floor_is_flagged_and_repeats_divide_the_time(run):
     row = library.load(run[0]).query("workload == 'crawling'").iloc[0]
     assert "below_floor" in row.warnings and row.metrics["memcpy_ratio"] < 0.05
@@ -93,11 +96,13 @@ def test_a_ratio_under_its_floor_is_flagged_and_repeats_divide_the_time(run):
     assert row.calls_per_sample == 100 and 0.0005 <= row.value < 0.025
 
 
+@pytest.mark.slow
 def test_a_failed_profile_keeps_the_time(run):
     row = library.load(run[0]).query("workload == 'idle_module'").iloc[0]
     assert row.status == "ok" and "no_layers" in row.warnings and "called none" in row.message
 
 
+@pytest.mark.slow
 def test_the_example_gets_a_profile_from_one_argument(run):
     stored = pd.read_parquet(run[0] / "layers.parquet").query("case == 'encoder[batch=64]'")
     assert stored["type"].tolist() == ["Linear", "GELU", "Linear", "LayerNorm"]

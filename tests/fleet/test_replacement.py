@@ -17,6 +17,8 @@ from tests.support import runs
 from tests.support.programs import fleetmark
 from tests.support.scheduling import SimulatedActors, gpu, timed
 
+pytestmark = pytest.mark.slow
+
 CASES = [runs.case("first"), runs.case("second")]
 SWEEP = SimpleNamespace(name="sweep", waits=SimpleNamespace(busy_wait=0), variables={})
 NO_SIGNALS = SimpleNamespace(received=None, deferred=contextlib.nullcontext)

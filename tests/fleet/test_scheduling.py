@@ -49,6 +49,7 @@ def test_an_intruder_that_arrives_mid_case_is_caught_waited_out_and_the_case_ret
     assert not any("contended" in flags for flags in fleetmark.compare(tmp_path / "run")["warnings"])
 
 
+@pytest.mark.slow
 def test_a_contended_case_is_retried_twice(fleet, tmp_path):
     fleet.gpus[0].add_process()
     rows, _ = sweep(fleet, tmp_path, program(), options=["--on-busy", "run"])

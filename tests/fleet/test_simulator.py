@@ -17,7 +17,7 @@ from tests.support.simulator.story import play
 # Between them, these have every kind of event.
 QUICK_SEED = 11
 REPLAYED_SEED = 3
-SLOW_SEEDS = (4, 10, 22, 34, 38)
+SEEDS = (QUICK_SEED, 4, 10, 22, 34, 38)
 
 
 def stored(folder):
@@ -38,7 +38,8 @@ def seconds(recorded, card):
     return rows[rows.device_id == card.device_id].value.iloc[-1]
 
 
-@pytest.mark.parametrize("seed", [QUICK_SEED, *(pytest.param(n, marks=pytest.mark.slow) for n in SLOW_SEEDS)])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", SEEDS)
 def test_the_advice_misses_nothing(seed, tmp_path):
     story = play(seed, tmp_path)
     assert not story.misses, "\n".join(story.log)

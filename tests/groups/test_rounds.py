@@ -19,6 +19,8 @@ from fleetmark.orchestrator.store import reader
 from tests.support.fleets import checked, checked_together, record_of
 from tests.support.network_model import Network, verdicts
 
+pytestmark = pytest.mark.slow
+
 
 def rounds(run):
     return run.measurements.to_pandas()["group_round"].max()

@@ -13,6 +13,8 @@ from tests.support.network_model import verdicts
 from tests.support.scheduling import SimulatedActors, schedule, timed
 from tests.support.wiring_model import H100, L40S, V100, WIRINGS, Servers, racked
 
+pytestmark = pytest.mark.slow
+
 NO_BASIS = SpeedNotJudged.sentence
 
 

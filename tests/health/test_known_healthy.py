@@ -47,6 +47,7 @@ def test_its_throttling_counters_would_be_no_fault_had_they_grown_during_a_case(
 
 
 @pytest.mark.parametrize("row", RATES, ids=lambda row: " ".join(list(row.values())[:5]))
+@pytest.mark.slow
 def test_a_pool_at_a_healthy_rate_passes(row):
     device = {"pcie_path_gb_per_s": float(row["pcie_path_gb_per_s"] or 0) or None}
     link = {"pcie_gen": 5, "pcie_width": 16, "node_peers": 0}

@@ -3,10 +3,13 @@
 import json
 
 import pandas as pd
+import pytest
 
 from tests.support.nvidia import PROGRAM
 from tests.support.programs import environment, fleetmark, write_sweep
 from tests.support.without_ray import WithoutRay
+
+pytestmark = pytest.mark.slow
 
 
 def raising(name, **fields):

@@ -58,6 +58,7 @@ def parsed(arguments):
 
 
 @each_page
+@pytest.mark.slow
 def test_the_commands_print_what_the_page_shows(page, clone):
     found = disagreements(page.read_text(encoding="utf-8"), clone)
     assert not found, "\n\n".join([*found, "If that is as meant, run `python -m tests.manual.refresh`."])

@@ -146,6 +146,7 @@ class Interrupted:
         assert sorted(rows["status"]) == [*["ok"] * 4, "wrong_result"] and rows["case_id"].is_unique
 
 
+@pytest.mark.slow
 def test_a_resume_asks_for_a_secret_that_it_cannot_find(tmp_path):
     node = WithoutRay({"node": ""})
     run = Interrupted(tmp_path, node)
@@ -161,6 +162,7 @@ def test_a_resume_asks_for_a_secret_that_it_cannot_find(tmp_path):
     run.check_complete()
 
 
+@pytest.mark.slow
 def test_a_resume_and_a_retest_read_the_secret_from_its_variable_again(tmp_path):
     run = Interrupted(tmp_path, WithoutRay({"node": ""}, VENDOR_TOKEN="FAKE-one"))
     WithoutRay({"node": ""}, VENDOR_TOKEN="FAKE-two").fleetmark("run", *run.resume, expect=1)
@@ -171,6 +173,7 @@ def test_a_resume_and_a_retest_read_the_secret_from_its_variable_again(tmp_path)
     assert run.token_seen() == "FAKE-new" and "FAKE" not in stored_in(tmp_path / "results")
 
 
+@pytest.mark.slow
 def test_a_run_that_has_its_secrets_is_shown_masked_and_resumes(tmp_path):
     node = WithoutRay({"node": ""})
     run = Interrupted(tmp_path, node, is_masked=False)

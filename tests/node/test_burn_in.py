@@ -26,6 +26,8 @@ from fleetmark.workloads.extras import BuiltIn
 from tests.support import runs
 from tests.support.programs import until
 
+pytestmark = pytest.mark.slow
+
 SOURCE = """
     import itertools, time, torch
     from fleetmark import Benchmark, workload

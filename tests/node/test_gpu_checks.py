@@ -20,6 +20,8 @@ from tests.support import runs
 from tests.support.nvidia import MIB, PROGRAM, own_start
 from tests.support.programs import until
 
+pytestmark = pytest.mark.slow
+
 ALWAYS = ("unverified", "noisy")  # for one wall time of a command
 
 

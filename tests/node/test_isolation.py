@@ -17,6 +17,8 @@ from fleetmark.workloads import host_memory
 from tests.support import runs
 from tests.support.programs import ROOT, alive, until
 
+pytestmark = pytest.mark.slow
+
 FILE = ROOT / "tests" / "support" / "faulty_workloads.py"
 QUICK = Limits(time_budget=0.05, timeout=60)
 

@@ -14,6 +14,8 @@ from fleetmark.orchestrator.node.start_barrier import StartBarrier
 from tests.support import runs
 from tests.support.pretend import pretend_node
 
+pytestmark = pytest.mark.slow
+
 NVLS = (
     "NCCL error in: NCCLUtils.cpp:93, unhandled cuda error, NCCL version 2.29.7\nLast error:\n"
     "Failed to bind NVLink SHARP (NVLS) Multicast memory of size 2097152 : CUDA error 2 'out of memory'."

@@ -20,6 +20,8 @@ from tests.support import rounding
 from tests.support.pretend import runtime, sizes
 from tests.support.pretend.tensors import HALVES, PRODUCTS, PretendTensors, place
 
+pytestmark = pytest.mark.slow
+
 A100 = Device(kind="gpu", name="pretend", capability=(8, 0))
 CASES = {
     "gemm": {"n": 256},

@@ -16,6 +16,8 @@ from fleetmark.orchestrator.node.runner import DeviceRunner, Settings
 from tests.support import runs
 from tests.support.serving import case_of, entry, logged, survivors
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def runner():

@@ -89,6 +89,7 @@ def test_only_the_wrong_results_of_the_graph_that_read_freed_memory_are_cleared(
     assert (library.check(tmp_path)["verdict"].tolist() == ["fail"]) != is_cleared
 
 
+@pytest.mark.slow
 def test_an_unfinished_run_resumes_with_the_same_case_ids(tmp_path, nvidia_libraries):
     run = shutil.copytree(STORED / "unfinished", tmp_path / "run")
     before = library.load(run)

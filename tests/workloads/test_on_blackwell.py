@@ -8,6 +8,8 @@ from fleetmark.orchestrator.node.start_barrier import StartBarrier
 from tests.support import runs
 from tests.support.pretend import pretend_node
 
+pytestmark = pytest.mark.slow
+
 ADVICE = "has no kernels for compute capability 10.0. Use --set implementation=auto"
 
 
