@@ -48,7 +48,9 @@ def counts(measurements: pa.Table) -> Mask:
 
 def doubts(measurements: pa.Table) -> Values:
     """Return how far each row's figure may be off, on a log scale. That is 0 unless it is flagged noisy."""
-    return noise.doubt(measurements["uncertainty"].to_numpy(), has_flag(measurements, Effect.UNCERTAIN))
+    is_noisy, sizes = has_flag(measurements, Effect.UNCERTAIN), np.zeros(measurements.num_rows)
+    sizes[is_noisy] = noise.doubt(measurements["uncertainty"].filter(is_noisy).to_numpy())
+    return sizes
 
 
 def has_flag(measurements: pa.Table, *effects: Effect) -> Mask:

@@ -52,10 +52,9 @@ class Noise:
         return Noise(self.deviation, np.asarray(freedom, float))
 
 
-def doubt(uncertainty: ArrayLike, is_noisy: ArrayLike) -> Values:
-    """Return how far each figure may be off, beyond the noise that its peers show."""
-    size = np.log1p(DOUBT_PER_UNCERTAINTY * np.asarray(uncertainty, float))
-    return np.where(is_noisy, np.nan_to_num(size, nan=UNKNOWN_DOUBT), 0)
+def doubt(uncertainty: Values) -> Values:
+    """Return how far noisy figures may be off, beyond the noise that their peers show."""
+    return np.nan_to_num(np.log1p(DOUBT_PER_UNCERTAINTY * uncertainty), nan=UNKNOWN_DOUBT)
 
 
 def host_noise(variance: ArrayLike, freedom: ArrayLike, usual: float = HOST_SPREAD) -> Noise:
