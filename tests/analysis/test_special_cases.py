@@ -99,6 +99,7 @@ def test_devices_that_slowed_by_themselves_do_not_make_their_pool_slower():
         pytest.param((12, 32, 8), {"uneven": 0.7}, 30, id="some devices are noisier"),
         pytest.param((30, 32, 3), {"host_shift": 0.01, "lingering": 0.6}, 10, id="noise lingers"),
         pytest.param((5, 8, 3), {"host_shift": 0.02}, 60, id="a host moves as one"),
+        pytest.param((30, 24, 1), {"host_shift": 0.025}, 60, id="each night gives each host a try"),
         pytest.param((8, 32, 2), {"pool_shift": 0.02}, 30, id="the pool moves as one"),
     ],
 )

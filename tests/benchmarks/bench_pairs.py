@@ -20,6 +20,6 @@ def main():
             cluster.fleetmark("run", sweep, "--output", f"{name}/{number}", expect=ANY_VERDICT)
         pairs = [diff(*pair).rows for pair in itertools.pairwise(read_run(f"{name}/{n}") for n in range(21))]
     rows = [row for pair in pairs for row in pair]
-    alarms = sum(any(row.verdict in ("slower", "faster") for row in pair) for pair in pairs)
+    alarms = sum(any(row.is_regression or row.verdict == "faster" for row in pair) for pair in pairs)
     print(f"alarms in {alarms} of {len(pairs)} pairs: {dict(Counter(row.verdict.value for row in rows))}")
     print(f"the largest change was {max(abs(row.change) for row in rows):.0%}")

@@ -237,7 +237,7 @@ def _throughout(gaps: Gaps, chance: float) -> Mask:
     # Both runs of a change add their host's shift, but two hosts are seldom that unlucky at once.
     is_lone = np.count_nonzero(gaps.host_gaps > FAULT_GAP, axis=1, keepdims=True) < 2
     fault_gap = FAULT_GAP * np.where(is_lone, np.sqrt(gaps.runs), 1)
-    host_chance = chance * len(gaps.hosts) / gaps.host_gaps.shape[1]
+    host_chance = chance * len(gaps.hosts) / gaps.host_gaps.size  # each host has a try on each night
     host_bar = Noise(noise.deviation * widening, noise.freedom).capped_bar(host_chance, fault_gap)
 
     doubts = arrays.median(np.where(np.isnan(gaps.sizes), np.nan, gaps.doubts), 2)

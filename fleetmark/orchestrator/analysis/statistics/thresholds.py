@@ -34,8 +34,8 @@ FALSE_GAIN = 0.005
 FALSE_CASE = 0.005
 # The same for one test of trends. MIN_CHANGE stops most of what passes it.
 FALSE_TREND = 0.02
-# A pool is a sure winner if it comes first this often. Either of two equal pools then is, 5% of the time.
-SURE_WINNER = 0.975
+# A pool is a sure winner if it comes first this often. One of two equal pools then is at most 4% of the time.
+SURE_WINNER = 0.98
 CLEAR_WINNER = 0.995
 
 # The noise
