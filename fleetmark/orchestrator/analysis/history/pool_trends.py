@@ -90,7 +90,7 @@ def find(
             is_step = is_step and not steps.is_slope(case, night, days)
         else:  # other devices show a change only if both nights had the whole pool
             level = arrays.median(recent[:, :, case], 1)
-            is_step = is_sweep[night - 1 : night + 1].all() and _lasts(level, before + 1, size, MIN_CHANGE)
+            is_step = all(is_sweep[night - 1 : night + 1]) and _lasts(level, before + 1, size, MIN_CHANGE)
         if is_step:
             steps.add(case, night, size, devices)
 
