@@ -51,7 +51,7 @@ def beside_reference(record: Record, reference: Record) -> pd.DataFrame:
 
 
 def _with_own_past(figures: pd.DataFrame, good: pd.DataFrame) -> pd.DataFrame:
-    """Add `before`, and `doubt_before`."""
+    """Add the figure that each device is compared with, as `before`, and its doubt, as `doubt_before`."""
     key = ["like", "stored_id", "host"]
     own = good.assign(before=good["value"] * good["unit_size"], doubt_before=good["doubt"])
     figures = figures.join(own.drop_duplicates(key).set_index(key)[["before", "doubt_before"]], on=key)

@@ -81,18 +81,17 @@ def of_pool(
     whole = np.where(has_peers[:, None], sample, np.nan)
     shift, rest = arrays.mean(sample, 1), _Shifts(np.where(is_slower, np.nan, whole), hosts, group_sizes)
     is_sure = rest.beyond_chance(doubt, pools) & (shift * np.sign(rest.size) > MIN_CHANGE)
-    # No scatter explains it if nearly all moved as far as a fault. Too few to show their noise need more.
+    # A pool has also changed if nearly all its devices moved far. One of under three must move further.
     least = np.where(has_peers, FAULT_GAP, np.where(units.max(0) < MIN_PEERS, GLARING_GAP, np.inf))
     have_all_moved = _fast_quarter(sample * np.sign(shift)[:, None]) - doubt > least
+    common_shift = np.where(has_peers, usual_shift, shift)
     return Changes(
         excess=np.minimum(gaps, own),
         is_slower=is_slower,
         is_paired=are_paired,
         shift=shift,
         margin=np.where(has_peers, _Shifts(whole, hosts, group_sizes).margin(), np.nan),
-        pool_shift=np.where(
-            is_sure, rest.size, np.where(have_all_moved, usual_shift + shift * ~has_peers, 0)
-        ),
+        pool_shift=np.where(is_sure, rest.size, np.where(have_all_moved, common_shift, 0)),
     )
 
 
@@ -186,7 +185,7 @@ class _Shifts:
         chance = np.where(self.size > 0, FALSE_LOSS, FALSE_GAIN) / pools
         chance /= np.where(self._has_scatter, 1, self._cases)
         of_hosts = noise.host_noise(self._host_variance, self._host_freedom, HOST_SPREAD * np.sqrt(2))
-        # Under four hosts can't show a heavy tail, and assuming one would hide a shift of 10%.
+        # Fewer than four hosts can't show a heavy tail, and assuming one would hide a shift of 10%.
         is_few = self._host_freedom < HEAVIEST_TAIL
         of_hosts = of_hosts.with_freedom(np.where(is_few, noise.NORMAL, of_hosts.freedom))
         host_bar = of_hosts.bar(chance) / np.sqrt(self._hosts)

@@ -51,7 +51,8 @@ def of_pool(slowness: Values, hosts: Indexes, doubts: Values, is_verified: Mask)
 
     is_usual = np.where(is_fast.any(0), is_fast, is_credible)
     usual = np.where(is_usual, slowness, np.nan)
-    gaps = np.where(has_peers, slowness - arrays.median(usual), np.nan)
+    median = arrays.median(usual)
+    gaps = np.where(has_peers, slowness - median, np.nan)
     outlier_gap = np.maximum(OUTLIER_MADS * arrays.scaled_mad(usual), MIN_GAP)
     if has_peers.sum() == 1 and peers.max() >= MIN_RELIABLE:
         # With one case, nothing can corroborate an outlier, and there are few chances of a false one.
@@ -65,7 +66,7 @@ def of_pool(slowness: Values, hosts: Indexes, doubts: Values, is_verified: Mask)
     behind = slowness - np.fmin.reduce(slowness) - np.nansum(doubts, 0)
     is_certain |= is_verified_pair & (behind >= GROSS_GAP)
     return Levels(
-        usual=arrays.median(usual),
+        usual=median,
         outlier_gap=outlier_gap,
         is_fast=is_fast,
         is_slightly_slow=is_slightly_slow,

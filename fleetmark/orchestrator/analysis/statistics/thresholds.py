@@ -111,9 +111,9 @@ MAX_NIGHT_SCORE = 3.0
 POOL_STEP_SCORE = 6.0
 # Once one case shows the step, less is asked of the others on that night.
 SAME_STEP_SCORE = 2.0
+# The nights on each side of that step: few for a sharp one, and then more for a faint one.
+POOL_STEP_NIGHTS = (3, 10)
 # The nights around one night's jump must show this share of it, since each night gives chance a try.
 LASTING_SHARE = 2 / 3
 # Fewer nights than this can't show whether noise lingers from one to the next.
 MIN_NIGHTS_FOR_LINGERING = 12
-# The nights on each side of that step: few for a sharp one, and then more for a faint one.
-POOL_STEP_NIGHTS = (3, 10)

@@ -126,7 +126,9 @@ def _slower(row: Any, warning_loss: float, failing_loss: float, doubts: Sequence
 
 def _slower_pool(row: Any) -> Finding:
     slower = f"{np.expm1(row.pool_shift):.1%} slower"
-    sentence = f"All of {row.pool} is slower than the reference. Its worst case, {row.case}, is {slower}."
+    sentence = (
+        f"{row.pool} as a whole has slowed since the reference. At worst it is {slower}, in {row.case}."
+    )
     return Finding(
         Verdict.WARN,
         POSSIBLY_SLOW,
