@@ -111,11 +111,11 @@ def price_pools(pools: Sequence[PricedPool], prices: Sequence[Price], per_kwh: f
             priced.problems.append(DoubtfulPrice(pool.name, reason, least))
             continue
         price = candidates[0]
-        watts = (pool.watts or 0) if price.is_purchase else 0
-        source = PriceSource(pool.name, price, watts, price.per_kwh or per_kwh)
+        watts = (pool.watts or 0) if price.purchase else 0
+        source = PriceSource(pool.name, price, watts, (price.purchase and price.purchase.per_kwh) or per_kwh)
         priced.per_hour[pool.name] = price.per_hour + source.watts / 1000 * source.per_kwh
         priced.sources.append(source)
-        if price.is_purchase and pool.watts is None:
+        if price.purchase and pool.watts is None:
             priced.problems.append(NoElectricity(pool.name))
         if price.lacks_machine:
             priced.problems.append(NoMachine(pool.name))
@@ -128,7 +128,7 @@ def price_pools(pools: Sequence[PricedPool], prices: Sequence[Price], per_kwh: f
 def _doubt(pool: PricedPool, closest: Mapping[PricedPool, list[Price]]) -> str:
     """Say why the pool's closest lines leave its price open, and what to change. Empty if they don't."""
     candidates = closest[pool]
-    if len({(price.per_hour, price.per_kwh) for price in candidates}) > 1:
+    if len({(price.per_hour, price.purchase) for price in candidates}) > 1:
         lines = "; ".join(f"'{price.name}' ({price.source})" for price in candidates[:MAX_NAMED_PRICES])
         return f"The price of {pool.name} is ambiguous: {lines}. Keep one, or name the pool in full on one."
     price = candidates[0]

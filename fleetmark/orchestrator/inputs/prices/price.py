@@ -29,14 +29,27 @@ INSTANCE_TRAITS = {
 
 
 @dataclass(frozen=True)
+class Purchase:
+    """The terms of GPUs that are bought."""
+
+    years: float  # of service
+    per_kwh: float | None = None
+    utilization: float = 1.0  # the share of the time in which they work
+    pue: float = 1.0  # the site's power for each watt of the machine's
+    host_watts: float = 0.0  # of the machine without its GPUs, for all the line's GPUs together
+
+
+@dataclass(frozen=True)
 class Price:
-    """What one device of a model costs."""
+    """An offer as a file has it: some GPUs of one model, at a price, on some terms."""
 
     name: str  # as the file has it; it is matched to pools later
-    per_hour: float  # for a purchase, without electricity; infinite for a model listed without a price
+    # Of one GPU. A purchase's is its price over all the hours of its years. Infinite if none is given.
+    per_hour: float
     source: str  # the file and line
-    is_purchase: bool = False
-    per_kwh: float | None = None
+    offer: str = "on demand"  # the label
+    gpus: float | None = None  # that come together; None for a price of each GPU, however many are taken
+    purchase: Purchase | None = None
     currency: str = ""  # empty if the file names none
     details: tuple[str, ...] = ()  # what else the line says of the card's form factor and memory
     is_from_catalogue: bool = False

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from fleetmark.orchestrator.inputs.prices.price import (
     Price,
+    Purchase,
     instance_details,
     read_amount,
     refuse_mixed_currencies,
@@ -171,7 +172,9 @@ def _price(record: Record, table: Table) -> Price:
         if currency and kwh_currency not in ("", currency):
             raise record.error(f"purchase_price is in {currency}, and price_per_kwh in {kwh_currency}.")
     per_hour = per_device / (years * HOURS_PER_YEAR)
-    return replace(price, per_hour=per_hour, is_purchase=True, per_kwh=per_kwh, currency=currency)
+    return replace(
+        price, per_hour=per_hour, purchase=Purchase(years, per_kwh), offer="owned", currency=currency
+    )
 
 
 def _per_device(record: Record, column: str, table: Table) -> tuple[float, str]:
