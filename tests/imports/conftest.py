@@ -10,10 +10,11 @@ from tests.support.runs import measurements_of
 def imported(tmp_path):
     """Return a function that imports a text, and gives its measurements. Its keywords are `--set`."""
 
-    def read(text, name="results.csv", columns=None, **constants):
+    def read(text, name="results.csv", columns=None, metrics=(), **constants):
         path = tmp_path / name
         path.write_text(text)
-        request = ImportRequest(path, constants, columns or {})
+        read.warnings = []
+        request = ImportRequest(path, constants, columns or {}, read.warnings.append, metrics)
         return measurements_of(to_tables(default_for(path).read(request), "run", request.warn))
 
     return read

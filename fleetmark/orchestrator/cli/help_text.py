@@ -18,7 +18,8 @@ CRITERIA = """The --criteria file (CSV, .xlsx or YAML) has any of these columns:
 
 RESULTS = """A table (CSV or .xlsx) has a row per measurement, with these columns:
   required   device_id, pool, case, value, unit
-  optional   host, time, workload, higher_is_better, clock, temperature, power
+  optional   host, time, workload, higher_is_better, clock, temperature,
+             power, gpus (the value is the total of that many GPUs)
 Use --column where a column has another name, and --set where it is missing."""
 
 SWEEP = """A sweep file is YAML. Lists multiply, so this one has four cases:

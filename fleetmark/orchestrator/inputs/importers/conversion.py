@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fleetmark.orchestrator.inputs.importers.result_columns import (
+    UNKNOWN,
     Floats,
     ResultColumns,
     combine,
@@ -210,6 +211,9 @@ def _outcome_columns(
     tallied = pc.binary_join_element_wise(
         pa.array(tallies, pa.string()), messages.filter(is_mixed), " ", null_handling="skip"
     )
+    metrics = {name: _medians(column[counted], owners, count) for name, column in results.metrics.items()}
+    for name, column in results.metrics.items():
+        metrics[name] = np.where(np.bincount(groups, column == UNKNOWN, count), np.nan, metrics[name])
     columns = {
         "status": _texts(results.status, representative),
         "message": pc.replace_with_mask(messages, pa.array(is_mixed), tallied),
@@ -225,10 +229,7 @@ def _outcome_columns(
         ),
         "samples": pa.ListArray.from_arrays(offsets, samples, mask=pa.array(~has_figure)),
         "uncertainty": _nullable(_uncertainties(samples, offsets, values)),
-        "metrics": _map_column(
-            {name: _medians(column[counted], owners, count) for name, column in results.metrics.items()},
-            count,
-        ),
+        "metrics": _map_column(metrics, count),
     }
     for name, column in results.readings.items():
         columns[name] = _nullable(_medians(column[counted], owners, count))

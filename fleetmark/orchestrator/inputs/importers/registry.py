@@ -17,6 +17,7 @@ COMMON_FIELDS = ("device_id", "pool", "host", "time", "date_order")  # of every 
 READING_FIELDS = ("clock", "temperature", "power")
 TABLE_FIELDS = (
     *("device_id", "pool", "host", "time", "workload", "case", "value", "unit", "higher_is_better"),
+    "gpus",
     *READING_FIELDS,
 )
 # The largest file with each suffix that is searched for a log. Searching reads it a second time.

@@ -13,6 +13,8 @@ from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.model.status import Status
 
 Floats = NDArray[np.float64]
+# A metric that timed out or can't be read. Its measurement has none, as the other repeats would flatter it.
+UNKNOWN = np.inf
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from fleetmark.orchestrator.inputs.importers import dates
 from fleetmark.orchestrator.inputs.importers.csv_table.fields import Fields
+from fleetmark.orchestrator.inputs.importers.csv_table.gpu_counts import PER_GPU, RATE_PER_GPU
 from fleetmark.orchestrator.inputs.importers.outside_result import NOT_AVAILABLE, is_blank, is_not_available
-from fleetmark.orchestrator.inputs.importers.result_columns import Floats, constant, derive
+from fleetmark.orchestrator.inputs.importers.result_columns import UNKNOWN, Floats, constant, derive
 from fleetmark.orchestrator.inputs.sheets import number_columns, numbers
-from fleetmark.orchestrator.inputs.sheets.record import heading_unit
 from fleetmark.orchestrator.inputs.sheets.table import Table, name_lines
 from fleetmark.orchestrator.model import units
 from fleetmark.orchestrator.model.errors import InputError
@@ -27,6 +27,7 @@ FAILURE_WORD = re.compile(
     r"|hang|hung|mismatch|wrong|incorrect|invalid)",
     re.IGNORECASE,
 )
+LATENCY = re.compile("ttft|tpot|itl|latency")
 READING_UNITS = {"clock": ("mhz",), "temperature": ("c", "°c", "℃"), "power": ("w", "watts")}
 
 
@@ -72,6 +73,10 @@ class Faults:
         """Spread a text for each reason, and a last one for clean rows, over the rows."""
         return pd.Categorical(texts).take(self._codes)
 
+    @property
+    def is_error(self) -> NDArray[np.bool_]:
+        return np.asarray(self.statuses() == str(Status.ERROR))
+
     def _bad_rows(self) -> Rows:
         """Return the rows with a fault, which N/A is not."""
         is_fault = np.array([*(status != Status.UNSUPPORTED for status, _ in self._reasons), False])
@@ -95,9 +100,12 @@ class Faults:
 
 
 def read_values(
-    fields: Fields, index: int, faults: Faults
+    fields: Fields, index: int, faults: Faults, gpus: Floats
 ) -> tuple[Floats, pd.Categorical, NDArray[np.bool_]]:
-    """Read one column of values, with each one's unit and whether more is better."""
+    """Read one column of values, with each one's unit and whether more is better.
+
+    A rate per GPU becomes the total of the row's `gpus`.
+    """
     key = fields.key("value", index)
     cells = fields.cells("value", index)
     faults.add(np.flatnonzero(cells.is_null()), Status.NOT_RUN, f"{key} is empty.")
@@ -106,6 +114,13 @@ def read_values(
 
     # A unit may stand in the cell, in its own column or `--set`, or in the heading.
     stated, in_heading = fields.texts("unit", index), fields.unit_in_heading(key)
+    heading = fields.table.headings.get(key, "")
+    is_per_gpu = _has(PER_GPU, in_cell) | _has(PER_GPU, stated) | _has(RATE_PER_GPU, fields.texts("case"))
+    is_per_gpu |= bool(PER_GPU.search(heading))
+    # A case's id depends on its unit. One that the user has defined stays, if it needs no conversion.
+    if fields.has("gpus") or (gpus != 1).any() or not fields.has("higher_is_better"):
+        in_cell, stated = (derive(_without_per_gpu, column) for column in (in_cell, stated))
+        in_heading = _without_per_gpu(in_heading) or ""
     if not fields.has("unit") and not in_heading and in_cell.isna().all():
         raise InputError(
             f"{fields.request.path} gives no unit for '{key}'. Add a column unit, or --set unit=..."
@@ -115,7 +130,7 @@ def read_values(
         if len(fields.columns["value"]) > len(fields.columns["unit"]):
             stated = constant(in_heading, fields.length)
         else:
-            faults.refuse(derive(lambda unit: _heading_conflict(fields.table.headings[key], unit), stated))
+            faults.refuse(derive(lambda unit: _heading_conflict(heading, in_heading, unit), stated))
     unit = derive(lambda cell, column: cell or column or in_heading or None, in_cell, stated)
     faults.refuse(derive(_unit_fault, in_cell, stated, constant(in_heading or None, fields.length)))
 
@@ -126,11 +141,23 @@ def read_values(
     is_time = np.asarray(unit.isin([name for name in unit.categories if units.base(name).unit == "s"]))
     is_too_low = (values <= 0) & (is_time | higher_is_better)
     faults.add(np.flatnonzero(is_too_low), Status.ERROR, f"{key} must be above 0.")
-    return values, unit, higher_is_better
+    is_rate = np.asarray(unit.isin([name for name in unit.categories if units.is_higher_better(name)]))
+    return np.where(is_per_gpu & is_rate, values * gpus, values), unit, higher_is_better
+
+
+def _has(pattern: re.Pattern[str], column: pd.Categorical) -> NDArray[np.bool_]:
+    return np.asarray(column.isin(list(filter(pattern.search, column.categories))))
+
+
+def _without_per_gpu(unit: str | None) -> str | None:
+    return PER_GPU.sub("", unit or "").strip() or None
 
 
 def read_readings(fields: Fields, cells: pa.ChunkedArray, name: str, allowed: Collection[str]) -> Floats:
-    """Read a sensor or a metric, which may be written with one of the `allowed` units. A bad cell is NaN."""
+    """Read a sensor or a metric, which may be written with one of the `allowed` units.
+
+    An empty cell is NaN, and so is a sensor's bad cell. A metric's bad cell, such as `timeout`, is `UNKNOWN`.
+    """
     faults = Faults(fields.table)
     values, in_cell, doubts = _numbers(cells, name, fields, faults, is_optional=True)
     if name not in READING_UNITS:  # a limit may be set on a metric
@@ -140,8 +167,14 @@ def read_readings(fields: Fields, cells: pa.ChunkedArray, name: str, allowed: Co
     for unit in in_cell.categories:
         if unit.lower() not in allowed:
             faults.add(np.flatnonzero(in_cell == unit), Status.ERROR, f"{name} can't be in '{unit}'.")
-    faults.report(fields.request.warn, "That reading is left out.")
-    return np.where(faults.is_clean, values, np.nan)
+    if LATENCY.search(name):  # tools write 0 or -1 when no request was answered
+        faults.add(np.flatnonzero(values <= 0), Status.ERROR, f"{name} must be above 0.")
+    values = np.where(faults.is_clean, values, np.nan)
+    if name in READING_UNITS:
+        faults.report(fields.request.warn, "That reading is left out.")
+        return values
+    faults.report(fields.request.warn, "The measurement is imported without that metric.")
+    return np.where(faults.is_error, UNKNOWN, values)
 
 
 def read_times(fields: Fields) -> NDArray[np.datetime64] | None:
@@ -204,9 +237,8 @@ def _is_quantity(text: str) -> bool:
     return not FAILURE_WORD.search(unit) or unit.lower() in ("errors", "failures", "faults")
 
 
-def _heading_conflict(heading: str, stated: str | None) -> str | None:
+def _heading_conflict(heading: str, in_heading: str, stated: str | None) -> str | None:
     """Object to a unit that contradicts its column's heading. `img/s` and `images/s` don't."""
-    in_heading = heading_unit(heading)
     if not stated or (
         units.base(stated).size == units.base(in_heading).size
         and units.is_higher_better(stated) in (None, units.is_higher_better(in_heading))

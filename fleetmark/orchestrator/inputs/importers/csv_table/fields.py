@@ -29,6 +29,13 @@ HOST_HEADINGS = [
     for word in ("host", "node", "machine", "server")
     for ending in ("", "name", "_name", "_id")
 ]
+GPUS_HEADING = re.compile(
+    r"((num|n|no|nr|number|total)_?(of_)?)?(gpus|accelerators)(_used|_total)?|(num|n)_?gpu"
+    r"|(gpu|accelerator)_?(count|qty|quantity)"
+)
+# Two columns whose product is the number of GPUs.
+NODES_HEADING = re.compile(r"((num|n|no|number)_?(of_)?)?nodes|node_?count")
+PER_NODE_HEADING = re.compile(r"((num|n)_?)?(gpus?|accelerators)_(per_)?node")
 # The usual headings for when a row was measured. Many files also call a duration `time`.
 TIME_HEADING = re.compile(
     r"((run|test|job|bench|benchmark|start|started|end|ended|finished|completed|created|recorded|logged"
@@ -76,6 +83,9 @@ class Fields:
         if not {"host"} & {*request.columns, *request.constants}:
             usual = [key for key in HOST_HEADINGS if key in ("host", *self.spare_columns())]
             self.columns["host"] = [key for key in usual if key in self.table.filled_columns()][:1]
+        if "gpus" not in request.columns:
+            self.columns["gpus"] = []
+            self.columns["gpus"] = self._gpus_columns()
         if "time" not in request.columns:
             self.columns["time"] = []
             if "time" not in request.constants:
@@ -136,7 +146,7 @@ class Fields:
                 self.request.warn(f"--column {field}=... has no effect beside --set {field}=...")
             if field in ONE_FOR_EACH_VALUE and count not in (1, len(self.columns["value"])):
                 raise InputError(f"--column {field} takes one column, or one for each column of value.")
-            if count > 1 and field not in (*JOINERS, *ONE_FOR_EACH_VALUE, "case", "value", "repeat"):
+            if count > 1 and field not in (*JOINERS, *ONE_FOR_EACH_VALUE, "case", "value", "gpus", "repeat"):
                 raise InputError(f"--column {field} takes one column, not {count}.")
 
     def _layout(self) -> Layout:
@@ -157,6 +167,22 @@ class Fields:
 
     def _keys(self, fields: Sequence[str]) -> list[str]:
         return [key for field in fields for key in self.columns[field]]
+
+    def _gpus_columns(self) -> list[str]:
+        """Find the column of the number of GPUs, or those of the nodes and the GPUs of each."""
+        if "gpus" in self.request.constants:
+            return []
+        keys = [*self.spare_columns(), *self.columns["case"]]
+        total, nodes, per_node = (
+            list(filter(heading.fullmatch, keys))
+            for heading in (GPUS_HEADING, NODES_HEADING, PER_NODE_HEADING)
+        )
+        if len(total) > 1 and not all(self.table.column(key) == self.table.column(total[0]) for key in total):
+            raise InputError(
+                f"{self.request.path} counts GPUs in {' and '.join(total)}. "
+                "Say which produced each value, with --column gpus=NAME."
+            )
+        return total[:1] or ([nodes[0], per_node[0]] if nodes and per_node else [])
 
     def _date_columns(self) -> list[str]:
         """Find the column of the rows' dates, and that of their times of day if those stand apart."""

@@ -11,11 +11,17 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pandas.api.types import union_categoricals
 
-from fleetmark.orchestrator.inputs.importers.csv_table import cells, spare_columns
+from fleetmark.orchestrator.inputs.importers.csv_table import cells, gpu_counts, spare_columns
 from fleetmark.orchestrator.inputs.importers.csv_table.cells import Faults
 from fleetmark.orchestrator.inputs.importers.csv_table.fields import STORED_NAMES, Fields
 from fleetmark.orchestrator.inputs.importers.outside_result import ImportRequest
-from fleetmark.orchestrator.inputs.importers.result_columns import Floats, ResultColumns, constant, derive
+from fleetmark.orchestrator.inputs.importers.result_columns import (
+    UNKNOWN,
+    Floats,
+    ResultColumns,
+    constant,
+    derive,
+)
 from fleetmark.orchestrator.inputs.sheets.sheet import OVERLONG, warn_of_unused
 from fleetmark.orchestrator.model import identity
 from fleetmark.orchestrator.model.errors import InputError
@@ -32,8 +38,10 @@ def read(request: ImportRequest) -> ResultColumns:
     all_faults, figures, names = [Faults(table) for _ in value_keys], [], []
     for index, faults in enumerate(all_faults):
         spare_columns.add_stated_failures(fields, faults)
-        figures.append(cells.read_values(fields, index, faults))
-        names.append(_case_names(fields, value_keys[index] if len(value_keys) > 1 else None))
+        workload, *case = _case_names(fields, value_keys[index] if len(value_keys) > 1 else None)
+        gpus, *case = gpu_counts.add_to_cases(fields, *case)
+        figures.append(cells.read_values(fields, index, faults, gpus))
+        names.append((workload, *case))
     # A column with no figure and no word such as `failed` was probably chosen by mistake.
     says_failed = any(cells.FAILURE_WORD.search(text) for faults in all_faults for _, text in faults.reasons)
     if not says_failed and not any(faults.is_clean.any() for faults in all_faults):
@@ -58,7 +66,7 @@ def read(request: ImportRequest) -> ResultColumns:
         higher_is_better=np.concatenate(directions),
         time=None if times is None else np.tile(times, copies),
         readings={name: np.tile(column, copies) for name, column in _readings(fields).items()},
-        metrics={name: np.tile(column, copies) for name, column in _metrics(fields).items()},
+        metrics=_metrics(fields, np.concatenate([faults.is_error for faults in all_faults])),
     )
     spare_columns.refuse_unlike_repeats(fields, results)
     unused = set(fields.spare_columns()) - set(spare_columns.outcome_columns(fields))
@@ -106,6 +114,8 @@ def _case_names(fields: Fields, value_key: str | None) -> tuple[pd.Categorical, 
     workload, keys = fields.texts("workload"), fields.columns["case"]
     extra = {"benchmark": value_key} if value_key else {}
     if len(keys) > 1:
+        # Under another name, the number of GPUs would pass for a difference in the work.
+        keys = [key for key in keys if key == "gpus" or [key] != fields.columns["gpus"]]
         params = derive(
             lambda *texts: identity.canonical(dict(zip(keys, texts, strict=True)) | extra),
             *map(fields.column_texts, keys),
@@ -140,13 +150,17 @@ def _readings(fields: Fields) -> dict[str, Floats]:
     return readings
 
 
-def _metrics(fields: Fields) -> dict[str, Floats]:
+def _metrics(fields: Fields, is_error: NDArray[np.bool_]) -> dict[str, Floats]:
     """Read the `--metric` columns. A cell may repeat the unit that its column's name ends in."""
     metrics = {}
     for key in fields.metric_columns:
         name = fields.metric_name(key)
         allowed = [name.rpartition("_")[2], fields.unit_in_heading(key).lower()]
-        metrics[name] = cells.read_readings(fields, fields.table.column(key), name, allowed)
+        column = np.resize(
+            cells.read_readings(fields, fields.table.column(key), name, allowed), len(is_error)
+        )
+        # A failed try may have timed out, and so leaves the latency open.
+        metrics[name] = np.where(is_error & bool(cells.LATENCY.search(name)), UNKNOWN, column)
     return metrics
 
 
