@@ -117,9 +117,8 @@ def test_a_machine_whose_heading_gives_its_number_of_gpus_needs_no_guess(priced,
     assert priced(f"pool,{heading}\nDGX H100,{price}", H100) == [3] and not priced.notes
 
 
-def test_unknown_columns_and_quotes_that_price_no_pool_are_named(priced):
-    assert priced("pool,price_per_hour,Qty,note\nA100,32,8,x\nH1OO,3,1,", A100_40) == [32]
-    assert "The column 'Qty'" in priced.notes and "for one GPU" in priced.notes
+def test_quotes_that_price_no_pool_are_named(priced):
+    assert priced("pool,price_per_hour,Qty,note\nA100,32,8,x\nH1OO,3,1,", A100_40) == [4]
     assert "No pool matches the price of 'H1OO'" in priced.notes and "note" not in priced.notes.split()
 
 
@@ -206,7 +205,6 @@ def test_a_number_of_gpus_in_a_name_divides_the_price(priced, name):
         ),
         ("pool,price_per_hour,gpus\nH100,3,\nA100,2,", [A100_40], [2], ""),
         (QUOTES + "H100,€3\nA100,2", [A100_40], [2], ""),
-        ("pool,Price per hour (net)\nH100,2", [H100], [2], "'net' in the heading"),
         ("pool,price_per_hour,gpus,instance\nA100,32,8,p4d.24xlarge", [A100_80, A100_40], [None, 4], ""),
         ("pool,price_per_hour,gpus,vram\nA100,32,8,320", [A100_80, A100_40], [None, 4], ""),
         ("pool,price_per_hour,memory\nA100,4,40960", [A100_80, A100_40], [None, 4], ""),

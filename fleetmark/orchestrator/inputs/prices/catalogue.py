@@ -19,7 +19,7 @@ from fleetmark.orchestrator.model.gpus import names
 MAX_ROWS = 200_000  # more than other tables may have, as only the cheapest of each model is kept
 HEADER = ("acceleratorname", "acceleratorcount", "price")
 COLUMNS = (
-    *(*HEADER, "spotprice", "currency", "instancetype", "gpuinfo", "region", "availabilityzone"),
+    *(*HEADER, "spot_price", "currency", "instancetype", "gpuinfo", "region", "availabilityzone"),
     # The catalogues have these as well, and they don't bear on a GPU's price.
     *("vcpus", "memorygib", "generation", "arch", "localdisktype", "localdisksize", "localdiskcount"),
     "nvmesupported",

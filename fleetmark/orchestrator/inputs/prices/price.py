@@ -57,10 +57,10 @@ class Price:
     doubt: str = ""  # what the line leaves open that changes its price, and what to add
 
 
-def read_amount(record: Record, column: str, heading: str) -> tuple[float, str]:
+def read_amount(record: Record, column: str, heading: str, is_hourly: bool = True) -> tuple[float, str]:
     """Return a cell's amount and its currency, which is empty if nothing names one."""
     number, unit = record.quantity(column)
-    if column.endswith("_hour"):
+    if is_hourly:
         unit = PER_HOUR.sub("", unit)
     if not all(word.upper() in CURRENCIES for word in unit.split()):
         raise record.error(f"{column} '{record.cells[column]}' is not a plain number.")

@@ -1,9 +1,12 @@
-"""Reads a list of quotes, by the hour or for a purchase."""
+"""Reads the offers in a list of quotes: rented by the hour, or bought."""
 
 import math
 import re
+from collections import defaultdict
 from dataclasses import replace
 
+from fleetmark.orchestrator.inputs.prices import columns
+from fleetmark.orchestrator.inputs.prices.columns import ON_DEMAND, OWNED, PRICES
 from fleetmark.orchestrator.inputs.prices.price import (
     Price,
     Purchase,
@@ -11,224 +14,255 @@ from fleetmark.orchestrator.inputs.prices.price import (
     read_amount,
     refuse_mixed_currencies,
 )
-from fleetmark.orchestrator.inputs.sheets import record as records
-from fleetmark.orchestrator.inputs.sheets.numbers import CURRENCIES, currency_in
 from fleetmark.orchestrator.inputs.sheets.record import Record
 from fleetmark.orchestrator.inputs.sheets.sheet import Warn
 from fleetmark.orchestrator.inputs.sheets.table import Table
-from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.model.gpus import names
 
-PRICE_COLUMNS = ("price_per_hour", "purchase_price", "price_per_gpu_hour")
-NUMERIC_COLUMNS = (*PRICE_COLUMNS, "years", "years_of_service", "price_per_kwh")
-# The usual names for the number of GPUs that a price is for. Overlooking one would multiply the price.
-COUNT_COLUMNS = tuple(
-    form.format(noun)
-    for noun in ("gpu", "accelerator", "card", "device")
-    for form in (
-        *("{}s", "{}_count", "{}count", "{}_qty", "{}_quantity", "{}_num"),
-        *("num_{}s", "num{}s", "n_{}s", "n{}s", "number_of_{}s", "no_of_{}s", "of_{}s"),  # `# of GPUs`
-        *(f"{{}}s_{per}{box}" for per in ("per_", "") for box in ("node", "instance", "server", "machine")),
-        *("{}s_per_host", "{}s_per_vm", "{}s_per_system"),
-    )
-)
-MEMORY_COLUMNS = ("gpu_memory", "gpu_memory_gb", "vram", "vram_gb", "memory", "memory_gb")
-FORM_COLUMNS = ("form_factor", "form", "variant", "interface")
-INSTANCE_COLUMNS = ("instance_type", "instance")
-COLUMNS = (
-    "pool",
-    "currency",
-    *NUMERIC_COLUMNS,
-    *COUNT_COLUMNS,
-    *MEMORY_COLUMNS,
-    *FORM_COLUMNS,
-    *INSTANCE_COLUMNS,
-)
 HOURS_PER_YEAR = 8766  # 365.25 days
 MIN_MEBIBYTES = 8000  # no machine has so many GB of GPU memory, and no card so few MiB
-NO_PRICE = ("n/a", "na", "#n/a", "-", "–", "tbd")
-PER_GPU = re.compile(r"(per|/|\()[\s_]*(gpu|card|device)(?!s)|\beach\b", re.IGNORECASE)
+MAX_PUE = 5  # the worst sites reach about 3, so more is a percentage or a slip
+MIN_HOST_WATTS = 20  # less is kilowatts
+# A spot or reserved price, as a share of the line's price on demand. Outside this it has another unit.
+USUAL_SHARES = (0.03, 3)
 PER_GPU_IN_TITLE = re.compile(r"\bper[ -](gpu|card|device)\b(?![ -](node|server|instance))", re.IGNORECASE)
 WHOLE_MACHINE = re.compile(r"\b(dgx|hgx|node|server|system)\b", re.IGNORECASE)
-PER_MACHINE = re.compile(r"(per|/)[\s_]*(node|server|system|machine|instance|host|vm)\b", re.IGNORECASE)
-# In the brackets of a price's heading, these would change the amount, as in `Purchase price (k$)`.
-SCALE = re.compile(
-    r"(?<![a-z])(k|m|[kmt]eur|[km]usd|thousands?|millions?|ct?|cents?|pence|mwh|annual|yearly"
-    r"|days?|weeks?|mo|months?|monthly|minutes?|sec|seconds?)(?![a-z])|(/|per )(min|s|yr|year)\b|000|¢"
-)
-SCALE_IN_TITLE = re.compile(
-    r"\bin (thousands|millions|cents|'?000s?|k[$€£]|[kt]eur|kusd)(?!\w)", re.IGNORECASE
-)
-
-
-def column_key(heading: str) -> str:
-    """Make a heading's key. A price's has no currency in it, and says if the price is of one GPU."""
-    key = records.column_key(heading)
-    words = [word for word in key.split("_") if word.upper() not in CURRENCIES]
-    without_currency = "_".join(words)
-    if without_currency in ("price_per_hour_per_gpu", "price_per_gpu_per_hour"):
-        return "price_per_gpu_hour"
-    return without_currency if without_currency in NUMERIC_COLUMNS else key
-
-
-def has_count(table: Table) -> bool:
-    return any(column in COUNT_COLUMNS for column in table.cells.column_names)
+PER_MACHINE = re.compile(rf"(per|/)[\s_]*({columns.MACHINE})\b", re.IGNORECASE)
+CARD_TRAIT = re.compile(r"sxm|pcie|nvl\b|hgx|\d ?gb\b", re.IGNORECASE)
 
 
 def read(table: Table, warn: Warn) -> list[Price]:
-    """Read a price from each line."""
-    _check_units(table, warn)
-    lines = table.records()
-    prices = [_price(record, table) for record in lines]
-    refuse_mixed_currencies(prices)
-    currency = next((price.currency for price in prices if price.currency), "")
-    is_count_expected = not set(table.filled_columns()).isdisjoint(COUNT_COLUMNS)
+    """Read each price of each line."""
+    columns.refuse_unknown(table)
+    lines = [(record, _offers(record, table)) for record in table.records()]
+    offers = [offer for _, of_line in lines for offer in of_line]
+    refuse_mixed_currencies(offers)
+    currency = next((offer.currency for offer in offers if offer.currency), "")
+    has_purchases = any(offer.purchase for offer in offers)
+    kinds: dict[str, set[str]] = defaultdict(set)  # by label
+    for record, of_line in lines:
+        kinds[_label(record)].update(offer.offer for offer in of_line)
     with_currency = set()  # the sheets in which a line so far had one
-    for index, (record, price) in enumerate(zip(lines, prices, strict=True)):
-        if price.per_hour == math.inf:
-            continue
-        doubt = _why_count_is_unclear(record, table, is_count_expected)
-        if price.currency:
+    prices = []
+    for record, of_line in lines:
+        _check_terms_of_rentals(record, of_line, has_purchases, warn)
+        label, doubt = _label(record), ""
+        if any(offer.currency for offer in of_line):
             with_currency.add(record.sheet)
         # Accountants write the sign only on a column's first amount.
         elif currency and (record.sheet not in with_currency or "currency" in table.headings):
             doubt = f"other prices are in {currency}, and this one has no currency. Add it."
-        prices[index] = replace(price, doubt=doubt)
+        for offer in of_line:
+            is_kind_needed = not label or len(kinds[label]) > 1 or offer.offer not in (ON_DEMAND, OWNED)
+            kind = offer.offer if is_kind_needed and offer.offer not in label.lower() else ""
+            prices.append(replace(offer, offer=f"{label} {kind}".strip(), doubt=doubt or offer.doubt))
+        if not of_line:  # it still keeps a vaguer name from pricing its pool
+            blank = Price(record.text("pool"), math.inf, record.location, details=_details(record))
+            prices.append(replace(blank, offer=label or ON_DEMAND))
     return prices
 
 
-def _check_units(table: Table, warn: Warn) -> None:
-    """Refuse a heading or a title by which the amounts are not plain ones, such as thousands."""
-    path = table.source.rpartition(", ")[0]
-    for column in NUMERIC_COLUMNS:
-        heading = table.headings.get(column, "")
-        unit = records.heading_unit(heading)
-        if SCALE.search(unit.lower()):
-            raise InputError(f"{path}: the unit of '{heading}' is not understood. Give plain amounts.")
-        is_understood = currency_in(unit) or names.card_count(unit) or PER_GPU.search(heading)
-        if unit and column in PRICE_COLUMNS and not is_understood:
-            warn(f"'{unit}' in the heading '{heading}' is not understood, and is not used.")
-    for title in table.titles.values():
-        if scale := SCALE_IN_TITLE.search(title):
-            raise InputError(f"{path}: the title says '{scale[0]}'. Give plain amounts, and remove that.")
+def _label(record: Record) -> str:
+    return " ".join(text for key, text in _filled(record).items() if key in columns.LABELS)
 
 
-def _why_count_is_unclear(record: Record, table: Table, is_count_expected: bool) -> str:
-    """Explain why the number of GPUs that a price is for is unclear, or return an empty string.
+def _filled(record: Record) -> dict[str, str]:
+    """Return the cells that say something, which `n/a` and the like do not."""
+    return {key: text for key, text in record.cells.items() if not columns.BLANK.fullmatch(text)}
 
-    `is_count_expected` says whether other lines give one, so that a blank may be a mistake.
-    """
-    headings = " ".join(table.headings[column] for column in _priced_columns(record))
-    if PER_GPU.search(headings) or names.card_count(records.heading_unit(headings)):
-        return ""
-    if _stated_counts(record):
-        if PER_GPU_IN_TITLE.search(record.title) and _device_count(record) != 1:
-            return (
-                "the title speaks of prices per GPU, and this line is of several. "
-                "Head the prices `(per GPU)`, or remove that from the title."
+
+def _offers(record: Record, table: Table) -> list[Price]:
+    """Read a line's prices, each labelled with its kind."""
+    keys = [key for key in _filled(record) if key in PRICES]
+    offers: dict[str, Price] = {}
+    for key in sorted(keys, key=lambda key: (PRICES[key].kind != ON_DEMAND, PRICES[key].is_per_gpu)):
+        offer = _offer(record, key, table)
+        first = offers.setdefault(offer.offer, offer)
+        hours = offer.purchase.years * HOURS_PER_YEAR if offer.purchase else 1
+        if not math.isclose(first.per_hour, offer.per_hour, abs_tol=0.01 / hours):  # but for rounding
+            raise record.error(
+                f"'{table.headings[key]}' does not agree with the price of all the line's GPUs. "
+                "Give one of the two, not both."
             )
-        return ""
-    name = record.cells["pool"]
-    is_card = any(WHOLE_MACHINE.search(model.name) for model in names.models_named(name))  # a Server Edition
-    is_machine = (
-        (WHOLE_MACHINE.search(name) and not is_card)
-        or PER_MACHINE.search(f"{headings} {record.title}")
-        or names.card_count(record.title)
-        or any(column in record.cells for column in INSTANCE_COLUMNS)
+        if offer.offer not in (ON_DEMAND, OWNED):
+            _check_unit_of_rental(record, key, offer, offers.get(ON_DEMAND), table)
+    return list(offers.values())
+
+
+def _offer(record: Record, key: str, table: Table) -> Price:
+    kind, is_per_gpu = PRICES[key]
+    # `12.000` is twelve thousand in much of Europe, and nobody quotes a purchase to a tenth of a cent.
+    is_mark_open = kind == OWNED and record.decimal_mark == "." and "." in record.cells[key]
+    amount, currency = _amount(replace(record, decimal_mark=None) if is_mark_open else record, key, table)
+    gpus = _gpu_count(record, table.headings[key])
+    per_gpu = amount if is_per_gpu else amount / (gpus or 1)
+    purchase = _purchase(record, currency, table) if kind == OWNED else None
+    if purchase and purchase.host_watts and is_per_gpu and not gpus:
+        raise record.error("host_watts is shared by a machine's GPUs. Give their number in a column `gpus`.")
+    return Price(
+        name=record.text("pool"),
+        per_hour=per_gpu / (purchase.years * HOURS_PER_YEAR) if purchase else per_gpu,
+        source=record.location,
+        offer=kind,
+        gpus=gpus,
+        purchase=purchase,
+        currency=currency,
+        details=_details(record),
+        doubt="" if is_per_gpu else _why_count_is_unclear(record, table.headings[key], table),
     )
-    if is_count_expected or is_machine:
-        return "this price may be for one GPU or for a whole machine. Give the number in a column `gpus`."
-    return ""
 
 
-def _priced_columns(record: Record) -> list[str]:
-    return [column for column in PRICE_COLUMNS if record.cells.get(column, "-").lower() not in NO_PRICE]
+def _amount(record: Record, key: str, table: Table) -> tuple[float, str]:
+    is_hourly = key in PRICES and PRICES[key].kind != OWNED
+    amount, currency = read_amount(record, key, table.headings[key], is_hourly)
+    if amount <= 0:
+        raise record.error(f"{key} must be above 0, not {record.cells[key]}.")
+    return amount, currency
 
 
-def _price(record: Record, table: Table) -> Price:
-    """Read a line that has an hourly price, a purchase price, or neither."""
-    cells = record.cells
-    # A line without a price still keeps a vaguer name from pricing its pool.
-    price = Price(record.text("pool"), math.inf, record.location, details=_details(record))
-    columns = _priced_columns(record)
-    if "price_per_hour" in columns and "price_per_gpu_hour" in columns:
-        hourly, _ = _per_device(record, "price_per_hour", table)
-        each, _ = _per_device(record, "price_per_gpu_hour", table)
-        if math.isclose(hourly, each, abs_tol=0.01):  # the same, but for rounding to cents
-            columns.remove("price_per_gpu_hour")
-    if len(columns) > 1:
-        raise record.error(f"give {columns[0]} or {columns[1]}, not both.")
-    if not columns:
-        return price
-    (column,) = columns
-    per_device, currency = _per_device(record, column, table)
-    if column != "purchase_price":
-        return replace(price, per_hour=per_device, currency=currency)
+def _check_unit_of_rental(
+    record: Record, key: str, offer: Price, on_demand: Price | None, table: Table
+) -> None:
+    """Refuse a spot or reserved price whose heading leaves out a unit that can't be taken for granted."""
+    heading = table.headings[key]
+    said = columns.says(heading)
+    is_beside_per_gpu = any(
+        PRICES[other].is_per_gpu and PRICES[other].kind != OWNED for other in PRICES.keys() & table.headings
+    )
+    is_count_said = "gpu" in said or "machine" in said or columns.count_in(heading)
+    if is_beside_per_gpu and not is_count_said and offer.gpus not in (None, 1):
+        raise record.error(
+            f"'{heading}' may be for one GPU, like another column, or for all {offer.gpus:g}. "
+            "Add `(per GPU)` or `(per node)` to its heading."
+        )
+    least, most = USUAL_SHARES
+    if on_demand and "hour" not in said and not least <= offer.per_hour / on_demand.per_hour <= most:
+        raise record.error(
+            f"'{heading}' is {record.cells[key]}, far from the price on demand. "
+            "Give it by the hour, and add `per hour` to its heading."
+        )
 
-    years = record.number("years_of_service" if "years_of_service" in cells else "years", positive=True)
+
+def _purchase(record: Record, currency: str, table: Table) -> Purchase:
+    cells = _filled(record)
     per_kwh = None
     if "price_per_kwh" in cells:
         per_kwh, kwh_currency = _amount(record, "price_per_kwh", table)
         if currency and kwh_currency not in ("", currency):
             raise record.error(f"purchase_price is in {currency}, and price_per_kwh in {kwh_currency}.")
-    per_hour = per_device / (years * HOURS_PER_YEAR)
-    return replace(
-        price, per_hour=per_hour, purchase=Purchase(years, per_kwh), offer="owned", currency=currency
+    pue = record.number("pue") if "pue" in cells else 1.0
+    if not 1 <= pue <= MAX_PUE:
+        raise record.error(f"pue must be from 1 to {MAX_PUE}, such as 1.4, not {cells['pue']}.")
+    watts = 0.0
+    if "host_watts" in cells:
+        scale = 1000 if cells["host_watts"].endswith("kW") else 1
+        watts = record.number("host_watts", units=["W", "kW"]) * scale
+    if watts and watts < MIN_HOST_WATTS:
+        raise record.error(f"host_watts must be in watts, such as 1200, not {cells['host_watts']}.")
+    utilization = _utilization(record, table.headings["utilization"]) if "utilization" in cells else 1.0
+    return Purchase(record.number("years", positive=True), per_kwh, utilization, pue, watts)
+
+
+def _utilization(record: Record, heading: str) -> float:
+    """Read `40%` or `0.4`. A plain 40 needs `%` in the heading, where 0.4 could mean either."""
+    text, share = record.cells["utilization"], record.number("utilization", units=["%"])
+    is_in_percent = "%" in heading or "percent" in heading.lower()
+    if "%" in text or (is_in_percent and share > 1):
+        share /= 100
+    elif is_in_percent and share > 0:
+        raise record.error(f"'{heading}' is {text}, which could be {share:.0%} or {share:g}%. Add the `%`.")
+    if not 0 < share <= 1:
+        raise record.error(f"utilization must be above 0 and at most 100%, as in 40% or 0.4, not {text}.")
+    return share
+
+
+def _check_terms_of_rentals(record: Record, offers: list[Price], has_purchases: bool, warn: Warn) -> None:
+    """Refuse the terms of a purchase on a line that has only rentals, where they would not count."""
+    cells = _filled(record)
+    if purchase := next((offer.purchase for offer in offers if offer.purchase), None):
+        if purchase.utilization < 1 and any(offer.offer.startswith("reserved") for offer in offers):
+            warn(f"{record.location}: only the purchase counts utilization, and not the reservation.")
+    elif offers and cells.get("utilization", "1") not in ("1", "1.0", "100%"):
+        raise record.error(
+            "utilization counts only for a purchase, and this line has none. Clear the cell. "
+            "If the rent is paid for idle hours too, divide the price by the utilization."
+        )
+    # Beside purchases, these are the site's figures filled down a column, and rent includes power.
+    elif offers and not has_purchases and (power := cells.keys() & {"pue", "host_watts", "price_per_kwh"}):
+        raise record.error(
+            f"{min(power)} counts only for a purchase, as rent includes power. "
+            "Remove the column. If power is billed apart, add it to the hourly price."
+        )
+
+
+def _why_count_is_unclear(record: Record, heading: str, table: Table) -> str:
+    """Explain why the number of GPUs that a price is for is unclear, or return an empty string."""
+    if columns.count_in(heading):
+        return ""
+    counts = _stated_counts(record)
+    if PER_GPU_IN_TITLE.search(record.title) and set(counts.values()) - {1}:
+        return (
+            "the title speaks of prices per GPU, and this line is of several. "
+            "Head the prices `(per GPU)`, or remove that from the title."
+        )
+    if counts.keys() - columns.QUANTITIES:
+        return ""
+    name, described = record.cells["pool"], _descriptions(record)
+    is_card = any(WHOLE_MACHINE.search(model.name) for model in names.models_named(name))  # a Server Edition
+    is_machine = (
+        (not is_card and any(map(WHOLE_MACHINE.search, [name, *described])))
+        or "machine" in columns.says(heading)
+        or PER_MACHINE.search(record.title)
+        or any(names.card_count(text) not in (None, *counts.values()) for text in [record.title, *described])
+        or any(key in record.cells for key in columns.INSTANCES)
     )
-
-
-def _per_device(record: Record, column: str, table: Table) -> tuple[float, str]:
-    """Return the price of one device, and its currency."""
-    # `12.000` is twelve thousand in much of Europe, and nobody quotes a purchase to a tenth of a cent.
-    if column == "purchase_price" and record.decimal_mark == "." and "." in record.cells[column]:
-        record = replace(record, decimal_mark=None)
-    amount, currency = _amount(record, column, table)
-    heading = table.headings[column]
-    if PER_GPU.search(heading):
-        return amount, currency
-    return amount / _device_count(record, names.card_count(records.heading_unit(heading))), currency
-
-
-def _amount(record: Record, column: str, table: Table) -> tuple[float, str]:
-    amount, currency = read_amount(record, column, table.headings[column])
-    if amount <= 0:
-        raise record.error(f"{column} must be above 0, not {record.cells[column]}.")
-    return amount, currency
+    # Where other lines give a count, a blank may be a mistake.
+    if is_machine or (not counts and not set(table.filled_columns()).isdisjoint(columns.COUNTS)):
+        return "this price may be for one GPU or for a whole machine. Give the number in a column `gpus`."
+    return ""
 
 
 def _stated_counts(record: Record) -> dict[str, float]:
     """Return each number of GPUs that a line gives, by column. A name such as `8x H100` gives one too."""
     counts = {}
-    for column, text in record.cells.items():
-        if column in COUNT_COLUMNS:
-            counts[column] = record.number(column, units=["x", "×"], positive=True)
-        elif column in ("pool", *INSTANCE_COLUMNS) and (count := names.card_count(text)):
-            counts[column] = count
+    for key, text in record.cells.items():
+        if key in columns.COUNTS:
+            counts[key] = record.number(key, units=["x", "×"], positive=True)
+        elif key in ("pool", *columns.INSTANCES) and (count := names.card_count(text)):
+            counts[key] = count
     return counts
 
 
-def _device_count(record: Record, in_heading: float | None = None) -> float:
-    """Return how many devices a line's price is for."""
-    counts = _stated_counts(record) | ({"the heading": in_heading} if in_heading else {})
+def _gpu_count(record: Record, heading: str = "") -> float | None:
+    """Return how many GPUs come together in a line's offer, if the line or the price's heading says."""
+    counts = _stated_counts(record)
+    if in_heading := columns.count_in(heading):
+        counts["the heading"] = in_heading
+    # Beside another count, a quantity of 1 is one such machine.
+    counts = {key: n for key, n in counts.items() if n != 1 or key not in columns.QUANTITIES} or counts
     if len(set(counts.values())) > 1:
         stated = " and ".join(f"{count:g} by {where}" for where, count in counts.items())
         raise record.error(f"the price is for {stated}. Keep only the number of GPUs that it is for.")
-    return next(iter(counts.values()), 1.0)
+    return next(iter(counts.values()), None)
+
+
+def _descriptions(record: Record) -> list[str]:
+    return [text for key, text in record.cells.items() if key in (*columns.DESCRIPTIONS, *columns.LABELS)]
 
 
 def _details(record: Record) -> tuple[str, ...]:
-    """Gather what the other columns say of the card."""
+    """Gather what the other columns say of the card, the surest first."""
     cells = record.cells
-    details = [size for key in MEMORY_COLUMNS if key in cells for size in _memory_sizes(record, key)]
-    details += [cells[key] for key in FORM_COLUMNS if key in cells]
-    details += [text for key in INSTANCE_COLUMNS if key in cells for text in instance_details(cells[key])]
-    return tuple(details)
+    details = [size for key in columns.MEMORY if key in cells for size in _memory_sizes(record, key)]
+    details += [cells[key] for key in columns.FORMS if key in cells]
+    details += [text for key in columns.INSTANCES if key in cells for text in instance_details(cells[key])]
+    return (*details, *filter(CARD_TRAIT.search, _descriptions(record)))
 
 
-def _memory_sizes(record: Record, column: str) -> list[str]:
+def _memory_sizes(record: Record, key: str) -> list[str]:
     """Read a size in GB or MiB. It may be that of one card or of all the line's, so return both."""
-    match = re.fullmatch(r"(\d+)(?:[.,]0+)?\s*([gm]i?b?)?", record.cells[column], re.IGNORECASE)
+    match = re.fullmatch(r"(\d+)(?:[.,]0+)?\s*([gm]i?b?)?", record.cells[key], re.IGNORECASE)
     if not match:
-        return [record.cells[column]]
+        return [record.cells[key]]
     size = int(match[1]) / (1024 if int(match[1]) >= MIN_MEBIBYTES else 1)
-    return [f"{size:.0f}GB", f"{size / _device_count(record):.0f}GB"]
+    return [f"{size:.0f}GB", f"{size / (_gpu_count(record) or 1):.0f}GB"]

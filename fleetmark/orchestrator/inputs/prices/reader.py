@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from fleetmark.orchestrator.inputs.prices import catalogue, quotes
+from fleetmark.orchestrator.inputs.prices import catalogue, columns, quotes
 from fleetmark.orchestrator.inputs.prices.price import Price
 from fleetmark.orchestrator.inputs.sheets.layout import Layout
 from fleetmark.orchestrator.inputs.sheets.sheet import (
@@ -15,9 +15,10 @@ from fleetmark.orchestrator.inputs.sheets.sheet import (
 from fleetmark.orchestrator.model.errors import InputError
 
 LAYOUT = Layout(
-    headers=[*(("pool", column) for column in quotes.PRICE_COLUMNS), catalogue.HEADER],
-    numeric=(*quotes.NUMERIC_COLUMNS, "price", "spotprice"),
-    key=quotes.column_key,
+    headers=[*(("pool", column) for column in columns.PRICES), catalogue.HEADER],
+    numeric=(*columns.NUMERIC, "price"),
+    key=columns.column_key,
+    header_text="pool and a price, such as price_per_hour, price_per_gpu_hour or purchase_price",
 )
 
 
@@ -28,10 +29,8 @@ def read_prices(
     table = read_sheet(path, LAYOUT, warn, catalogue.MAX_ROWS)
     if set(catalogue.HEADER) <= set(table.cells.column_names):
         warn_of_unused(table, path, catalogue.COLUMNS, warn)
-        return catalogue.cheapest_offers(table, "spotprice" if spot else "price", region)
+        return catalogue.cheapest_offers(table, "spot_price" if spot else "price", region)
     if spot or region:
         raise InputError(f"--spot and --region are for a SkyPilot catalogue, and {path} is not one.")
     refuse_more_rows(table, path)
-    advice = "Each price is taken to be for one GPU, unless a column `gpus` says for how many."
-    warn_of_unused(table, path, quotes.COLUMNS, warn, "" if quotes.has_count(table) else advice)
     return quotes.read(table, warn)
