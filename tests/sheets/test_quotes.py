@@ -77,6 +77,7 @@ def test_an_offer_is_labelled_by_its_line_and_where_needed_by_its_kind(read, tex
         ("price_per_gpu_hour\n8x A100,4", 4, 8),
         ("price_per_hour,price_per_gpu_hour,gpus\nA100,32,4,8", 4, 8),
         ("Price per hour (8 GPUs)\nA100,32", 4, 8),
+        ("price_per_hour\nA100-sxm4x8,32", 4, 8),
         ("price_per_hour,Qty\nA100,32,8", 4, 8),
         ("price_per_hour,Qty\n8x A100,32,1", 4, 8),
     ],
@@ -92,11 +93,19 @@ def test_an_offer_has_the_number_of_gpus_that_its_line_states(read, text, per_ho
         "price_per_hour,Qty\nDGX A100,64,2",
         "price_per_hour,Qty,Description\nA100,32,1,8x A100 with 2 TB",
         "price_per_hour,offer\nA100,32,whole node",
+        "price_per_hour,instance\nL4,2,GPU-12xCPU-128GB",
         "price_per_node_hour\nA100,32",
     ],
 )
 def test_a_machine_without_its_number_of_gpus_is_in_doubt(read, text):
     assert "`gpus`" in read(f"pool,{text}")[0].doubt
+
+
+@pytest.mark.parametrize(
+    "text", ["price_per_hour,gpus,pricing\nA100,4,8,per GPU", "Purchase price (each),years\n8x A100,90000,3"]
+)
+def test_a_price_that_may_be_of_each_gpu_is_in_doubt(read, text):
+    assert "`(per GPU)`" in read(f"pool,{text}")[0].doubt
 
 
 @pytest.mark.parametrize(
@@ -159,6 +168,8 @@ def test_terms_that_could_be_misread_are_refused(read, text, words):
         ("Nodes", "4"),
         ("Billed", "per month"),
         ("Unit", "EUR"),
+        ("Unit", "GPU-hour"),
+        ("Region multiplier", "1.2"),
         ("Per GPU", "yes"),
         ("Storage", "$0.10/GB"),
         ("CPU price", "0.4"),

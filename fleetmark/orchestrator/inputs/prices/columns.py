@@ -43,7 +43,7 @@ PRICE_WORDS = re.compile(
     r"|(?P<reserved>reserved|reservation|committed)|(?P<owned>purchase|capex)"
     r"|(?P<length>\d+) ?(?:(?P<years>y|yrs?|years?)|m|mos?|months?)(?: (?:commit|commitment|contract|term))?"
     r"|(?P<hour>h|hr|hour|hourly)|(?P<gpu>gpu|card|device|accelerator|each)"
-    rf"|(?P<price>price|cost|rate)|per|list|rental|(?:ex|excl) (?:vat|tax)|(?P<machine>{MACHINE}))\b"
+    rf"|(?P<price>price|cost|rate)|per|list|total|rental|(?:ex|excl) (?:vat|tax)|(?P<machine>{MACHINE}))\b"
 )
 # The terms of a purchase, each with what its heading may have in brackets.
 PURCHASE_TERMS = {
@@ -82,22 +82,23 @@ REMARK = re.compile(r"^(note|comment|remark)s?(_|$)|_(note|comment|remark)s?$")
 BYSTANDER = re.compile(
     r"\b(v?cpus?|cores|processors?|ram|(host|system) memory|disks?|storage|ssd|nvme|network|interconnect"
     r"|bandwidth|t?flops|url|link|source|date|updated|valid|expires|lead time|delivery|contact|e ?mail|phone"
-    r"|region|zone|location|country|id|ref|reference|sheet)\b|^(no|line|row)$|^(quote|part) (no|number)$"
+    r"|as of|checked|retrieved|os|driver|cuda|region|zone|location|country|id|ref|reference|sheet)\b"
+    r"|^(no|line|row)$|^(quote|part) (no|number)$"
 )
 MONEY = re.compile(
     r"\b(price|cost|fees?|charges?|discount|rebate|tax|vat|upfront|commit\w*|spot|reserved)\b"
-    r"|^(is )?per\b"
+    r"|\b(surcharge|markup|multiplier|delivery|month(ly)?)\b|^(is )?per\b"
 )
 ADDRESS_OR_DATE = re.compile(
     r"(https?://|www\.)\S+|\S+@\S+|\b(\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{2,4})([ T][\d:]+)?", re.IGNORECASE
 )
 # A number that is not part of a name such as `us-east-1`, or a word about a price's unit, terms or card.
 TELLING = re.compile(
-    r"(?<![\w.-])-?\.?\d|\b(per|each|(dai|week|month|year)ly|annual\w*|day|week|month|year|minute|second"
-    rf"|cents?|thousands?|spot|reserved|sxm\d?|pcie|nvl|{MACHINE})\b",
+    r"(?<![\w.-])-?\.?\d|\b(per(?! h(ou)?r)|each|(dai|week|month|year)ly|annual\w*|day|week|month|year"
+    rf"|minute|second|cents?|thousands?|gpus?|cards?|spot|reserved|sxm\d?|pcie|nvl|{MACHINE})\b",
     re.IGNORECASE,
 )
-ZERO = re.compile(r"\W*0[0.,]*\W*|no|false", re.IGNORECASE)
+ZERO = re.compile(r"\W*0[0.,]*\W*|no|false|free|waived|included", re.IGNORECASE)
 SCALE_IN_TITLE = re.compile(
     r"\bin (thousands|millions|cents|'?000s?|k[$€£]|[kt]eur|kusd)(?!\w)", re.IGNORECASE
 )
@@ -157,7 +158,12 @@ def _words(text: str) -> list[str]:
     return [word for word in words if word.upper() not in CURRENCIES]
 
 
-def refuse_unknown(table: Table) -> None:
+def not_about_money(table: Table) -> set[str]:
+    """Return the columns whose headings name no charge. Each cloud adds such columns to its catalogue."""
+    return {key for key in table.headings if not MONEY.search(" ".join(_words(table.headings[key])))}
+
+
+def refuse_unknown(table: Table, known: set[str]) -> None:
     """Refuse a title, a unit or a column that is not understood and could change a price."""
     path = table.source.rpartition(", ")[0]
     for title in table.titles.values():
@@ -170,7 +176,7 @@ def refuse_unknown(table: Table) -> None:
                 f"{path}: the unit of '{heading}' is not understood. "
                 f"Give plain amounts under the heading `{key}`."
             )
-        if key in KNOWN or REMARK.search(key):
+        if key in known or REMARK.search(key):
             continue
         for line, text in zip(table.lines, table.cells[key].to_pylist(), strict=True):
             if text and _could_change_price(heading, text):

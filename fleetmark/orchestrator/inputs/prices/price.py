@@ -16,7 +16,7 @@ SHARED_SYMBOLS = {
     "kr": ("DKK", "NOK", "SEK"),
 }
 PER_HOUR = re.compile(r"(/|per )\s*(h|hr|hour)$", re.IGNORECASE)
-# The form factor and the memory in the instance types of AWS and Azure, whose names don't say them.
+# The form factor and the memory that the instance types of AWS, Azure, OCI and Verda imply.
 INSTANCE_TRAITS = {
     r"p3\.": "SXM 16GB",
     r"p3dn\.": "SXM 32GB",
@@ -25,6 +25,7 @@ INSTANCE_TRAITS = {
     r"p5(en?)?\.|Standard_ND": "SXM",
     r"Standard_NC.*H100": "NVL",
     r"Standard_NC": "PCIe",
+    r"[BV]M\.GPU(\d|\.[AH]\d00)|\d[AH]\d00\.": "SXM",
 }
 
 

@@ -25,7 +25,7 @@ MAX_PUE = 5  # the worst sites reach about 3, so more is a percentage or a slip
 MIN_HOST_WATTS = 20  # less is kilowatts
 # A spot or reserved price, as a share of the line's price on demand. Outside this it has another unit.
 USUAL_SHARES = (0.03, 3)
-PER_GPU_IN_TITLE = re.compile(r"\bper[ -](gpu|card|device)\b(?![ -](node|server|instance))", re.IGNORECASE)
+PER_GPU = re.compile(r"\bper[ -](gpu|card|device)\b(?![ -](node|server|instance))", re.IGNORECASE)
 WHOLE_MACHINE = re.compile(r"\b(dgx|hgx|node|server|system)\b", re.IGNORECASE)
 PER_MACHINE = re.compile(rf"(per|/)[\s_]*({columns.MACHINE})\b", re.IGNORECASE)
 CARD_TRAIT = re.compile(r"sxm|pcie|nvl\b|hgx|\d ?gb\b", re.IGNORECASE)
@@ -33,7 +33,6 @@ CARD_TRAIT = re.compile(r"sxm|pcie|nvl\b|hgx|\d ?gb\b", re.IGNORECASE)
 
 def read(table: Table, warn: Warn) -> list[Price]:
     """Read each price of each line."""
-    columns.refuse_unknown(table)
     lines = [(record, _offers(record, table)) for record in table.records()]
     offers = [offer for _, of_line in lines for offer in of_line]
     refuse_mixed_currencies(offers)
@@ -45,7 +44,7 @@ def read(table: Table, warn: Warn) -> list[Price]:
     with_currency = set()  # the sheets in which a line so far had one
     prices = []
     for record, of_line in lines:
-        _check_terms_of_rentals(record, of_line, has_purchases, warn)
+        _check_terms_of_rentals(record, of_line, table, has_purchases, warn)
         label, doubt = _label(record), ""
         if any(offer.currency for offer in of_line):
             with_currency.add(record.sheet)
@@ -108,7 +107,7 @@ def _offer(record: Record, key: str, table: Table) -> Price:
         purchase=purchase,
         currency=currency,
         details=_details(record),
-        doubt="" if is_per_gpu else _why_count_is_unclear(record, table.headings[key], table),
+        doubt=_why_count_is_unclear(record, key, table),
     )
 
 
@@ -159,12 +158,14 @@ def _purchase(record: Record, currency: str, table: Table) -> Purchase:
         watts = record.number("host_watts", units=["W", "kW"]) * scale
     if watts and watts < MIN_HOST_WATTS:
         raise record.error(f"host_watts must be in watts, such as 1200, not {cells['host_watts']}.")
-    utilization = _utilization(record, table.headings["utilization"]) if "utilization" in cells else 1.0
-    return Purchase(record.number("years", positive=True), per_kwh, utilization, pue, watts)
+    return Purchase(record.number("years", positive=True), per_kwh, _utilization(record, table), pue, watts)
 
 
-def _utilization(record: Record, heading: str) -> float:
+def _utilization(record: Record, table: Table) -> float:
     """Read `40%` or `0.4`. A plain 40 needs `%` in the heading, where 0.4 could mean either."""
+    if "utilization" not in _filled(record):
+        return 1.0
+    heading = table.headings["utilization"]
     text, share = record.cells["utilization"], record.number("utilization", units=["%"])
     is_in_percent = "%" in heading or "percent" in heading.lower()
     if "%" in text or (is_in_percent and share > 1):
@@ -176,13 +177,15 @@ def _utilization(record: Record, heading: str) -> float:
     return share
 
 
-def _check_terms_of_rentals(record: Record, offers: list[Price], has_purchases: bool, warn: Warn) -> None:
+def _check_terms_of_rentals(
+    record: Record, offers: list[Price], table: Table, has_purchases: bool, warn: Warn
+) -> None:
     """Refuse the terms of a purchase on a line that has only rentals, where they would not count."""
     cells = _filled(record)
     if purchase := next((offer.purchase for offer in offers if offer.purchase), None):
         if purchase.utilization < 1 and any(offer.offer.startswith("reserved") for offer in offers):
             warn(f"{record.location}: only the purchase counts utilization, and not the reservation.")
-    elif offers and cells.get("utilization", "1") not in ("1", "1.0", "100%"):
+    elif offers and _utilization(record, table) < 1:
         raise record.error(
             "utilization counts only for a purchase, and this line has none. Clear the cell. "
             "If the rent is paid for idle hours too, divide the price by the utilization."
@@ -195,26 +198,30 @@ def _check_terms_of_rentals(record: Record, offers: list[Price], has_purchases: 
         )
 
 
-def _why_count_is_unclear(record: Record, heading: str, table: Table) -> str:
+def _why_count_is_unclear(record: Record, key: str, table: Table) -> str:
     """Explain why the number of GPUs that a price is for is unclear, or return an empty string."""
-    if columns.count_in(heading):
+    heading = table.headings[key]
+    name, described, counts = record.cells["pool"], _descriptions(record), _stated_counts(record)
+    is_card = any(WHOLE_MACHINE.search(model.name) for model in names.models_named(name))  # a Server Edition
+    names_machine = not is_card and any(map(WHOLE_MACHINE.search, [name, *described]))
+    said = columns.says(heading)
+    if said.get("gpu") == "each" and (names_machine or names.card_count(name) not in (None, 1)):
+        return f"'{heading}' may mean each GPU or each machine. Head it `(per GPU)` or `(per node)`."
+    if PRICES[key].is_per_gpu or columns.count_in(heading):
         return ""
-    counts = _stated_counts(record)
-    if PER_GPU_IN_TITLE.search(record.title) and set(counts.values()) - {1}:
+    if any(map(PER_GPU.search, [record.title, *described])) and set(counts.values()) - {1}:
         return (
-            "the title speaks of prices per GPU, and this line is of several. "
-            "Head the prices `(per GPU)`, or remove that from the title."
+            "the title or the line speaks of prices per GPU, and the line is of several. "
+            "Head the prices `(per GPU)`, or remove those words."
         )
     if counts.keys() - columns.QUANTITIES:
         return ""
-    name, described = record.cells["pool"], _descriptions(record)
-    is_card = any(WHOLE_MACHINE.search(model.name) for model in names.models_named(name))  # a Server Edition
     is_machine = (
-        (not is_card and any(map(WHOLE_MACHINE.search, [name, *described])))
-        or "machine" in columns.says(heading)
+        names_machine
+        or "machine" in said
         or PER_MACHINE.search(record.title)
         or any(names.card_count(text) not in (None, *counts.values()) for text in [record.title, *described])
-        or any(key in record.cells for key in columns.INSTANCES)
+        or not record.cells.keys().isdisjoint(columns.INSTANCES)
     )
     # Where other lines give a count, a blank may be a mistake.
     if is_machine or (not counts and not set(table.filled_columns()).isdisjoint(columns.COUNTS)):

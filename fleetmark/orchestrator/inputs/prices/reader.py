@@ -5,13 +5,7 @@ from pathlib import Path
 from fleetmark.orchestrator.inputs.prices import catalogue, columns, quotes
 from fleetmark.orchestrator.inputs.prices.price import Price
 from fleetmark.orchestrator.inputs.sheets.layout import Layout
-from fleetmark.orchestrator.inputs.sheets.sheet import (
-    Warn,
-    ignore,
-    read_sheet,
-    refuse_more_rows,
-    warn_of_unused,
-)
+from fleetmark.orchestrator.inputs.sheets.sheet import Warn, ignore, read_sheet, refuse_more_rows
 from fleetmark.orchestrator.model.errors import InputError
 
 LAYOUT = Layout(
@@ -28,9 +22,10 @@ def read_prices(
     """Read the prices. `spot` and `region` choose among the offers of a SkyPilot catalogue."""
     table = read_sheet(path, LAYOUT, warn, catalogue.MAX_ROWS)
     if set(catalogue.HEADER) <= set(table.cells.column_names):
-        warn_of_unused(table, path, catalogue.COLUMNS, warn)
-        return catalogue.cheapest_offers(table, "spot_price" if spot else "price", region)
+        columns.refuse_unknown(table, columns.not_about_money(table) | {"price", "spot_price"})
+        return catalogue.cheapest_offers(table, spot, region)
     if spot or region:
         raise InputError(f"--spot and --region are for a SkyPilot catalogue, and {path} is not one.")
     refuse_more_rows(table, path)
+    columns.refuse_unknown(table, columns.KNOWN)
     return quotes.read(table, warn)

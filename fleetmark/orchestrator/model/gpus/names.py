@@ -10,10 +10,14 @@ from fleetmark.orchestrator.model.gpus.table import GpuModel, gpu_models
 # These say nothing of which card it is.
 FILLER_WORDS = {
     *("nvidia", "tesla", "geforce", "rtx", "gpu", "tensor", "core", "hbm2", "hbm2e", "hbm3e"),
-    *("generation", "blackwell", "edition", "ac"),
+    *("generation", "blackwell", "edition", "ac", "baremetal"),
 }
 # The form factor that each word stands for. Of the H100s with 80 GB, only the SXM one has HBM3.
-FORM_WORDS = {"hgx": "sxm", "dgx": "sxm", "pci": "pcie", "hbm3": "sxm"}
+FORM_WORDS = {
+    **dict.fromkeys(("hgx", "dgx", "hbm3", "mega"), "sxm"),
+    **dict.fromkeys(("ws", "wk"), "workstation"),
+    "pci": "pcie",
+}
 # A name with one of these words is of a part of a card.
 SLICE_WORDS = {"mig", "grid", "vgpu"}
 # A name with one of these words is of another product than the name without it.
@@ -27,10 +31,11 @@ SOLD_GB = (
     *(128, 141, 144, 180, 186, 192, 270, 279, 288),
 )
 TRAIT = re.compile(r"sxm|pcie|nvl|\d+gb")
-# As in `8x H100`, `8 H100`, `H100 (8 GPUs)`, `H100 (8x)`, `H100 x8` and `H100:8`.
+# As in `8x H100`, `8 H100`, `H100 (8 GPUs)`, `H100 (8x)`, `H100 x8`, `H100:8` and `H100-sxm5x8`.
 CARD_COUNT = re.compile(
-    r"(?<![\w./])(\d{1,2}(?:\.\d+)?)(?:\s*[x×*](?=\s*[a-z]|\s*\d{4}|\s*\)|$)|[ -]?(?:gpus?|way)\b)"
-    r"|^([1248]|16) (?=[a-z]+ ?\d|nvidia|tesla)|(?::|\s[x×]\s?)(\d{1,2})$",
+    r"(?<![\w./])(\d{1,2}(?:\.\d+)?)(?:\s*[x×*](?=\s*(?!v?cpu)[a-z]|\s*\d{4}|\s*\)|$)|[ -]?(?:gpus?|way)\b)"
+    r"|^([1248]|16) (?=[a-z]+ ?\d|nvidia|tesla)|(?::|\s[x×]\s?)(\d{1,2})$"
+    r"|(?:(?<=\d[0gs])|(?<=sxm\d)|(?<=gb|[lt]4)|(?<=sxm|nvl|ada)|(?<=pcie))x([1-9]|10)\b",
     re.IGNORECASE,
 )
 LABEL_SEPARATOR = "/"  # between a run's label and its pool's name
@@ -109,7 +114,7 @@ def sold_gb(gib: float) -> int:
 def card_count(name: str) -> float | None:
     """Return how many cards a name such as `8x H100` is of, if it says so."""
     match = CARD_COUNT.search(name.replace("_", " "))
-    return float(match[1] or match[2] or match[3]) if match else None
+    return float(next(filter(None, match.groups()))) if match else None
 
 
 def marks_another_product(name: str, other: str) -> bool:
@@ -145,11 +150,11 @@ def _with_driver_name(name: str) -> list[GpuModel]:
 def _words(name: str) -> list[str]:
     """Split a name into its telling words, in lower case: `8xA100-80G` has `a100` and `80gb`."""
     text = CARD_COUNT.sub(" ", name.lower().replace("_", " "))
-    text = re.sub(
-        r"^(.*)\((.*)\)\s*$", r"\2 \1", text
-    )  # a seller in brackets is read as one before the model
+    # A seller in brackets is read as one before the model.
+    text = re.sub(r"^(.*)\((.*)\)\s*$", r"\2 \1", text)
     text = re.sub(r"\bpci-e\b", "pcie", text)
-    text = re.sub(r"\brtx|(?<=\d)(?=ti\b|sxm|pcie|nvl)", " ", text)
+    text = re.sub(r"\brtx|(?<=\d)(?=(?:ti|ada|ws)\b|sxm|pcie|nvl)|(?<=pro)(?=\d)", " ", text)
+    text = re.sub(r"\bpro 6000 ?s\b", "pro 6000 server", text)
     text = re.sub(r"\bsxm\d\b", "sxm", text)
     text = re.sub(r"\b(\d+)\s*(gib|gb|g)\b", r"\1gb", text)
     return [FORM_WORDS.get(word, word) for word in re.findall(r"[^\W_]+", text) if word not in FILLER_WORDS]
