@@ -147,6 +147,8 @@ def test_a_reservation_beside_a_partly_used_purchase_is_named(read):
         ("price_per_gpu_hour,spot_price,gpus\nA100,4,2,8", "for one GPU, like another"),
         ("price_per_hour,reserved_1y\nA100,4,21000", "by the hour"),
         ("price_per_hour,Reserved 1y ($/month)\nA100,4,1800", "unit of"),
+        ("reserved_1y\nA100,21000", "by the hour"),
+        ("price_per_hour,Reserved 1y (total)\nA100,4,3", "unit of"),
         ("price_per_hour,Spot (%)\nA100,4,3", "unit of"),
         ("Price per hour (net)\nA100,4", "unit of"),
         ("price_per_hour,GPUs (in stock)\nA100,4,64", "unit of"),
@@ -166,6 +168,9 @@ def test_terms_that_could_be_misread_are_refused(read, text, words):
         ("Monthly price", "$1800"),
         ("Commitment", "12 months"),
         ("Nodes", "4"),
+        ("GPU", "8"),
+        ("Units", "x8"),
+        ("Description", "$500 to set up"),
         ("Billed", "per month"),
         ("Unit", "EUR"),
         ("Unit", "GPU-hour"),
@@ -181,6 +186,11 @@ def test_an_unknown_column_that_could_change_the_answer_is_refused_unless_it_is_
         read(f"pool,price_per_hour,{heading}\nT4,1,{cell}")
     for remark in (f"note: {heading}", f"{heading} (note)"):
         assert read(f"pool,price_per_hour,{remark}\nT4,1,{cell}")[0].per_hour == 1 and not read.notes
+
+
+@pytest.mark.parametrize("cell", ["2026/03/01", "1.3.2026", "1 March 2026", "Q2 2027", "+1 555 0100"])
+def test_a_date_or_a_telephone_number_passes_under_any_heading(read, cell):
+    assert read(f"pool,price_per_hour,Other\nT4,1,{cell}")[0].per_hour == 1
 
 
 def test_columns_that_cannot_change_the_answer_pass_in_silence(read):

@@ -43,7 +43,8 @@ PRICE_WORDS = re.compile(
     r"|(?P<reserved>reserved|reservation|committed)|(?P<owned>purchase|capex)"
     r"|(?P<length>\d+) ?(?:(?P<years>y|yrs?|years?)|m|mos?|months?)(?: (?:commit|commitment|contract|term))?"
     r"|(?P<hour>h|hr|hour|hourly)|(?P<gpu>gpu|card|device|accelerator|each)"
-    rf"|(?P<price>price|cost|rate)|per|list|total|rental|(?:ex|excl) (?:vat|tax)|(?P<machine>{MACHINE}))\b"
+    r"|(?P<price>price|cost|rate)|(?P<total>total)|per|list|rental|(?:ex|excl) (?:vat|tax)"
+    rf"|(?P<machine>{MACHINE}))\b"
 )
 # The terms of a purchase, each with what its heading may have in brackets.
 PURCHASE_TERMS = {
@@ -90,12 +91,14 @@ MONEY = re.compile(
     r"|\b(surcharge|markup|multiplier|delivery|month(ly)?)\b|^(is )?per\b"
 )
 ADDRESS_OR_DATE = re.compile(
-    r"(https?://|www\.)\S+|\S+@\S+|\b(\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{2,4})([ T][\d:]+)?", re.IGNORECASE
+    r"(https?://|www\.)\S+|\S+@\S+|\+\d[\d ()-]{7,}|\b(\d{4}|\d\d?)[-./]\d\d?[-./]\d{1,4}([ T][\d:]+)?"
+    r"|\b(\d\d?\W*)?(q[1-4]|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W+(\d\d?\W+)?20\d\d\b",
+    re.IGNORECASE,
 )
 # A number that is not part of a name such as `us-east-1`, or a word about a price's unit, terms or card.
 TELLING = re.compile(
-    r"(?<![\w.-])-?\.?\d|\b(per(?! h(ou)?r)|each|(dai|week|month|year)ly|annual\w*|day|week|month|year"
-    rf"|minute|second|cents?|thousands?|gpus?|cards?|spot|reserved|sxm\d?|pcie|nvl|{MACHINE})\b",
+    r"(?<![\w.-])[-x]?\.?\d|\b(per(?! h(ou)?r)|each|(dai|week|month|year)ly|annual\w*|day|week|month|year"
+    rf"|minute|second|cents?|thousands?|gpus?|cards?|spot|reserved|[hd]gx|sxm\d?|pcie|nvl|{MACHINE})\b",
     re.IGNORECASE,
 )
 ZERO = re.compile(r"\W*0[0.,]*\W*|no|false|free|waived|included", re.IGNORECASE)
@@ -133,7 +136,8 @@ def _price_column(heading: str) -> PriceColumn | None:
     is_hourly_price = "hour" in said and ("price" in said or said["hour"] == "hourly" or currency_in(heading))
     if not kinds and is_hourly_price:
         kinds = ["reserved" if "length" in said else "demand"]
-    if len(kinds) != 1 or (kinds == ["owned"] and "hour" in said):
+    # A purchase has no hours, and a rental's total without them may be that of its whole term.
+    if len(kinds) != 1 or ("hour" in said if kinds == ["owned"] else "total" in said and "hour" not in said):
         return None
     kind = {"demand": ON_DEMAND}.get(kinds[0], kinds[0])
     if "length" in said:
@@ -176,10 +180,10 @@ def refuse_unknown(table: Table, known: set[str]) -> None:
                 f"{path}: the unit of '{heading}' is not understood. "
                 f"Give plain amounts under the heading `{key}`."
             )
-        if key in known or REMARK.search(key):
+        if REMARK.search(key) or (key in known and key not in DESCRIPTIONS):
             continue
         for line, text in zip(table.lines, table.cells[key].to_pylist(), strict=True):
-            if text and _could_change_price(heading, text):
+            if text and _could_change_price(key, heading, text):
                 raise InputError(
                     f"{table.source} {line}: the column '{heading}' is not understood, and its '{text}' "
                     "could change the answer. Work it into the hourly or purchase price, or head it `gpus` "
@@ -196,13 +200,15 @@ def _is_unit_understood(key: str, heading: str) -> bool:
     return all(re.fullmatch(allowed, word) for word in _words(unit))
 
 
-def _could_change_price(heading: str, text: str) -> bool:
+def _could_change_price(key: str, heading: str, text: str) -> bool:
     """Say whether a cell of an unknown column could bear on its line's price."""
     text = ADDRESS_OR_DATE.sub("", text).strip()
     if not text or BLANK.fullmatch(text) or ZERO.fullmatch(text):
         return False
     words = " ".join(_words(heading))
     is_amount = bool(currency_in(f"{heading} {text}") and re.search(r"\d", text))
+    if key in DESCRIPTIONS:  # `GPU` may head a name or a count
+        return is_amount or (key == "gpu" and bool(re.fullmatch(r"x?\d\d?x?", text)))
     if BYSTANDER.search(words):
         return is_amount or bool(MONEY.search(words) and re.match(r"[\d.,]+ ?%?$", text))
     return is_amount or bool(MONEY.search(words) or TELLING.search(text) or text.upper() in CURRENCIES)

@@ -25,6 +25,7 @@ MAX_PUE = 5  # the worst sites reach about 3, so more is a percentage or a slip
 MIN_HOST_WATTS = 20  # less is kilowatts
 # A spot or reserved price, as a share of the line's price on demand. Outside this it has another unit.
 USUAL_SHARES = (0.03, 3)
+MAX_HOURLY = 100  # of one GPU, where there is no price on demand; more may be a month's or a year's
 PER_GPU = re.compile(r"\bper[ -](gpu|card|device)\b(?![ -](node|server|instance))", re.IGNORECASE)
 WHOLE_MACHINE = re.compile(r"\b(dgx|hgx|node|server|system)\b", re.IGNORECASE)
 PER_MACHINE = re.compile(rf"(per|/)[\s_]*({columns.MACHINE})\b", re.IGNORECASE)
@@ -134,10 +135,10 @@ def _check_unit_of_rental(
             f"'{heading}' may be for one GPU, like another column, or for all {offer.gpus:g}. "
             "Add `(per GPU)` or `(per node)` to its heading."
         )
-    least, most = USUAL_SHARES
-    if on_demand and "hour" not in said and not least <= offer.per_hour / on_demand.per_hour <= most:
+    least, most = [share * on_demand.per_hour for share in USUAL_SHARES] if on_demand else (0, MAX_HOURLY)
+    if "hour" not in said and not least <= offer.per_hour <= most:
         raise record.error(
-            f"'{heading}' is {record.cells[key]}, far from the price on demand. "
+            f"'{heading}' is {record.cells[key]}, which does not look like an hourly price. "
             "Give it by the hour, and add `per hour` to its heading."
         )
 

@@ -12,7 +12,7 @@ LAYOUT = Layout(
     headers=[*(("pool", column) for column in columns.PRICES), catalogue.HEADER],
     numeric=(*columns.NUMERIC, "price"),
     key=columns.column_key,
-    header_text="pool and a price, such as price_per_hour, price_per_gpu_hour or purchase_price",
+    header_text="pool and a price such as price_per_hour or purchase_price, or a SkyPilot catalogue's",
 )
 
 
