@@ -11,7 +11,6 @@ from fleetmark.orchestrator.inputs.importers.registry import default_for
 from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.model.samples import summarize
 from fleetmark.orchestrator.model.status import Status
-from fleetmark.orchestrator.session import importing
 from tests.support.programs import ROOT
 from tests.support.runs import measurements_of
 
@@ -25,7 +24,7 @@ def imported(tmp_path):
         path.write_text(text)
         read.warnings = []
         request = ImportRequest(path, constants, columns or {}, read.warnings.append, metrics)
-        return measurements_of(to_tables(importing.read(default_for(path), request), "run", request.warn))
+        return measurements_of(to_tables(default_for(path).read(request), "run", request.warn))
 
     return read
 
@@ -179,19 +178,6 @@ def test_many_rows_are_summed_up_as_a_few_would_be(imported):
     for row in rows:
         plain = summarize(expected[row.device_id])
         assert (row.samples, row.value, row.uncertainty) == (plain.samples, plain.value, plain.uncertainty)
-
-
-@pytest.mark.parametrize(
-    ("name", "text", "tool"),
-    [
-        ("diag.json", '{"DCGM GPU Diagnostic": {}}', "DCGM"),
-        ("results.jsonl", '{"node": "a", "gemm-flops/return_code:0": 0}', "SuperBench"),
-        ("burn.log", "100.0%  proc'd: 16 (9 Gflop/s)   errors: 0", "gpu-burn"),
-    ],
-)
-def test_a_tool_without_an_importer_is_named(imported, name, text, tool):
-    with pytest.raises(InputError, match=f"output of {tool}, for which there is no importer"):
-        imported(text, name)
 
 
 def test_statistics_are_totals_only_in_place_of_a_device(imported):

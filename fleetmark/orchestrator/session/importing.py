@@ -3,11 +3,9 @@
 from collections.abc import Sequence
 
 from fleetmark.orchestrator import VERSION
-from fleetmark.orchestrator.inputs.importers import other_tools
 from fleetmark.orchestrator.inputs.importers.conversion import to_tables
 from fleetmark.orchestrator.inputs.importers.outside_result import ImportRequest
-from fleetmark.orchestrator.inputs.importers.registry import IMPORTERS, Importer, default_for
-from fleetmark.orchestrator.inputs.importers.result_columns import ResultColumns
+from fleetmark.orchestrator.inputs.importers.registry import IMPORTERS, default_for
 from fleetmark.orchestrator.model.errors import InputError, suggest
 from fleetmark.orchestrator.model.formatting import count
 from fleetmark.orchestrator.model.manifest import Manifest
@@ -24,8 +22,9 @@ MAX_REPORTED_RESULTS = 250_000  # with more, the report can take minutes and gig
 def import_file(asked: options.Import) -> StoredRun:
     """Make a run folder of outside results. If they are refused, no folder is created."""
     file = asked.file
-    importer = IMPORTERS[asked.source] if asked.source else default_for(file)
-    if (asked.column or asked.metric) and not importer.column_fields:
+    is_mapped = bool(asked.column or asked.metric)
+    importer = IMPORTERS[asked.source] if asked.source else default_for(file, is_mapped)
+    if is_mapped and not importer.column_fields:
         with_columns = [name for name, other in IMPORTERS.items() if other.column_fields]
         raise InputError(f"--column and --metric are for --from {' or '.join(with_columns)}.")
     request = ImportRequest(
@@ -37,8 +36,8 @@ def import_file(asked: options.Import) -> StoredRun:
     )
     run_id = location.new_run_id()
     folder = location.choose(asked.output, run_id)
-    results = read(importer, request)
-    if not importer.names_pools and "pool" not in request.constants:
+    results = importer.read(request)
+    if not importer.column_fields and "pool" not in request.constants and file.stem in results.pool:
         warn(f"The pool is named '{file.stem}', after the file. Name its model with --set pool=NAME.")
     tables = to_tables(results, run_id, warn)
     manifest: Manifest = {
@@ -59,20 +58,6 @@ def import_file(asked: options.Import) -> StoredRun:
         f"{count(run.devices.num_rows, 'device')} into {folder}"
     )
     return run
-
-
-def read(importer: Importer, request: ImportRequest) -> ResultColumns:
-    """Read a file. If that fails because it comes from a tool without an importer, say so."""
-    try:
-        return importer.read(request)
-    except InputError as error:
-        tool = other_tools.recognise(request.path)
-        if tool is None:
-            raise
-        raise InputError(
-            f"{request.path} looks like the output of {tool}, for which there is no importer. Put its "
-            f"figures in a CSV with the columns device_id, pool, case, value and unit. ({error})"
-        ) from error
 
 
 def _parse_assignments(option: str, texts: Sequence[str], fields: tuple[str, ...]) -> dict[str, str]:

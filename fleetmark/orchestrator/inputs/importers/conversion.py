@@ -191,7 +191,8 @@ def _outcome_columns(
     has_figure = sizes > 0
     # The result whose status and message a measurement takes.
     representative = rows.copy()
-    for preferred in (errors, counted, wrong):
+    flagged = counted[:0] if results.flag is None else counted[results.flag.codes[counted] >= 0]
+    for preferred in (errors, counted, flagged, wrong):
         representative[groups[preferred[::-1]]] = preferred[::-1]
 
     counted = counted[groups[counted].argsort(kind="stable")]
@@ -199,7 +200,9 @@ def _outcome_columns(
     offsets = np.concatenate([[0], sizes.cumsum()]).astype(np.int32)
     values = _medians(samples, owners, count)
     cases = pa.array(results.case.codes[rows], mask=~has_figure)
-    is_flaky = has_figure & (error_counts > 0)
+    flags = pc.if_else(has_figure & (error_counts > 0), str(Flag.FAILED_TRIES), None)
+    if results.flag is not None:
+        flags = pc.coalesce(_texts(results.flag, representative), flags)
     is_mixed = (error_counts > 0) & (figure_counts > 0) & (wrong_counts == 0)
     tallies = [
         f"{failed} of its {failed + good} tries failed."
@@ -219,8 +222,7 @@ def _outcome_columns(
         "message": pc.replace_with_mask(messages, pa.array(is_mixed), tallied),
         # `noisy` and `drift` are about back-to-back calls. These results may be hours apart, in any order.
         "warnings": pa.ListArray.from_arrays(
-            np.append(0, is_flaky.cumsum()).astype(np.int32),
-            pa.repeat(str(Flag.FAILED_TRIES), is_flaky.sum()),
+            np.append(0, np.cumsum(flags.is_valid())).astype(np.int32), flags.drop_null()
         ),
         "value": _nullable(values),
         "unit": pa.array([scale and scale.unit for scale in scales], pa.string()).take(cases),

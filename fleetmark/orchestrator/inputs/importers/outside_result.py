@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from fleetmark.orchestrator.model.errors import InputError
+from fleetmark.orchestrator.model.flags import Flag
 from fleetmark.orchestrator.model.status import Status
 
 MAX_BYTES = 128 << 20  # of an imported file, whose rows are all held in memory
@@ -61,10 +62,19 @@ class ImportRequest:
     def single_device(self) -> OutsideDevice:
         """Describe the device of a file that names none, from `--set` or else from the file's name."""
         pool = self.constants.get("pool", self.path.stem)
-        # Two files of one name are still two devices.
-        path_hash = hashlib.sha256(os.fsencode(self.path.absolute())).hexdigest()[:6]
-        device_id = self.constants.get("device_id", f"{pool}:{path_hash}")
+        device_id = self.constants.get("device_id", f"{pool}:{self._path_hash}")
         return OutsideDevice(device_id, pool, self.constants.get("host"))
+
+    def numbered_device(self, number: int, model: str | None) -> OutsideDevice:
+        """Describe one GPU of a file that covers one host, and doesn't name it."""
+        host = self.constants.get("host")
+        device_id = f"{host or f'{self.path.stem}:{self._path_hash}'}:gpu{number}"
+        return OutsideDevice(device_id, self.constants.get("pool", model or self.path.stem), host)
+
+    @property
+    def _path_hash(self) -> str:
+        """Tell two files of one name apart, as they are of two devices."""
+        return hashlib.sha256(os.fsencode(self.path.absolute())).hexdigest()[:6]
 
 
 @dataclass(frozen=True)
@@ -75,6 +85,8 @@ class Figure:
     unit: str
     higher_is_better: bool = False
     metrics: Mapping[str, float] = field(default_factory=dict)  # other figures, such as a latency
+    flag: Flag | None = None  # what the tool found wrong, though it gave a figure
+    message: str | None = None
 
 
 @dataclass(frozen=True)
@@ -83,6 +95,7 @@ class NoFigure:
 
     status: Status
     message: str | None
+    flag: Flag | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,6 +111,7 @@ class OutsideResult:
     time: datetime | None = None  # when it was measured
 
 
+PASSED = Figure(1, "passed", higher_is_better=True)  # of a test that measures nothing
 NOT_AVAILABLE = NoFigure(Status.UNSUPPORTED, "The source says N/A.")
 
 

@@ -29,7 +29,8 @@ class ResultColumns:
     workload: pd.Categorical
     params: pd.Categorical  # canonical JSON
     status: pd.Categorical
-    message: pd.Categorical  # why there is no figure
+    message: pd.Categorical  # why there is no figure, or a flag
+    flag: pd.Categorical | None = None
     value: Floats
     unit: pd.Categorical
     higher_is_better: NDArray[np.bool_]
@@ -45,7 +46,7 @@ def columns_of(results: Sequence[OutsideResult]) -> ResultColumns:
     """Turn the results of a small format into columns."""
     outcomes = [result.outcome for result in results]
     figures = [outcome if isinstance(outcome, Figure) else Figure(np.nan, "") for outcome in outcomes]
-    lacks = [outcome if isinstance(outcome, NoFigure) else NoFigure(Status.OK, None) for outcome in outcomes]
+    statuses = [outcome.status if isinstance(outcome, NoFigure) else Status.OK for outcome in outcomes]
     metric_names = sorted({name for figure in figures for name in figure.metrics})
     times = pd.to_datetime([result.time for result in results], utc=True)
     return ResultColumns(
@@ -56,8 +57,9 @@ def columns_of(results: Sequence[OutsideResult]) -> ResultColumns:
         case=pd.Categorical([result.case for result in results]),
         workload=pd.Categorical([result.workload for result in results]),
         params=pd.Categorical([identity.canonical(result.params) for result in results]),
-        status=pd.Categorical([str(lack.status) for lack in lacks]),
-        message=pd.Categorical([lack.message for lack in lacks]),
+        status=pd.Categorical(list(map(str, statuses))),
+        message=pd.Categorical([outcome.message for outcome in outcomes]),
+        flag=pd.Categorical([outcome.flag and str(outcome.flag) for outcome in outcomes]),
         value=np.array([figure.value for figure in figures], float),
         unit=pd.Categorical([figure.unit or None for figure in figures]),
         higher_is_better=np.array([figure.higher_is_better for figure in figures]),

@@ -15,7 +15,6 @@ import pyarrow.csv
 
 from fleetmark.orchestrator.inputs.sheets.layout import MAX_TITLE_LINES, Layout
 from fleetmark.orchestrator.inputs.sheets.rows import MAX_COLUMNS, Row, RowBatch, Sheet
-from fleetmark.orchestrator.inputs.text_file import read_text
 from fleetmark.orchestrator.model.errors import InputError
 
 DELIMITERS = ",;\t|"
@@ -27,9 +26,8 @@ ZIP_SIGNATURE = "PK\x03\x04"  # how an .xlsx or .ods file begins
 parse_strictly = functools.partial(csv.reader, skipinitialspace=True, strict=True)
 
 
-def read_csv(path: Path, layout: Layout, max_bytes: int) -> Sheet:
+def read_csv(text: str, path: Path, layout: Layout) -> Sheet:
     """Find the header and the delimiter. The rows below are parsed as they are asked for."""
-    text = read_text(path, max_bytes)
     if text.startswith(ZIP_SIGNATURE) or "\0" in text:
         raise InputError(f"{path} is not text. Save the sheet as .xlsx or as CSV, with that suffix.")
     # StringIO would hold four bytes for each character.

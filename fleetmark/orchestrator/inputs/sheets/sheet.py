@@ -1,4 +1,4 @@
-"""Reads a user's table from CSV, Excel or YAML."""
+"""Reads a user's table from CSV, Excel, JSON or YAML."""
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
@@ -6,21 +6,21 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from fleetmark.orchestrator.inputs.sheets import number_columns, numbers
+from fleetmark.orchestrator.inputs.sheets import json_rows, number_columns, numbers
 from fleetmark.orchestrator.inputs.sheets.csv_rows import read_csv
 from fleetmark.orchestrator.inputs.sheets.layout import NOTE_COLUMNS, Layout
 from fleetmark.orchestrator.inputs.sheets.rows import RowBatch, Sheet
 from fleetmark.orchestrator.inputs.sheets.table import UNNAMED, Table, build_table
 from fleetmark.orchestrator.inputs.sheets.yaml_rows import read_yaml
+from fleetmark.orchestrator.inputs.text_file import read_text
 from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.model.gpus.names import models_named
 
 MAX_BYTES = 16 << 20
 MAX_ROWS = 10_000  # of a small table, each of whose rows is matched against every pool or case
-YAML_SUFFIXES = (".yaml", ".yml", ".json")
+YAML_SUFFIXES = (".yaml", ".yml")
 EXCEL_SUFFIXES = (".xlsx", ".xlsm")
 SHEET_COLUMN = "sheet"  # holds the name of each row's sheet, unless a workbook has such a column itself
-OVERLONG = "there are more cells than columns. Put quotes around a value with the delimiter in it."
 
 Warn = Callable[[str], None]
 
@@ -31,9 +31,8 @@ def ignore(_: str) -> None:
 
 def read_sheet(path: Path, layout: Layout, warn: Warn, max_rows: int = MAX_ROWS) -> Table:
     """Read a small table, in which every row must be right."""
-    table = _read(path, layout, warn, MAX_BYTES)
-    if table.overlong_lines:
-        raise InputError(f"{table.source} {table.overlong_lines[0]}: {OVERLONG}")
+    # A small table in JSON may have YAML's short forms.
+    table = _read(path, layout, warn, MAX_BYTES, (*YAML_SUFFIXES, ".json"))
     refuse_more_rows(table, path, max_rows)
     for key, heading in _unnamed_columns(table).items():
         for line, text in zip(table.lines, table.cells[key].to_pylist(), strict=True):
@@ -54,7 +53,7 @@ def read_table(path: Path, layout: Layout, warn: Warn, max_bytes: int) -> Table:
     """
     is_excel = path.suffix.lower() in EXCEL_SUFFIXES
     headers = [[key for key in keys if not (is_excel and key == SHEET_COLUMN)] for keys in layout.headers]
-    whole = _read(path, replace(layout, headers=headers), warn, max_bytes)
+    whole = _read(path, replace(layout, headers=headers), warn, max_bytes, YAML_SUFFIXES)
     added = {heading: whole.cells[key] for key, heading in _unnamed_columns(whole).items()}
     if is_excel and (len(whole.titles) > 1 or SHEET_COLUMN in layout.columns):
         added[SHEET_COLUMN] = pa.array(whole.sheet_names())
@@ -66,28 +65,33 @@ def read_table(path: Path, layout: Layout, warn: Warn, max_bytes: int) -> Table:
     return table
 
 
-def _read(path: Path, layout: Layout, warn: Warn, max_bytes: int) -> Table:
-    """Read a table, in the format that its suffix names."""
+def _read(path: Path, layout: Layout, warn: Warn, max_bytes: int, yaml_suffixes: Collection[str]) -> Table:
+    """Read a table, in the format that its suffix or its start shows."""
     is_excel = path.suffix.lower() in EXCEL_SUFFIXES
     if is_excel:
         from fleetmark.orchestrator.inputs.sheets.workbook import read_workbook  # openpyxl is slow to load
 
         sheets = read_workbook(path, layout, max_bytes, warn)
-    elif path.suffix.lower() in YAML_SUFFIXES:
+    elif path.suffix.lower() in yaml_suffixes:
         sheets = [Sheet([RowBatch.of(read_yaml(path, layout))])]
     else:
-        sheets = [read_csv(path, layout, max_bytes)]
+        sheets = [_read_text(path, layout, max_bytes)]
     source = f"{path}, row" if is_excel else f"{path}, line"
     # Each cell of a full CSV file takes a byte. Only short rows under a wide header can come to more.
     table = build_table(sheets, source, layout, warn, max_cells=max_bytes)
     if not table.cells.num_rows:
-        if table.overlong_lines:
-            raise InputError(f"{source} {table.overlong_lines[0]}: {OVERLONG}")
         raise InputError(f"{path} has no rows.")
     decimal_mark = _decimal_mark(table, layout, sheets[0].delimiter or ",")
     if is_excel and decimal_mark == ",":  # only its texts have a comma; its numbers were written with a point
         decimal_mark = None
     return replace(table, decimal_mark=decimal_mark)
+
+
+def _read_text(path: Path, layout: Layout, max_bytes: int) -> Sheet:
+    text = read_text(path, max_bytes)
+    if json_rows.START.match(text) or path.suffix.lower() == ".json":
+        return json_rows.read_json(text, path, layout, max_cells=max_bytes)
+    return read_csv(text, path, layout)
 
 
 def refuse_more_rows(table: Table, path: Path, max_rows: int = MAX_ROWS) -> None:

@@ -22,6 +22,7 @@ TOTAL = r"(?i)^((.*[ -])?(sub)?totals?|totals? .*|sum( of .*)?|summe|gesamt|over
 # These mark a total only in place of the row's main name. A host may be called max, and a pool all.
 STATISTIC = r"(?i)^((.* )?(average|avg|mean|median)|min(imum)?|max(imum)?|std ?(dev)?)[.:]? ?(\(.*\))?$"
 ALL = r"(?i)^all( gpus| devices| cards)?[.:]? ?(\(.*\))?$"
+OVERLONG = "there are more cells than columns. Put quotes around a value with the delimiter in it."
 UNNAMED = "_"  # begins the key of a column without a heading, as no other key does
 FIRST = f"{UNNAMED}0"  # while a table is built, each row's first cell, as sheets differ in their first column
 
@@ -34,7 +35,6 @@ class Table:
     lines: Lines
     source: str  # a line's number follows this: "prices.csv, line"
     headings: Mapping[str, str]  # as the file has them, by column key
-    overlong_lines: Sequence[int] = field(default_factory=list)  # left out, with more cells than columns
     decimal_mark: str | None = "."  # None if the file leaves it open
     titles: Mapping[str, str] = field(default_factory=dict)  # the text above the header, by sheet
 
@@ -144,7 +144,6 @@ class _Builder:
         self._header_words = pa.array([], pa.string())  # only a row with one of these may be a header
         self._tables: list[pa.Table] = []
         self._lines: list[Lines] = []
-        self._overlong_lines: list[int] = []
 
     def read(self, sheets: Sequence[Sheet]) -> Table:
         for sheet in sheets:
@@ -155,7 +154,6 @@ class _Builder:
             lines=np.concatenate(self._lines),
             source=self._source,
             headings=self._headings,
-            overlong_lines=self._overlong_lines,
             titles={sheet.name: sheet.title for sheet in sheets},
         )
 
@@ -223,13 +221,12 @@ class _Builder:
         return keys
 
     def _add(self, lines: Lines, rows: pa.Table, is_data: NDArray[np.bool_]) -> None:
-        """Add rows under the latest header. A row that is too long is left out, and its line is noted."""
+        """Add rows under the latest header. Refuse a row that is too long."""
         width = len(self._keys)
         if rows.num_columns > width:
             has_more = np.logical_or.reduce([~_matches(cells, "^$") for cells in rows.columns[width:]])
-            is_overlong = is_data & has_more & ~_matches(rows.column(0), COMMENT)
-            self._overlong_lines += lines[is_overlong].tolist()
-            is_data = is_data & ~is_overlong
+            for line in lines[is_data & has_more & ~_matches(rows.column(0), COMMENT)][:1]:
+                raise InputError(f"{self._source} {line}: {OVERLONG}")
         if not is_data.all():
             lines, rows = lines[is_data], rows.filter(is_data)
         empty = pa.nulls(len(lines), pa.string())

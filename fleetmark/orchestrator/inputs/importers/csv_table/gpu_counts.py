@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -19,14 +20,25 @@ PER_GPU = re.compile(
 )
 # A case named `tput_per_gpu` says what its value is. One named `batch 32 per GPU` does not.
 RATE_PER_GPU = re.compile(rf"(?i)(tput|throughput|tokens|tps|flops|/s|sec|second){PER_GPU.pattern[4:]}")
+COUNT = re.compile(r"(?i)0*([1-9]\d{0,5})([.,]0{1,2})? ?(x|gpus?)?")
 IN_LABEL = re.compile(r"(?<=[\[,])\s*gpus\s*=\s*(\d+)\s*(?=[,\]])")
 
 
-def whole_count(text: str | None) -> int:
-    """Parse a number of GPUs, or raise ValueError with the end of a sentence about it."""
-    if not (match := re.fullmatch(r"(?i)0*([1-9]\d{0,5})([.,]0{1,2})? ?(x|gpus?)?", text or "")):
-        raise ValueError(f"must be a whole number above 0, not '{text}'." if text else "is empty.")
-    return int(match[1])
+def system_size(cells: Sequence[str | None], pool: str) -> float | None:
+    """Return the product of some counts, or else the count in a pool's name such as `8x H100`.
+
+    Raise ValueError, with the end of a sentence about the count, if it is bad or contradicts the name.
+    """
+    in_name, count = card_count(pool), 1
+    for text in cells:
+        if not (match := COUNT.fullmatch(text or "")):
+            raise ValueError(f"must be a whole number above 0, not '{text}'." if text else "is empty.")
+        count *= int(match[1])
+    if cells and in_name not in (None, count):
+        raise ValueError(
+            f"is {count}, but the pool is '{pool}'. Correct it, or name the pool after its model."
+        )
+    return count if cells else in_name
 
 
 def add_to_cases(
@@ -47,22 +59,16 @@ def add_to_cases(
     ):
         where = "--set" if is_set else f"{fields.table.source} {fields.table.lines[row]}"
         try:
-            count = int(np.prod([whole_count(cell) for cell in cells])) if cells else None
+            count = system_size(cells, pool or "")
         except ValueError as error:
             advice = "" if is_set else " If each value is one GPU's, add --set gpus=1."
             raise InputError(f"{where}: {' or '.join(keys)} {error}{advice}") from None
         if in_label := IN_LABEL.search(label or ""):
-            if count not in (None, int(in_label[1])):
+            if cells and count != int(in_label[1]):
                 raise InputError(f"{where}: gpus is {count}, but the case is {label}. Correct one of them.")
             count = int(in_label[1])
-        in_name = card_count(pool or "")
-        if cells and in_name not in (None, count):
-            raise InputError(
-                f"{where}: gpus is {count}, but the pool is '{pool}'. Correct gpus, or name the pool after "
-                "its model alone."
-            )
-        counts.append(count or in_name or 1)
-        stated.append(str(count) if count and count > 1 else None)
+        counts.append(count or 1)
+        stated.append(str(count) if (cells or in_label) and counts[-1] > 1 else None)
     gpus = pd.Categorical(stated).take(numbers)
     if any(stated):
         labels, params = derive(_label_with, labels, gpus), derive(_params_with, params, gpus)

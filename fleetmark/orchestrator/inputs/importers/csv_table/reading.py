@@ -22,7 +22,7 @@ from fleetmark.orchestrator.inputs.importers.result_columns import (
     constant,
     derive,
 )
-from fleetmark.orchestrator.inputs.sheets.sheet import OVERLONG, warn_of_unused
+from fleetmark.orchestrator.inputs.sheets.sheet import warn_of_unused
 from fleetmark.orchestrator.model import identity
 from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.model.status import Status
@@ -80,8 +80,6 @@ def read(request: ImportRequest) -> ResultColumns:
 def _drop_rows_without_a_subject(fields: Fields) -> None:
     """Leave out a row, such as a footnote, that lacks its device or case. Refuse one that has a value."""
     table = fields.table
-    if table.overlong_lines:
-        raise InputError(f"{table.source} {table.overlong_lines[0]}: {OVERLONG}")
     faults = Faults(table)
     for field in ("device_id", "pool", "case"):
         if field not in fields.request.constants and fields.has(field):

@@ -1,0 +1,1 @@
+"""Reads the results of other benchmarks and diagnostics, one module for each tool."""
