@@ -1,12 +1,13 @@
 """Whether the serving client agrees with guidellm, against llama.cpp on the CPU.
 
 `llama-server` and `guidellm` are taken from PATH. SERVE_MODEL names a GGUF file, and SERVE_TOKENIZER the
-folder of the same model's tokenizer, which guidellm needs.
+folder of the same model's tokenizer, which guidellm needs. SERVE_SECONDS sets the length of a block.
 """
 
 import itertools
 import json
 import os
+import random
 import shutil
 import subprocess
 import tempfile
@@ -17,16 +18,17 @@ import numpy as np
 
 from fleetmark.orchestrator.model.serving import Load
 from fleetmark.orchestrator.node.modes.serve.client import Client
-from fleetmark.orchestrator.node.modes.serve.endpoint import Endpoint, wait_for_models
+from fleetmark.orchestrator.node.modes.serve.endpoint import WORDS, Endpoint, wait_for_models
 from fleetmark.orchestrator.node.modes.serve.figures import measurement_of
-from fleetmark.orchestrator.node.modes.serve.load import LoadGenerator
-from tests.benchmarks.common import sweep, verdict
+from fleetmark.orchestrator.node.modes.serve.load import LENGTH_SPREAD, LoadGenerator
+from tests.benchmarks.common import verdict
 from tests.support import programs
 
 CONCURRENCIES = (1, 4)
-PROMPT_TOKENS, OUTPUT_TOKENS = 16, 12
-ROUNDS = 3  # in a block, which is Fleetmark's shortest measurement
+PROMPT_TOKENS, OUTPUT_TOKENS = 24, 24
+SECONDS = float(os.environ.get("SERVE_SECONDS", 12))  # of a block
 BLOCKS = 4  # of each client. Half of Fleetmark's come before guidellm's and half after, to share any drift
+RAMP_SECONDS, WARM_UP_SECONDS = 2, 5  # of guidellm, the second including the first
 MAX_NOISE = 0.25  # beyond this, agreement would prove nothing
 FIGURES = ("throughput", "TTFT", "TPOT")
 
@@ -64,9 +66,6 @@ def main():
                 print(f"{what}: {figure} (target: {target}) too noisy to tell")
             else:
                 verdict(what, figure, target, abs(mine / its - 1) <= noise)
-    alone = np.median([figures for streams, figures in ours if streams == 1], axis=0)
-    for name, ratio in zip(FIGURES, np.array(whole_run()) / alone, strict=True):
-        print(f"{name} in a whole run, beside the client alone: {ratio - 1:+.1%}")
     print(f"Took {time.monotonic() - started:.0f} s.")
 
 
@@ -86,10 +85,6 @@ def engine(port):
     ]
 
 
-def figures_of(value, metrics):
-    return value, metrics["ttft_p50_s"], metrics["tpot_p50_s"]
-
-
 def our_blocks(client):
     """The concurrency and the FIGURES of each block, from the client that a `serve:` entry uses."""
     endpoint = Endpoint(client, {})
@@ -97,34 +92,26 @@ def our_blocks(client):
     blocks = []
     for concurrency in CONCURRENCIES:
         sizes = {"prompt_tokens": PROMPT_TOKENS, "output_tokens": OUTPUT_TOKENS}
-        generator = LoadGenerator(client, endpoint, Load(concurrency=concurrency, **sizes))
-        generator.run(min_rounds=1, seconds=0)
+        load = Load(concurrency=concurrency, **sizes)
         for _ in range(BLOCKS // 2):
-            row = measurement_of(generator.run(ROUNDS, seconds=0))
-            blocks.append((concurrency, figures_of(row.value, row.metrics)))
+            record = LoadGenerator(client, endpoint, load, SECONDS).run(lambda: None, lambda: None)
+            assert not record.failed, record.failed[0].problem
+            row = measurement_of(record)
+            blocks.append((concurrency, (row.value, row.metrics["ttft_p50_s"], row.metrics["tpot_p50_s"])))
     return blocks
-
-
-def whole_run():
-    """The FIGURES of one stream in a real run, where Ray and the checks share the machine with the engine."""
-    params = {"concurrency": 1, "prompt_tokens": PROMPT_TOKENS, "output_tokens": OUTPUT_TOKENS}
-    entry = {"name": "whole", "serve": engine("{port}"), "params": params}
-    (row,) = sweep(entry, time_budget=8, retries=0).itertuples()
-    return figures_of(row.value, row.metrics)
 
 
 def peer_blocks(port):
     """The same from guidellm's records of its requests. It takes too long to start to run once for each."""
-    runs = guidellm(port)
     blocks = []
-    for concurrency, run in zip(CONCURRENCIES, runs, strict=True):
-        requests = sorted(run["requests"]["successful"], key=lambda request: request["request_end_time"])
-        assert len(requests) == requests_at(concurrency)
-        for start in range(concurrency, len(requests), ROUNDS * concurrency):  # after a round of warm-up
-            block = requests[start : start + ROUNDS * concurrency]
-            seconds = block[-1]["request_end_time"] - requests[start - 1]["request_end_time"]
+    for concurrency, run in zip(CONCURRENCIES, guidellm(port), strict=True):
+        assert not run["requests"]["errored"]
+        requests = run["requests"]["successful"]
+        began = min(request["request_start_time"] for request in requests)
+        for start in began + WARM_UP_SECONDS + SECONDS * np.arange(BLOCKS):
+            block = [request for request in requests if 0 <= request["request_end_time"] - start < SECONDS]
             figures = (
-                sum(request["output_tokens"] for request in block) / seconds,
+                sum(tokens_within(request, start, start + SECONDS) for request in requests) / SECONDS,
                 np.median([request["time_to_first_token_ms"] for request in block]) / 1000,
                 # This is Fleetmark's TPOT. What guidellm calls TPOT includes the first token.
                 np.median([request["inter_token_latency_ms"] for request in block]) / 1000,
@@ -133,8 +120,22 @@ def peer_blocks(port):
     return blocks
 
 
-def requests_at(concurrency):
-    return (1 + BLOCKS * ROUNDS) * concurrency
+def tokens_within(request, start, end):
+    """guidellm keeps the times of a reply's first and last tokens, so the others are spread between them."""
+    timings = request["info"]["timings"]
+    span = timings["first_token_iteration"], timings["last_token_iteration"]
+    return np.ptp(np.interp([start, end], span, [0, request["output_tokens"]]))
+
+
+def write_requests(path):
+    """Give guidellm lengths that vary as Fleetmark's do, which its own synthetic text can't."""
+    generator = random.Random(1)
+    most = round(LENGTH_SPREAD * min(PROMPT_TOKENS, OUTPUT_TOKENS))
+    with path.open("w") as file:
+        for _ in range(5000):
+            shift = generator.randint(-most, most)
+            prompt = " ".join(generator.choices(WORDS, k=PROMPT_TOKENS - shift))
+            print(json.dumps({"prompt": prompt, "output_tokens_count": OUTPUT_TOKENS + shift}), file=file)
 
 
 def guidellm(port):
@@ -142,13 +143,16 @@ def guidellm(port):
     # By default it starts a new Python for each stream.
     environment = programs.environment(GUIDELLM__MAX_WORKER_PROCESSES=1, HF_HUB_OFFLINE=1)
     with tempfile.TemporaryDirectory() as folder:
-        report = Path(folder, "report.json")
+        report, data = Path(folder, "report.json"), Path(folder, "requests.jsonl")
+        write_requests(data)
+        profile = {"kind": "concurrent", "streams": CONCURRENCIES, "rampup_duration": RAMP_SECONDS}
+        seconds = 2 * WARM_UP_SECONDS + BLOCKS * SECONDS  # so that the last block's requests end
         options = {
             "--backend": f"kind=openai_http,target=http://127.0.0.1:{port},request_format=/v1/completions",
-            "--profile": json.dumps({"kind": "concurrent", "streams": CONCURRENCIES}),
-            "--constraint": json.dumps({"kind": "max_requests", "count": [*map(requests_at, CONCURRENCIES)]}),
+            "--profile": json.dumps(profile),
+            "--constraint": f"kind=max_duration,seconds={seconds}",
             "--tokenizer": f"kind=huggingface_auto,model={os.path.abspath(os.environ['SERVE_TOKENIZER'])}",
-            "--data": f"kind=synthetic_text,prompt_tokens={PROMPT_TOKENS},output_tokens={OUTPUT_TOKENS}",
+            "--data": f"kind=json_file,path={data}",
             "--output": f"kind=json,path={report}",
         }
         command = [*on_cpu(min), "guidellm", "run", "--disable-console", *itertools.chain(*options.items())]

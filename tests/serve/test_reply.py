@@ -37,15 +37,15 @@ def test_the_first_token_is_the_first_event_with_text():
     thought = event({"choices": [{"delta": {"content": None, "reasoning_content": "so"}}]})
     last = event({"choices": [{"delta": {"content": "yes"}, "finish_reason": "length"}]})
     reply = read(HEAD + b"\r\n", role, b": ping\n\n", thought, last, event(USAGE), b"data: [DONE]\n\n")
-    assert (reply.problem, reply.first_token_at, reply.last_token_at) == (None, 4, 5)
+    assert (reply.problem, list(reply.text_times), reply.text_bytes) == (None, [4, 5], 5)
     assert (reply.prompt_tokens, reply.output_tokens) == (7, 3)
 
 
-def test_the_last_token_is_timed_where_each_event_is_a_packet():
+def test_every_token_is_timed_where_each_event_is_a_packet():
     events = [text("a")] * 9 + [event(USAGE), b"data: [DONE]\n\n", b""]
     chunks = [b"%x\r\n%s\r\n" % (len(piece), piece) for piece in events]
     reply = read(HEAD + b"Transfer-Encoding: chunked\r\n\r\n", *chunks)
-    assert (reply.problem, reply.first_token_at, reply.last_token_at, reply.output_tokens) == (None, 2, 10, 3)
+    assert (reply.problem, list(reply.text_times), reply.output_tokens) == (None, [*range(2, 11)], 3)
 
 
 @given(st.lists(st.integers(0, 10_000)), st.lists(st.integers(0, 10_000)))
@@ -54,7 +54,48 @@ def test_chunks_and_packets_may_end_anywhere(chunk_ends, packet_ends):
     chunks = b"".join(b"%X;x=1\r\n%s\r\n" % (len(piece), piece) for piece in cut(body, chunk_ends))
     reply = read(*cut(HEAD + b"Transfer-Encoding: Chunked\r\n\r\n" + chunks + b"0\r\n\r\n", packet_ends))
     assert (reply.problem, reply.output_tokens) == (None, 3)
-    assert reply.first_token_at <= reply.last_token_at
+    assert (len(reply.text_times), reply.text_bytes) == (10, 26)
+
+
+def chunked(*events):
+    chunks = [b"%x\r\n%s\r\n" % (len(piece), piece) for piece in (*events, b"")]
+    return read(HEAD + b"Transfer-Encoding: chunked\r\n\r\n", *chunks)
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        event({"error": "dead"}),
+        event({"choices": [{"text": "a"}], "error": {"message": "dead"}}),
+        event({"object": "error", "message": "dead"}),
+        event({"choices": [{"text": "a", "finish_reason": "error"}]}),
+        b"event: error\n" + event({"message": "dead"}),
+        b"error: dead\n\n",
+    ],
+)
+def test_an_error_anywhere_fails_the_reply(error):
+    assert "error" in chunked(*[text("a")] * 9, error, *[text("a")] * 9, event(USAGE)).problem
+
+
+def test_only_generated_text_is_text_whatever_it_says():
+    others = event({"text": "ping"}), event({"choices": [{"text": ""}], "error": None}), b"data:\n\n"
+    reply = chunked(text("error"), *others, text('"error": 1'), event(USAGE))
+    assert (reply.problem, list(reply.text_times)) == (None, [2, 6])
+
+
+@pytest.mark.parametrize(
+    ("packets", "tokens", "first"),
+    [
+        ([[" extraordinary"], ["."], ["."]], 3, 1),
+        ([[" a", " b"], [" c"]], 3, 2),
+        ([[" a b c d"], [" e f g h"]], 8, 4),
+        ([[" a"], [" b c d e f g h"]], 8, 1),
+        ([[" a b c"]], 3, 3),
+    ],
+)
+def test_the_first_text_may_hold_several_tokens(packets, tokens, first):
+    usage = event({"usage": {"completion_tokens": tokens}})
+    assert chunked(*(b"".join(map(text, packet)) for packet in packets), usage).first_tokens == first
 
 
 @pytest.mark.parametrize(

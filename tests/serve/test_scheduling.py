@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from fleetmark.orchestrator.analysis.record.record import Record
+from fleetmark.orchestrator.model import serving
 from fleetmark.orchestrator.model.flags import Flag
 from fleetmark.orchestrator.model.measurement import Attempt, Heartbeat, failure
 from fleetmark.orchestrator.model.samples import summarize
@@ -83,6 +84,17 @@ def test_a_resume_goes_on_with_the_groups_numbers(tmp_path, whole):
     run = schedule(tmp_path / "run", nodes(1), [whole], Servers(), resume=True)
     assert sorted(run.measurements["attempt"].to_pylist()) == [1] * 4 + [2] * 4
     assert list(statuses(run).values()) == [["ok"] * 2] * 2
+
+
+def test_a_run_of_bursts_resumes_in_steady_state_and_the_two_are_kept_apart(tmp_path):
+    devices, case = nodes(2, size=1), case_of(tmp_path, entry(concurrency=4))
+    earlier = Servers(lambda *_: rate(100))
+    earlier.absent = {"1-0"}
+    schedule(tmp_path / "run", devices, [case], earlier)
+    later = Servers(lambda *_: rate(200, implementation_version=serving.METHOD_VERSION))
+    schedule(tmp_path / "run", devices, [case], later, resume=True)
+    compared = json.loads(fleetmark("compare", tmp_path / "run", "--format", "json").stdout)
+    assert later.calls == {"1-0": 1} and sorted(row["value"] for row in compared) == [100, 200]
 
 
 @pytest.mark.parametrize("keys", [{}, {"group": "node"}])

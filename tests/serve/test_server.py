@@ -7,14 +7,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from fleetmark.orchestrator.model.serving import Load
 from fleetmark.orchestrator.node.modes.serve import server_process
 from fleetmark.orchestrator.node.modes.serve.client import Client
-from fleetmark.orchestrator.node.modes.serve.endpoint import Endpoint, wait_for_models
-from fleetmark.orchestrator.node.modes.serve.load import LoadGenerator
+from fleetmark.orchestrator.node.modes.serve.endpoint import wait_for_models
 from fleetmark.orchestrator.node.runner import DeviceRunner, Settings
 from tests.support import runs
-from tests.support.serving import case_of, entry, logged, survivors
+from tests.support.serving import apply_load, case_of, entry, logged, survivors
 
 pytestmark = pytest.mark.slow
 
@@ -44,8 +42,9 @@ def test_one_server_gives_a_row_for_each_concurrency(serve, log):
     assert [json.loads(row.params)["concurrency"] for row in rows] == [1, 4]
     for row, concurrency in zip(rows, (1, 4), strict=True):
         assert (row.status, row.unit, row.higher_is_better) == ("ok", "tokens/s", True)
-        assert 0 < row.value <= concurrency * 6 / 0.25 and row.metrics["ttft_p50_s"] >= 0.2
-        assert (row.metrics["requests"], row.metrics["failed_requests"]) == (3 * concurrency, 0)
+        assert 0 < row.value <= 1.2 * concurrency * 6 / 0.25 and row.metrics["ttft_p50_s"] >= 0.2
+        assert row.metrics["requests"] >= 2 * concurrency and not row.metrics["failed_requests"]
+        assert row.implementation_version == 2
     requests = logged(log, "body")
     assert len(logged(log, "pids")) == 1 and not survivors(log)
     assert max(request["streams"] for request in requests) == 4
@@ -54,14 +53,14 @@ def test_one_server_gives_a_row_for_each_concurrency(serve, log):
 
 
 def test_tokens_are_counted_by_the_server_and_not_by_its_events(serve):
-    (row,) = serve("--tokens-per-event", 50, "--ttft", 0.1, concurrency=1, output_tokens=101)
-    assert row.is_ok and row.metrics["tpot_p50_s"] < 0.02  # of its three events, each would take 0.05
+    (row,) = serve("--tokens-per-event", 50, "--tpot", 0.004, concurrency=1, output_tokens=100)
+    assert row.is_ok and row.metrics["tpot_p50_s"] == pytest.approx(0.004, rel=0.25)
 
 
 @pytest.mark.parametrize("options", [["--tokens-per-word", 1.7], ["--chat-only", "--strict"]])
 def test_prompts_are_fitted_to_the_servers_tokenizer_and_template(serve, options):
     (row,) = serve(*options, concurrency=1, prompt_tokens=500)
-    assert row.is_ok and row.metrics["mean_prompt_tokens"] == pytest.approx(500, abs=1)
+    assert row.is_ok and row.metrics["mean_prompt_tokens"] == pytest.approx(500, abs=1.5)
 
 
 def test_of_several_models_none_is_guessed(serve, log):
@@ -76,7 +75,9 @@ def test_of_several_models_none_is_guessed(serve, log):
 @pytest.mark.parametrize(
     ("fault", "words"),
     [
-        ("short", "had 3 tokens, not 6"),
+        ("short", "tokens, not"),
+        ("midway", "a worker was lost"),
+        ("inflated", "in only 1 bytes of text"),
         ("empty", "was empty"),
         ("cut", "was cut off"),
         ("event", "the engine is dead"),
@@ -89,23 +90,21 @@ def test_a_bad_reply_fails_its_request(fault, words):
         process, address = server_process.ServerProcess(argv, None, {}), (server_process.LOOPBACK, port)
         try:
             wait_for_models(address, process.check)
-            client = Client(address, 30, process.check)
-            load = Load(concurrency=2, prompt_tokens=40, output_tokens=6)
-            record = LoadGenerator(client, Endpoint(client, {}), load).run(min_rounds=1, seconds=0)
+            record = apply_load(Client(address, 30, process.check), 2, 40, 6, seconds=0)
         finally:
             process.stop()
-    assert [words in reply.problem for reply in record.replies] == [True, True]
+    assert record.has_too_many_failures and all(words in reply.problem for reply in record.replies)
 
 
 def test_bad_replies_cost_their_load(serve):
     good, bad = serve("--fault", "refuse", "--from-concurrency", 2, "--ttft", 0.05)
     assert good.is_ok and (bad.status, bad.value) == ("error", None) and "the queue is full" in bad.message
-    assert bad.metrics["failed_requests"] == bad.metrics["requests"] > 0
+    assert bad.metrics["requests"] >= bad.metrics["failed_requests"] >= 20
 
 
 def test_a_prompt_that_the_server_cuts_short_gives_no_figure(serve):
     (row,) = serve("--context", 100, concurrency=1, prompt_tokens=500)
-    assert row.status == "error" and "100 tokens in the prompt, not 500" in row.message
+    assert row.status == "error" and "100 tokens in the prompt, not" in row.message
 
 
 def test_a_few_failed_requests_are_counted_and_flagged(serve):
@@ -121,12 +120,14 @@ def test_a_few_failed_requests_are_counted_and_flagged(serve):
         ("oom", "oom", "It had printed: torch.OutOfMemoryError"),
         ("hang", "timeout", "waiting for the GPU"),
         ("ping", "timeout", "no token for 2 s"),
+        ("blank", "timeout", "no token for 2 s"),
     ],
 )
 def test_a_server_that_fails_costs_its_remaining_rows_and_leaves_no_process(serve, log, fault, status, words):
     options = ("--fault", fault, "--from-concurrency", 2, "--ttft", 0.05, "--worker")
     first, *others = serve(*options, concurrency=[1, 4, 8], stall_timeout=2)
     assert first.is_ok and [(row.status, row.value) for row in others] == [(status, None)] * 2
+    assert {row.implementation_version for row in others} == {2}
     assert all(words in row.message for row in others) and not survivors(log)
 
 
@@ -136,12 +137,22 @@ def test_a_server_that_fails_costs_its_remaining_rows_and_leaves_no_process(serv
         (["no-such-server"], "error", "Can't run 'no-such-server'"),
         (["sh", "-c", "echo no such model; exit 1"], "error", "Its last output: no such model"),
         (["sh", "-c", "echo loading weights; sleep 3000"], "timeout", "Its last output: loading weights"),
+        (["sh", "-c", "echo Not enough GPU memory; exit 1"], "oom", "Not enough GPU memory"),
+        (["sh", "-c", "echo Loaded weights leave no GPU memory; exit 1"], "oom", "leave no GPU memory"),
     ],
 )
 def test_a_server_that_never_gets_ready_costs_every_row(serve, argv, status, words):
     rows = serve(serve=[*argv, "{port}"], timeout=3)
     assert len({row.case_id for row in rows}) == 2
     assert all(row.status == status and words in row.message for row in rows)
+
+
+def test_a_server_does_not_inherit_the_launchers_variables(monkeypatch):
+    for name in ("SLURM_JOB_ID", "PMIX_RANK", "KEPT"):
+        monkeypatch.setenv(name, name)
+    process = server_process.ServerProcess(["sh", "-c", "echo [$SLURM_JOB_ID$PMIX_RANK$KEPT]"], None, {})
+    with pytest.raises(server_process.ServerFailed, match=r"\[KEPT\]"):
+        process.check(10)
 
 
 def test_a_port_is_reserved_until_its_server_ends(monkeypatch):

@@ -60,8 +60,8 @@ def test_one_server_gets_the_whole_node_and_is_charged_for_it(run):
         assert ranks["value"].nunique() == ranks["energy_j"].nunique() == 1
         first = ranks.iloc[0]
         assert dict(first["metrics"])["group_power_w"] == 100
-        # Each stand-in's counter gains 50 W. The readings bracket the load, so they can only add to it.
-        assert 99 < first["energy_j"] * first["value"] < 200
+        # Each stand-in's counter gains 50 W. Its readings lag the window's ends a little.
+        assert first["energy_j"] * first["value"] == pytest.approx(100, rel=0.15)
 
 
 def test_each_load_has_its_own_telemetry(run):

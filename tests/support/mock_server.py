@@ -1,6 +1,7 @@
 """An OpenAI-compatible server with known delays, and the faults of real ones. It runs no model.
 
 Token n of a reply is sent `--ttft + n * --tpot` seconds after its request came, whatever the concurrency.
+With `--slots`, the model of a batching engine decides when instead.
 A word is a token. It uses the standard library alone, so it starts at once under `python -S`.
 """
 
@@ -17,7 +18,10 @@ from pathlib import Path
 
 PROGRAM = [sys.executable, "-S", __file__, "--port", "{port}"]
 STREAM_HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
-FAULTS = ("die", "segfault", "oom", "hang", "ping", "short", "empty", "cut", "refuse", "event", "no-usage")
+FAULTS = (
+    *("die", "segfault", "oom", "hang", "ping", "blank"),  # of the server
+    *("short", "empty", "cut", "refuse", "event", "midway", "inflated", "no-usage"),  # of a reply
+)
 
 
 def arguments():
@@ -26,6 +30,7 @@ def arguments():
     parser.add_argument("--host", default="127.0.0.1")
     parser.add_argument("--ttft", type=float, default=0.01)
     parser.add_argument("--tpot", type=float, default=0.001)
+    parser.add_argument("--slots", type=int, help="how many requests the engine runs at once")
     parser.add_argument("--loading", type=float, default=0, help="seconds of answering 503")
     parser.add_argument("--tokens-per-event", type=int, default=1)
     parser.add_argument("--tokens-per-word", type=float, default=1)
@@ -103,19 +108,25 @@ class Connection(asyncio.Protocol):
         counted = round(len(prompt.split()) * options.tokens_per_word) + (20 if self.is_chat else 0)
         self.prompt_tokens = min(counted, options.context)
         self.length = max(1, body["max_tokens"] // 2) if self.fault == "short" else body["max_tokens"]
-        self.token = self.event("" if self.fault == "empty" else " word" * options.tokens_per_event)
+        self.token = self.event(" word" * options.tokens_per_event)
         end_process_if(self.fault)
         if self.fault == "refuse":
             self.end_stream()
             self.answer(500, {"error": {"message": "the queue is full"}})
             return
         self.transport.write(STREAM_HEAD + self.event(""))  # as a chat's role, which is no token
-        if self.fault == "ping":
-            self.ping()
+        if self.fault in ("ping", "blank"):
+            self.keep_alive(b"8\r\n: ping\n\n\r\n" if self.fault == "ping" else self.event(""))
         elif self.fault == "hang":
             print("waiting for the GPU")
+        elif self.fault in ("empty", "inflated"):
+            self.transport.write(self.event("a" if self.fault == "inflated" else ""))
+            self.finish()
+        elif options.slots:
+            engine.jobs.append(Job(self.prompt_tokens, self.length, owner=self))
+            has_work.set()
         else:
-            loop.call_at(self.started + options.ttft, self.send_token, 0)
+            self.schedule(min(options.tokens_per_event, self.length))
 
     def event(self, text, finish_reason=None):
         content = {"delta": {"content": text}} if self.is_chat else {"text": text}
@@ -123,19 +134,28 @@ class Connection(asyncio.Protocol):
         names = {"id": f"cmpl-{'0' * 32}", "object": "text_completion", "created": 1_700_000_000}
         return chunk({**names, "model": options.models[0], "choices": [choice], "usage": None})
 
-    def ping(self):
+    def keep_alive(self, data):
         if not self.transport.is_closing():
-            self.transport.write(b"8\r\n: ping\n\n\r\n")
-            loop.call_later(0.05, self.ping)
+            self.transport.write(data)
+            loop.call_later(0.05, self.keep_alive, data)
 
-    def send_token(self, number):
+    def schedule(self, tokens):
+        loop.call_at(self.started + options.ttft + (tokens - 1) * options.tpot, self.send_tokens, tokens)
+
+    def send_tokens(self, tokens):
+        """Send the event that brings the reply to this many tokens."""
         if self.transport.is_closing():
             return
-        self.transport.write(self.token)
-        if number < self.length - 1:
-            number = min(number + options.tokens_per_event, self.length - 1)
-            loop.call_at(self.started + options.ttft + number * options.tpot, self.send_token, number)
-            return
+        rest = tokens % options.tokens_per_event
+        self.transport.write(self.event(" word" * rest) if rest else self.token)
+        if self.fault == "midway" and tokens == 1:
+            self.transport.write(chunk({"error": {"message": "a worker was lost"}}))
+        if tokens == self.length:
+            self.finish()
+        elif not options.slots:
+            self.schedule(min(tokens + options.tokens_per_event, self.length))
+
+    def finish(self):
         self.end_stream()
         usage = {"prompt_tokens": self.prompt_tokens, "completion_tokens": self.length}
         last = {"choices": [], "usage": None if self.fault == "no-usage" else usage}
@@ -144,6 +164,22 @@ class Connection(asyncio.Protocol):
         if self.fault != "cut":
             self.transport.write(self.event("", "length") + chunk(last) + chunk(b"[DONE]") + b"0\r\n\r\n")
         self.transport.close()
+
+
+async def run_engine():
+    """Take the engine's steps. Each is due when the last was, so that this process's delays don't add up."""
+    while await has_work.wait():
+        due = loop.time()
+        seconds, served = engine.step()
+        while seconds:
+            due += seconds
+            await asyncio.sleep(due - loop.time())
+            # The next step is planned before the client can answer, however quick it is.
+            ended = [(job.owner, job.generated) for job in served]
+            seconds, served = engine.step() if engine.jobs else (0, [])
+            for connection, tokens in ended:
+                connection.send_tokens(tokens)
+        has_work.clear()
 
 
 def end_process_if(fault):
@@ -184,4 +220,9 @@ if __name__ == "__main__":
     loop = asyncio.new_event_loop()
     listener = socket.create_server((options.host, options.port))
     loop.run_until_complete(loop.create_server(Connection, sock=listener, backlog=4096))
+    if options.slots:
+        from engine_model import Engine, Job  # beside this script
+
+        engine, has_work = Engine(slots=options.slots), asyncio.Event()
+        loop.run_until_complete(run_engine())
     loop.run_forever()

@@ -4,12 +4,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 IMPLEMENTATION = "serve"  # of every row that a server gave
+# How a load is measured, stored as `implementation_version`. Rows of different versions are never compared.
+# Version 1 sent equal requests in bursts, and 2 measures the steady state.
+METHOD_VERSION = 2
 UNIT = "tokens/s"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Load:
-    """How many requests are in flight at once, and how long each one's prompt and reply are."""
+    """How many requests are in flight at once, and the mean lengths of their prompts and replies."""
 
     concurrency: int
     prompt_tokens: int

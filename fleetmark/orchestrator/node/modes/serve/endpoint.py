@@ -120,8 +120,8 @@ class Endpoint:
                 self._probe_tokens = reply.prompt_tokens
                 return reply
 
-    def words_for(self, prompt_tokens: int) -> int:
-        """Find how many words make a prompt of this length, by the server's own count of tokens."""
+    def words_for(self, prompt_tokens: int) -> tuple[int, float]:
+        """Find the words in a prompt of this length, and the tokens in a word, by the server's own count."""
         words = prompt_tokens
         tokens_per_word = 1.0
         for _ in range(FITTING_ROUNDS):
@@ -133,4 +133,4 @@ class Endpoint:
                 tokens_per_word = (counted - self._probe_tokens) / (words - PROBE_WORDS)
             fitted = words + round((prompt_tokens - counted) / tokens_per_word)
             words = max(1, min(fitted, MAX_WORDS_PER_TOKEN * prompt_tokens))
-        return words
+        return words, tokens_per_word

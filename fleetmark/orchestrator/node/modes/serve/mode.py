@@ -1,6 +1,7 @@
 """Measures a `serve:` workload. Nothing here imports torch."""
 
 import resource
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from fleetmark.orchestrator.model import masking, serving
@@ -28,7 +29,6 @@ from fleetmark.orchestrator.node.process.protocol import (
     SamplingStops,
 )
 
-MIN_ROUNDS = 3  # however long they take, so that their spread is known
 DYING_SECONDS = 1.0  # a server's connections fail a moment before its process ends
 
 
@@ -41,7 +41,12 @@ class ServeMode(Mode):
         self._server = server
 
     def measure(self, job: CaseJob, reporter: Reporter) -> None:
-        columns = Measurement(implementation=serving.IMPLEMENTATION, item_name="tokens", threads=job.threads)
+        columns = Measurement(
+            implementation=serving.IMPLEMENTATION,
+            implementation_version=serving.METHOD_VERSION,
+            item_name="tokens",
+            threads=job.threads,
+        )
         reporter.send(Columns(columns))
         _allow_many_connections()
         variables = job.hardware.server_variables(job.devices)
@@ -109,18 +114,20 @@ class _Session:
         return endpoint
 
     def _measure(self, endpoint: Endpoint, load: Load, seconds: float) -> tuple[Measurement, int]:
-        """Warm up with one round, then measure. Return the row, and the tokens that count."""
-        generator = LoadGenerator(self._client, endpoint, load)
-        generator.run(min_rounds=1, seconds=0)
-        self._reporter.send_and_wait(SamplingStarts())
-        record = generator.run(MIN_ROUNDS, seconds)
-        self._reporter.send_and_wait(SamplingStops())
+        """Apply one load. Return its row, and the tokens of the window that the sensors covered."""
+        # Another thread waits for the actor's readings, so that the client goes on timing tokens.
+        with ThreadPoolExecutor(max_workers=1) as waiter:
+            record = LoadGenerator(self._client, endpoint, load, seconds).run(
+                on_open=lambda: waiter.submit(self._reporter.send_and_wait, SamplingStarts()),
+                on_close=lambda: waiter.submit(self._reporter.send_and_wait, SamplingStops()),
+            )
         if record.has_too_many_failures:
             self._process.check(DYING_SECONDS)
             return self._failure(endpoint, record), 0
         if record.replies[-1].problem:  # a server that died at the very end has failed only a few
             self._process.check(DYING_SECONDS)
-        return figures.measurement_of(record), figures.output_tokens(record)
+        row = figures.measurement_of(record)
+        return row, round((row.value or 0) * (record.closed_at - record.opened_at))
 
     def _failure(self, endpoint: Endpoint, record: LoadRecord) -> Measurement:
         why = figures.describe_failures(record)
@@ -135,6 +142,7 @@ def _never_reached(ending: Measurement) -> Measurement:
         status=ending.status,
         message=ending.message,
         implementation=ending.implementation,
+        implementation_version=ending.implementation_version,
         threads=ending.threads,
         isolation=ending.isolation,
     )

@@ -25,7 +25,10 @@ from fleetmark.workloads.api import CannotRun
 
 LOOPBACK = "127.0.0.1"
 # Above Ray's ports and below the kernel's own, so that nothing takes one while a server loads its model.
-PORTS = range(20_000, 29_000)
+# SGLang takes its own from 22000 up.
+PORTS = range(20_000, 22_000)
+# With these, TensorRT-LLM's MPI takes itself for a step of the Slurm job, and fails to start its workers.
+LAUNCHER_PREFIXES = ("SLURM_", "PMIX_")
 KEPT_BYTES = 256 << 10  # vLLM prints several tracebacks after the one that names the cause
 STOP_SECONDS = 5  # for the server to remove its shared memory, before it is killed
 LAST_OUTPUT_SECONDS = 0.5  # for what a server printed as it died to come through the pipe
@@ -33,7 +36,7 @@ MAX_CAUSE_CHARACTERS = 200
 OUT_OF_MEMORY = re.compile(
     r"out of memory|OutOfMemoryError|\bMemoryError|bad_alloc|can(no|')t allocate memory"  # torch, Python, C++
     r"|No available memory for the cache|larger than the available KV cache"  # vLLM
-    r"|Not enough memory"  # SGLang
+    r"|Not enough (GPU )?memory|leave no GPU memory"  # SGLang
     r"|failed to allocate .*buffer",  # llama.cpp
     re.IGNORECASE,
 )
@@ -85,12 +88,15 @@ class ServerProcess:
     def __init__(self, argv: Sequence[str], cwd: str | None, variables: Mapping[str, str]) -> None:
         self._oom_kills_before = host.oom_kills()
         self._output = b""
+        inherited = {
+            name: text for name, text in os.environ.items() if not name.startswith(LAUNCHER_PREFIXES)
+        }
         try:
             self._process = subprocess.Popen(
                 argv,
                 cwd=cwd if cwd and os.path.isdir(cwd) else None,
                 # Unbuffered, so that a Python server's last output survives a crash.
-                env={**os.environ, "PYTHONUNBUFFERED": "1", **variables},
+                env={**inherited, "PYTHONUNBUFFERED": "1", **variables},
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 start_new_session=True,  # some servers stop their workers by signalling their whole group
