@@ -27,6 +27,7 @@ T = TypeVar("T")
 FLOAT_COLUMNS = """
     measured_value required_value score price_per_hour score_per_dollar break_even_price score_per_watt
     power_w equivalent_devices chance_best delivered_share rate cost_per_million monthly_cost ci_low ci_high
+    total_cost hours break_even_utilization break_even_months
     cost_without_rejects monthly_saving change old new max_slowdown time_ms share speedup pass_ms
     power_limit_w default_power_limit_w slowdown growth pool_slowdown
 """.split()  # noqa: SIM905
@@ -192,7 +193,7 @@ def layers(asked: options.Layers) -> pd.DataFrame:
 
 @_takes(options.Rank)
 def rank(asked: options.Rank) -> pd.DataFrame:
-    """Say which pool to pay for, as `fleetmark rank` does. There is a row per pool."""
+    """Say which pool to pay for, as `fleetmark rank` does. There is a row per pool and offer."""
     from fleetmark.orchestrator.session.commands import buying
 
     return _frame(buying.rank(asked))
@@ -200,7 +201,7 @@ def rank(asked: options.Rank) -> pd.DataFrame:
 
 @_takes(options.Cost)
 def cost(asked: options.Cost) -> pd.DataFrame:
-    """Say what a million items cost, as `fleetmark cost` does. There is a row per pool and workload."""
+    """Say what a million items cost, as `fleetmark cost` does. A row is of a pool, an offer and some work."""
     from fleetmark.orchestrator.session.commands import buying
 
     return _frame(buying.cost(asked))

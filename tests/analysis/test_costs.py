@@ -15,6 +15,7 @@ from tests.support.fleets import record_of, simulated
 
 RATE = {"unit": "tokens/s", "higher_is_better": True, "workload": "serve"}
 TIMED = {"item_count": np.array([1.0, 64.0]), "item_name": "images", "workload": "resnet"}
+TIMED["case"] = ["resnet[batch=1]", "resnet[batch=64]"]
 
 
 def costed(run, *limits, demand=None):
@@ -26,34 +27,64 @@ def costed(run, *limits, demand=None):
         comparison.of_record(evidence), evidence, options, wanted, check(evidence).rejected_ids
     )
     (row,) = result.rows
-    return row, " ".join(cost_text.notes(result.rows, result))
+    return row, " ".join(cost_text.notes(result.works[0], result))
 
 
 def test_a_timed_workload_that_counts_items_is_costed_at_its_best_case_within_the_limit():
     run = simulated([[0.01, 0.064]], **TIMED)
     row, _ = costed(run, demand=2500)
-    assert (row.unit, row.rate, row.cost_per_million) == ("images/s", pytest.approx(1000), pytest.approx(1))
+    assert (row.best.work.unit, row.best.rate, row.cost_per_million) == (
+        "images/s",
+        pytest.approx(1000),
+        pytest.approx(1),
+    )
     assert (row.devices_needed, row.monthly_cost) == (3, pytest.approx(3 * 3.6 * 730))
     for limit in ("latency_s=0.01", "latency_ms=10", "latency_s=10 ms"):
         assert costed(run, limit)[0].cost_per_million == pytest.approx(10)
     row, notes = costed(run, "latency_ms=5")
-    assert (row.case, row.cost_per_million) == (None, None) and "with latency_ms 10.0 ms" in notes
+    assert (row.best, row.cost_per_million) == (None, None) and "with latency_ms 10.0 ms" in notes
 
 
 def test_a_device_over_the_limit_delivers_nothing():
     row, notes = costed(simulated([[1, 0.064]] * 3 + [[1, 0.066]], **TIMED), "latency_s=0.065")
-    assert row.rate == pytest.approx(750) and "1 device over a limit" in notes
+    assert row.best.rate == pytest.approx(750) and "1 device over a limit" in notes
 
 
 def test_a_case_without_the_limits_metric_does_not_qualify():
-    row, notes = costed(simulated([[10, 1000]], power_w=np.array([50, np.nan]), **RATE), "power_w=100")
-    assert row.rate == 10 and "power_w is not known" in notes
+    row, notes = costed(
+        simulated(
+            [[10, 1000]], power_w=np.array([50, np.nan]), case=["serve[batch=1]", "serve[batch=8]"], **RATE
+        ),
+        "power_w=100",
+    )
+    assert row.best.rate == 10 and "power_w is not known" in notes
+
+
+@pytest.mark.parametrize(("watts", "rate"), [([50] * 3 + [np.nan], 750), ([50] + [np.nan] * 3, None)])
+def test_a_device_whose_figure_is_unknown_does_not_meet_the_limit(watts, rate):
+    row, _ = costed(simulated(np.full((4, 1), 1000), power_w=np.c_[watts], **RATE), "power_w=100")
+    assert (row.best and row.best.rate) == rate
+
+
+@pytest.mark.parametrize(
+    ("limit", "batch"), [("latency_ms>=20", 64), ("latency_s >= 65ms", None), ("latency_ms<=20", 1)]
+)
+def test_a_limit_may_be_a_minimum(limit, batch):
+    row, _ = costed(simulated([[0.01, 0.064]], **TIMED), limit)
+    assert (row.best and row.best.result.case) == (batch and f"resnet[batch={batch}]")
+
+
+@pytest.mark.parametrize(
+    ("limit", "is_named"), [("latency_ms=60", True), ("latency_ms=30", False), ("latency_ms=9.5", True)]
+)
+def test_a_narrow_miss_is_named(limit, is_named):
+    assert ("only just misses" in costed(simulated([[0.01, 0.064]], **TIMED), limit)[1]) == is_named
 
 
 def test_rejects_are_paid_for_and_replacing_them_saves_money():
     rates = np.c_[[1000.0] * 8 + [400, 1000]] * np.random.default_rng(0).normal(1, 0.001, (10, 1))
     row, notes = costed(simulated(rates, status=np.c_[["ok"] * 9 + ["wrong_result"]], **RATE), demand=83_000)
-    assert (row.rate, row.rejects, row.devices_needed) == (pytest.approx(840, rel=0.002), 2, 99)
+    assert (row.best.rate, row.rejects, row.devices_needed) == (pytest.approx(840, rel=0.002), 2, 99)
     assert row.cost_without_rejects == pytest.approx(1, rel=0.002) and "would save 16%" in notes
     assert row.ci_low < row.cost_per_million < row.ci_high and row.monthly_saving >= 15 * 3.6 * 730
 
@@ -61,7 +92,7 @@ def test_rejects_are_paid_for_and_replacing_them_saves_money():
 def test_a_server_on_a_whole_node_is_charged_for_all_its_devices():
     group = {"group_size": 4, "group_scope": "node", "group_id": "g"}
     row, _ = costed(simulated(np.full((4, 1), 4000.0), per_host=4, **group, **RATE), demand=4100)
-    assert (row.rate, row.cost_per_million, row.devices_needed) == (1000, pytest.approx(1), 8)
+    assert (row.best.rate, row.cost_per_million, row.devices_needed) == (1000, pytest.approx(1), 8)
     assert row.ci_low is None
 
 
@@ -83,7 +114,7 @@ def test_the_interval_of_the_mean_covers_it(hosts, per_host):
         ("ttft", "must be METRIC=MAX"),
         ("latncy_s=1", "Did you mean 'latency_s'"),
         ("power_w=1 ms", "plain number"),
-        ("latency_s>=1", "maximum"),
+        ("latency_s=>1", "must be METRIC=MAX"),
     ],
 )
 def test_a_bad_limit_is_refused(limit, words):
@@ -93,11 +124,14 @@ def test_a_bad_limit_is_refused(limit, words):
 
 def test_a_pool_is_not_called_the_cheapest_beside_one_that_has_no_price():
     def conclusion(*priced):
-        pools = [simulated([[rate]], pool, **RATE) for pool, rate in (("A", 10), ("B", 5), ("C", 1000))]
+        pools = [
+            simulated([[rate]], pool, case="serve", **RATE)
+            for pool, rate in (("A", 10), ("B", 5), ("C", 1000))
+        ]
         evidence = record_of(*pools)
         options = RankOptions(prices=[Price(pool, 3.6, "") for pool in priced])
         result = costs.cost(comparison.of_record(evidence), evidence, options, costs.Demand([], None), set())
-        return cost_text.conclusion(result.rows, result)
+        return cost_text.conclusion(result.works[0], result)
 
     assert "cheapest" not in conclusion("A") and "no price for" in conclusion("A")
     assert conclusion("A", "B").startswith("A is the cheapest of the pools with a price")

@@ -112,7 +112,7 @@ def test_a_busy_contended_or_impossibly_fast_device_does_not_decide_the_order():
 def test_imported_figures_are_ranked_only_when_asked_and_are_marked(unit, figure):
     work = {"item_count": 100.0, "item_name": "tokens", "flops": 2e12}
     measured = simulated([[1.0]], "H100", **named("gemm[a=1,b=2]"), **work)
-    columns = {"case": "gemm[b=2, a=1]", "case_id": "other", "implementation": "imported"}
+    columns = {"case": "gemm[b=2, a=1]", "case_id": "other", "workload": "gemm", "implementation": "imported"}
     imported = simulated([[figure]], "MI300X", unit=unit, higher_is_better=unit != "s", **columns)
     rows, headline = ranked(measured, imported, baseline="H100")
     assert rows["MI300X"].rank is None and "add `--with-imported`" in headline

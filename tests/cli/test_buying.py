@@ -49,11 +49,10 @@ def test_a_vendors_figures_give_the_cost_of_a_million_tokens_within_a_latency(
     terms = "--limit", "ttft_p99_s=0.5", "--demand", "20000"
     limited = rows("cost", run, *prices, *terms)
     assert [row["case"] for row in limited.values()] == ["serve[batch=256]", "serve[batch=1]", None]
-    assert [row["devices_needed"] for row in limited.values()] == [2, 236, None]
+    assert [row["devices_needed"] for row in limited.values()] == [8, 240, None]
     table = fleetmark("cost", run, *prices, *terms).stdout
     assert table.startswith(
-        "H100 SXM is the cheapest for serve within the limits, at $0.0754 per million tokens, "
-        "or $4,362 a month."
+        "H100 SXM is the cheapest for serve within the limits, at $17,447 a month on 8 devices"
     )
     fleetmark("report", run, *prices, *terms, "--output", tmp_path / "r.html")
     page = (tmp_path / "r.html").read_text()
@@ -95,6 +94,22 @@ def test_other_work_is_never_called_cheaper(imported, saved):
     prices = "--prices", saved("p.csv", "pool,price_per_hour\nA,1\nB,1")
     header = "device_id,pool,case,value,unit\n"
     lines = "a,A,serve[model=8b],1000,tokens/s\nb,B,serve[model=70b],300,tok/s\n"
-    assert "can't be compared on serve" in fleetmark("cost", imported("one", header + lines), *prices).stdout
-    both = imported("both", header + lines + "b,B,serve[model=8b],900,tokens/s")
-    assert "vary in model, and only the cheapest is shown" in fleetmark("cost", both, *prices).stdout
+    assert fleetmark("cost", imported("one", header + lines), *prices).stdout.startswith("The pools can't be")
+    both = imported("both", header + lines + "b,B,serve[model=8b],500,tokens/s")
+    found = json.loads(fleetmark("cost", both, *prices, "--format", "json").stdout)
+    assert [(row["work"], row["pool"]) for row in found if row["case"]] == [
+        ("serve[model=70b]", "B"),
+        ("serve[model=8b]", "A"),
+        ("serve[model=8b]", "B"),
+    ]
+
+
+def test_a_whole_job_is_priced_through_the_command_line(imported, saved):
+    run = imported("node", "device_id,pool,case,value,unit\na,8x H100,train,40000,tokens/s")
+    prices = "--prices", saved("p.csv", "pool,price_per_hour,gpus\nH100,24,8")
+    (row,) = rows("cost", run, *prices, "--total", "1e12", "--within", "30d").values()
+    assert (row["gpus"], row["devices_needed"], row["offer"]) == (8, 80, "on demand")
+    assert (row["hours"], row["total_cost"]) == pytest.approx((694.4, 166_667), rel=1e-3)
+    for bad in (["--within", "1d"], ["--total", "0"], ["--total", "1", "--within", "soon"]):
+        assert bad[-2] in fleetmark("cost", run, *prices, *bad, expect=2).stderr
+    assert "not both" in fleetmark("cost", run, *prices, "--total", "1", "--demand", "1", expect=2).stderr

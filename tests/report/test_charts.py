@@ -52,7 +52,9 @@ def reader(chart, axis, first, second):
 
 def priced(*pools):
     rows = [
-        SimpleNamespace(pool=pool, price_per_hour=price, score=score, rank=rank, baseline=pools[0][0])
+        SimpleNamespace(
+            pool=pool, price_per_hour=price, score=score, rank=rank, offer=None, baseline=pools[0][0]
+        )
         for rank, (pool, price, score) in enumerate(pools, 1)
     ]
     return price_chart.chart(SimpleNamespace(rows=rows, options=SimpleNamespace(currency="$")))

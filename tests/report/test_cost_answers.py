@@ -37,8 +37,8 @@ def test_a_small_demand_names_the_lowest_bill_though_another_pool_is_cheaper_per
 ):
     options = (run, "--prices", prices, "--demand", 50)
     answer = (
-        "T4 is the cheapest for detect at this demand: $730.00 a month, against $2,920 on A100, "
-        "since you pay for whole devices. At full load A100 is cheaper, at $1.11 per million images."
+        "T4 is the cheapest for detect, at $730.00 a month on 1 device ($2.78 per million images). "
+        "A100 costs 4.00× as much a month. At full load A100 is cheaper, but you pay for whole machines."
     )
     assert answer in programs.fleetmark("cost", *options).stdout
     assert Page(tmp_path, *options).answers[0] == answer
@@ -47,8 +47,8 @@ def test_a_small_demand_names_the_lowest_bill_though_another_pool_is_cheaper_per
 def test_a_large_demand_names_the_pool_that_is_cheapest_both_ways_with_its_bill(tmp_path, run, prices):
     options = (run, "--prices", prices, "--demand", 1950)
     answer = (
-        "A100 is the cheapest for detect, at $1.11 per million images, or $5,840 a month. "
-        "T4 costs 2.50× as much per million."
+        "A100 is the cheapest for detect, at $5,840 a month on 2 devices ($1.11 per million images). "
+        "T4 costs 2.50× as much a month."
     )
     assert answer in programs.fleetmark("cost", *options).stdout
     assert Page(tmp_path, *options).answers[0] == answer
@@ -56,7 +56,7 @@ def test_a_large_demand_names_the_pool_that_is_cheapest_both_ways_with_its_bill(
 
 def test_the_report_names_no_pool_if_the_cheapest_differs_by_workload(tmp_path, split_run, prices):
     page = Page(tmp_path, split_run, "--prices", prices, "--demand", 1950)
-    assert page.answers[0] == "The cheapest pool depends on the workload."
+    assert page.answers[0] == "The cheapest depends on the work: T4 for segment; A100 for detect."
     assert "A100 is the cheapest for detect" in page.summary
     assert "T4 is the cheapest for segment" in page.summary
 
@@ -64,9 +64,9 @@ def test_the_report_names_no_pool_if_the_cheapest_differs_by_workload(tmp_path, 
 def test_the_report_names_a_pool_whose_bill_is_the_lowest_for_every_workload(tmp_path, split_run, prices):
     page = Page(tmp_path, split_run, "--prices", prices, "--demand", 50)
     assert page.answers[0].startswith("T4 is the cheapest for ")
-    assert "T4 is the cheapest for detect at this demand" in page.summary
+    assert "T4 is the cheapest for detect" in page.summary
     assert "T4 is the cheapest for segment" in page.summary
-    assert "depends on the workload" not in page.summary
+    assert "depends on the work" not in page.summary
 
 
 @pytest.mark.parametrize(

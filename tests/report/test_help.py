@@ -10,13 +10,26 @@ from typer.testing import CliRunner
 from fleetmark.orchestrator.cli import app
 from fleetmark.orchestrator.inputs import criteria
 from fleetmark.orchestrator.inputs.importers.registry import TABLE_FIELDS
-from fleetmark.orchestrator.inputs.prices import quotes
+from fleetmark.orchestrator.inputs.prices import columns
 from fleetmark.orchestrator.inputs.sheets.sheet import NOTE_COLUMNS
 from tests.support import runs
 
 COMMANDS = typer.main.get_command(app).commands
 COLUMNS = {
-    "--prices": {"pool", "price_per_hour", "purchase_price", "years", "price_per_kwh", "gpus"},
+    "--prices": {
+        "pool",
+        "price_per_hour",
+        "purchase_price",
+        "years",
+        "gpus",
+        "offer",
+        "spot_price",
+        "reserved_1y",
+        "utilization",
+        "pue",
+        "host_watts",
+        "price_per_kwh",
+    },
     "--weights": {"workload", "case", "weight"},
     "--criteria": set(criteria.KNOWN_COLUMNS) - set(NOTE_COLUMNS),
 }
@@ -69,7 +82,7 @@ def test_a_command_that_takes_a_file_names_its_columns(command, flag):
 
 
 def test_the_price_columns_that_the_help_names_are_read():
-    assert COLUMNS["--prices"] <= set(quotes.COLUMNS)
+    assert COLUMNS["--prices"] <= set(columns.KNOWN)
 
 
 def test_import_names_every_field_of_a_table():

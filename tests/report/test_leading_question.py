@@ -35,7 +35,9 @@ def test_a_device_that_was_always_bad_comes_before_no_change(tmp_path):
 
 def test_one_good_pool_with_prices_leads_with_its_cost(tmp_path, prices):
     page = Page(tmp_path, write(tmp_path / "run", {"T4": (8, 1.0)}, **IMAGES), "--prices", prices)
-    assert page.question == COST and page.answers[0].startswith("T4 runs gemm for $2.78 per million images")
+    assert page.question == COST and page.answers[0].startswith(
+        "T4 runs gemm[n=0] for $2.78 per million images"
+    )
 
 
 def test_one_pool_with_prices_and_criteria_leads_with_its_verdict(tmp_path, prices, criteria):

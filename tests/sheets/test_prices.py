@@ -7,7 +7,9 @@ from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.model.gpus.names import parse_name
 from fleetmark.orchestrator.model.gpus.table import gpu_models
 from fleetmark.orchestrator.model.pool_matching import find_pool, fits_pool
-from fleetmark.orchestrator.report.wording.ranking_text import price_problem
+from fleetmark.orchestrator.report.wording import cost_text
+from fleetmark.orchestrator.report.wording.buying_text import price_problem
+from tests.support.buying import costs_of, least_price, served
 
 H100, H100_PCIE, H100_NVL = "NVIDIA H100 80GB HBM3", "NVIDIA H100 PCIe", "NVIDIA H100 NVL"
 A100_40, A100_80 = "NVIDIA A100-SXM4-40GB", "NVIDIA A100-SXM4-80GB"
@@ -25,7 +27,7 @@ def priced(tmp_path):
         result = price_pools(pools, prices, 0)
         price.notes = " ".join([*notes, *map(price_problem, result.problems)])
         price.currency = prices[0].currency
-        return [result.per_hour.get(pool.name) for pool in pools]
+        return [least_price(result, pool.name) for pool in pools]
 
     return price
 
@@ -93,9 +95,11 @@ def test_spot_and_region_never_fall_back_on_another_variant(priced):
     assert priced(text, H100, spot=True) == priced(text, H100, region="r") == [None]
 
 
-def test_a_price_without_its_machine_says_so(priced):
+def test_a_price_without_its_machine_says_so(priced, tmp_path):
     assert priced(CATALOGUE + "n1-standard-4,,,0.2,r,,\n,T4,1,0.35,r,,", "Tesla T4") == [0.35]
-    assert "Tesla T4 leaves out the machine" in priced.notes
+    prices = read_prices(tmp_path / "p.csv")
+    notes = cost_text.general_notes(costs_of([served("Tesla T4", {"serve": 1})], prices))
+    assert "Tesla T4 leaves out the machine" in notes[0]
 
 
 @pytest.mark.parametrize(
@@ -171,7 +175,6 @@ def test_a_price_that_could_be_misread_is_refused(priced, text, words):
         "All prices per GPU\npool,price_per_hour,gpus\nH100,3,8",
         "pool,price_per_hour,currency\nA100,400,JPY\nH100,2,",
         QUOTES + "H100,400\nA100,$2",
-        QUOTES + "H100,2\nH100,3",
     ],
 )
 def test_a_price_in_doubt_is_not_guessed(priced, text):

@@ -118,7 +118,7 @@ def test_a_price_that_may_be_of_each_gpu_is_in_doubt(read, text):
 )
 def test_a_purchase_has_its_terms(read, terms):
     (price,) = read(f"pool,purchase_price,years,{terms}")
-    assert price.purchase == Purchase(3, None, 0.4, 1.5, 1200)
+    assert (price.purchase, price.utilization) == (Purchase(3, None, 1.5, 1200), 0.4)
 
 
 def test_the_power_of_a_site_may_be_filled_down_beside_rentals(read):
@@ -126,9 +126,16 @@ def test_the_power_of_a_site_may_be_filled_down_beside_rentals(read):
     assert (rented.per_hour, rented.purchase, owned.purchase.pue) == (1, None, 1.5)
 
 
-def test_a_reservation_beside_a_partly_used_purchase_is_named(read):
-    read("pool,reserved_1y,purchase_price,years,utilization\nT4,1,900,3,40%")
-    assert "reservation" in read.notes[0]
+@pytest.mark.parametrize(
+    ("text", "shares"),
+    [
+        ("price_per_hour,reserved_1y,purchase_price,years,utilization\nT4,2,1,900,3,40%", [1, 0.4, 0.4]),
+        ("reserved_1y,purchase_price,years,utilization\nT4,1,,,\nL4,,900,3,40%", [0.4, 0.4]),
+        ("term,price_per_hour,utilization\nT4,3-year,1,40%\nT4,hourly,2,40%", [0.4, 1]),
+    ],
+)
+def test_a_reservation_is_paid_while_idle_as_a_purchase_is(read, text, shares):
+    assert [price.utilization for price in read(f"pool,{text}")] == shares
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,8 @@ from fleetmark.orchestrator.inputs.sheets.layout import Layout
 from fleetmark.orchestrator.inputs.sheets.sheet import read_sheet
 from fleetmark.orchestrator.inputs.weights import read_weights
 from fleetmark.orchestrator.model.errors import InputError
-from fleetmark.orchestrator.report.wording.ranking_text import price_problem
+from fleetmark.orchestrator.report.wording.buying_text import price_problem
+from tests.support.buying import least_price
 
 CATALOGUE = """InstanceType,AcceleratorName,AcceleratorCount,vCPUs,GpuInfo,Price,SpotPrice,Region
 m5.large,,,2,,0.096,0.03,us-east-1
@@ -95,28 +96,20 @@ def test_a_skypilot_catalogue_gives_the_cheapest_device(saved):
             "no price",
         ),
         (["NVIDIA A100-SXM4-80GB"], ["A100", "A100 SXM 80GB"], [1], None),
-        (["T4"], ["T4", "t4"], [None], "ambiguous"),
+        (["T4"], ["T4", "t4"], [0], None),
     ],
 )
 def test_prices_are_matched_by_whole_words(pools, names, wanted, problem):
     priced = price_pools(
         list(map(PricedPool, pools)), [Price(name, n, "here") for n, name in enumerate(names)], 0
     )
-    assert [priced.per_hour.get(pool) for pool in pools] == wanted
+    assert [least_price(priced, pool) for pool in pools] == wanted
     assert problem in price_problem(priced.problems[0]) if problem else None not in wanted
 
 
 def test_a_card_listed_without_a_price_does_not_get_a_vaguer_one(saved):
     prices = read_prices(saved("pool,price_per_hour\nA100,3\nA100-80GB,N/A"))
-    assert not price_pools([PricedPool("NVIDIA A100-SXM4-80GB")], prices, 0).per_hour
-
-
-def test_a_purchase_is_spread_over_its_years_with_measured_electricity(saved):
-    prices = read_prices(saved("pool,purchase_price,years,gpus\nT4,35064,2,2\nV100,8766,1,1"))
-    priced = price_pools([PricedPool("T4", watts=70), PricedPool("V100")], prices, per_kwh=0.2)
-    assert priced.per_hour == pytest.approx({"T4": 1.014, "V100": 1}) and "electricity" in price_problem(
-        priced.problems[0]
-    )
+    assert not price_pools([PricedPool("NVIDIA A100-SXM4-80GB")], prices, 0).offers
 
 
 def test_json_may_be_indented_with_tabs(saved):

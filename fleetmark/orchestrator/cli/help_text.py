@@ -1,9 +1,11 @@
 """The end of each command's `--help`: its examples, and the columns of the files that it takes."""
 
-PRICES = """The --prices file (CSV, .xlsx or YAML) has one of these sets of columns:
-  pool, price_per_hour          a rental
-  pool, purchase_price, years   a purchase; price_per_kwh is optional
-An optional column, gpus, says how many devices the price is for."""
+PRICES = """The --prices file (CSV, .xlsx or YAML) has a column pool, and some of these:
+  price_per_hour, spot_price, reserved_1y   rentals, by the hour
+  purchase_price, years                     a purchase
+  utilization, pue, host_watts, price_per_kwh   its use and its power
+  gpus    how many GPUs the price is for
+  offer   a label, such as the vendor's name"""
 
 WEIGHTS = """The --weights file (CSV, .xlsx or YAML) has these columns:
   workload or case   a workload's name, or a glob of cases

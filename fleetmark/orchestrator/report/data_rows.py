@@ -1,5 +1,6 @@
 """Turns the results of analysis into the rows of CSV, JSON and Parquet. Their columns are a contract."""
 
+import math
 from collections.abc import Sequence
 
 import pyarrow as pa
@@ -11,22 +12,26 @@ from fleetmark.orchestrator.analysis.compare.layer_times import LayerResult
 from fleetmark.orchestrator.analysis.compare.pool_result import PoolResult
 from fleetmark.orchestrator.analysis.diff.case_change import CaseChange
 from fleetmark.orchestrator.analysis.procurement.costs import PoolCost
+from fleetmark.orchestrator.analysis.procurement.race import Payback
 from fleetmark.orchestrator.analysis.procurement.ranking import PoolRank
+from fleetmark.orchestrator.analysis.procurement.works import Work
 from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.model.run import Run
 from fleetmark.orchestrator.report.wording import change_text, pool_text, verdict_text
 from fleetmark.orchestrator.store import schema
 
 COMPARISON_COLUMNS = schema.COMPARISON.names
+PAYBACK_COLUMNS = ["break_even_utilization", "break_even_months"]
 RANK_COLUMNS = [
     *("pool", "score", "price_per_hour", "score_per_dollar", "break_even_price", "rank", "conditional"),
     *("score_per_watt", "power_w", "equivalent_devices", "chance_best", "devices", "cases", "baseline"),
-    *("disqualified", "delivered_share", "imported"),
+    *("disqualified", "delivered_share", "imported", "offer", "memory_gb", *PAYBACK_COLUMNS),
 ]
 COST_COLUMNS = [
     *("pool", "workload", "case", "rate", "cost_per_million", "devices_needed", "monthly_cost"),
     *("unit", "ci_low", "ci_high", "price_per_hour", "currency", "devices"),
     *("rejects", "cost_without_rejects", "monthly_saving", "imported"),
+    *("work", "offer", "gpus", "memory_gb", "total_cost", "hours", "chance_best", *PAYBACK_COLUMNS),
 ]
 VERDICT_COLUMNS = [
     *("device_id", "verdict", "findings", "pool", "host", "serial", "pci_address"),
@@ -68,11 +73,29 @@ def comparison_row(result: PoolResult) -> dict[str, object]:
 
 
 def rank_row(rank: PoolRank) -> dict[str, object]:
-    return _row(rank, RANK_COLUMNS)
+    return _row(rank, RANK_COLUMNS, **_payback(rank.payback))
 
 
-def cost_row(cost: PoolCost, currency: str) -> dict[str, object]:
-    return _row(cost, COST_COLUMNS, currency=currency)
+def cost_row(cost: PoolCost, work: Work, currency: str) -> dict[str, object]:
+    best = cost.best
+    return _row(
+        cost,
+        COST_COLUMNS,
+        currency=currency,
+        work=work.label,
+        workload=cost.options[0].result.workload,
+        unit=work.unit,
+        case=best and best.result.case,
+        rate=best and best.rate,
+        gpus=best and best.gpus,
+        devices=best and len(best.rates),
+        **_payback(cost.payback),
+    )
+
+
+def _payback(payback: Payback | None) -> dict[str, float | None]:
+    figures = (payback.utilization, payback.months) if payback else (math.inf, math.inf)
+    return {name: one if one < math.inf else None for name, one in zip(PAYBACK_COLUMNS, figures, strict=True)}
 
 
 def verdict_row(judgement: Judgement) -> dict[str, object]:

@@ -53,6 +53,8 @@ def build(
         setup=passes.forward_for_backward if backward else None,
         run=passes.backward if backward else passes.forward,
         verify=verify,
+        items=1,
+        item_name="scans",
         # Backward makes two products for each one of forward: for the input and for the weights.
         flops=forward_flops(pairs) * (2 if backward else 1),
         metrics={"voxels": voxels[0], "pairs": sum(pairs)},

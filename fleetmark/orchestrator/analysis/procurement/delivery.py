@@ -1,6 +1,5 @@
 """Works out the speed that a pool delivers for each device that is paid for, slow or failed."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,10 +9,11 @@ from numpy.typing import NDArray
 
 from fleetmark.orchestrator.analysis.compare.comparison import Comparison
 from fleetmark.orchestrator.analysis.compare.pool_result import PoolResult
-from fleetmark.orchestrator.analysis.record.comparability import KEY_COLUMNS, CaseKey
+from fleetmark.orchestrator.analysis.record.comparability import KEY_COLUMNS
 from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.analysis.statistics.arrays import Values
 from fleetmark.orchestrator.analysis.statistics.thresholds import MAX_LONE_LEAD
+from fleetmark.orchestrator.model.measurement import IMPORTED
 from fleetmark.orchestrator.model.status import NOT_ATTEMPTED, Status
 
 
@@ -62,19 +62,15 @@ def deliveries(comparison: Comparison, record: Record) -> list[Delivery]:
             device_ids=device_ids[own],
             hosts=hosts[own],
             rows=rows[own],
-            pool_size=int(pool_sizes[result.pool]),
+            # The devices of an import may be different systems, of which few were meant to run this case.
+            pool_size=result.devices_planned
+            if result.implementation == IMPORTED
+            else int(pool_sizes[result.pool]),
         )
         is_doubted = delivery.speeds > np.exp(MAX_LONE_LEAD) * delivery.good_speed
         believed = np.where(is_doubted, delivery.good_speed, delivery.speeds)
         found.append(replace(delivery, speeds=believed, doubted=int(is_doubted.sum())))
     return found
-
-
-def by_pool_and_case(found: Collection[Delivery]) -> dict[str, dict[CaseKey, Delivery]]:
-    pools: dict[str, dict[CaseKey, Delivery]] = {}
-    for delivery in found:
-        pools.setdefault(delivery.result.pool, {})[delivery.result.key] = delivery
-    return pools
 
 
 def _paid_devices(record: Record) -> pd.DataFrame:

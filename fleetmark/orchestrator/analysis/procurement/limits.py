@@ -1,13 +1,15 @@
 """The limits of `cost`, such as `ttft_p99_s=0.5`, and the figures that they are held against."""
 
 import math
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
+from fleetmark.orchestrator.analysis.procurement.works import Option
 from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.inputs.sheets import numbers
 from fleetmark.orchestrator.inputs.sheets.record import column_key
@@ -20,29 +22,36 @@ STORED_COLUMNS = ("power_w", "peak_memory_bytes")
 
 @dataclass(frozen=True)
 class Limit:
-    """The most that a metric may be, in the unit that its name ends in."""
+    """The most or the least that a metric may be, in the unit that its name ends in."""
 
     metric: str
-    maximum: float
+    bound: float
+    is_minimum: bool = False
 
     @classmethod
     def parse(cls, text: str) -> "Limit":
-        """Read METRIC=MAX. A time may have its own unit, as in `ttft_p99_s=200ms`."""
-        metric, _, amount = (part.strip() for part in text.partition("="))
+        """Read METRIC=MAX or METRIC>=MIN. A time may have its own unit, as in `ttft_p99_s=200ms`."""
         try:
+            metric, sign, amount = re.split(r"\s*([<>]=?|[=≤≥])\s*", text.strip())
             digits, unit = numbers.split_unit(amount)
-            maximum = numbers.parse_digits(digits, ".")
+            bound = numbers.parse_digits(digits, ".")
         except ValueError:
-            raise InputError(f"--limit {text} must be METRIC=MAX, such as ttft_p99_s=0.5.") from None
-        if ">" in metric:
-            raise InputError(f"--limit {text}: a limit is a metric's maximum, as in ttft_p99_s=0.5.")
-        metric = metric.removesuffix("<").strip()
+            raise InputError(
+                f"--limit {text} must be METRIC=MAX, such as ttft_p99_s=0.5, or 'METRIC>=MIN' in quotes."
+            ) from None
         if unit:
             _, seconds = split_time_unit(metric)
             if not seconds or units.base(unit).unit != "s":
                 raise InputError(f"--limit {text}: give a plain number, in the metric's own unit.")
-            maximum *= units.base(unit).size / seconds
-        return cls(metric, maximum)
+            bound *= units.base(unit).size / seconds
+        return cls(metric, bound, sign[0] in ">≥")
+
+    def excess(self, figure: float) -> float:
+        """Return how far a figure is past the bound, as a share of it: 0 if it is within, NaN if unknown."""
+        if math.isclose(figure, self.bound):  # a change of unit rounds
+            return 0.0
+        past = (self.bound - figure if self.is_minimum else figure - self.bound) / (abs(self.bound) or 1)
+        return 0.0 if past < 0 else past
 
 
 def split_time_unit(metric: str) -> tuple[str, float | None]:
@@ -100,6 +109,46 @@ class Metrics:
         return spellings
 
 
-def is_within(figure: float, limit: Limit) -> bool:
-    """Say whether a figure meets a limit, but for the rounding of a change of unit."""
-    return figure <= limit.maximum or math.isclose(figure, limit.maximum)
+@dataclass(frozen=True, kw_only=True, eq=False)
+class LimitedOption(Option):
+    """An option whose devices have a rate of 0 unless they are shown to meet the limits."""
+
+    unlimited_rate: float
+    figures: Mapping[Limit, float]  # of the median device; NaN if that is not known
+    over: int  # the working devices that are past a limit
+    unknown: int  # the others that lack a limit's metric
+
+    @property
+    def excess(self) -> float:
+        """Return how far the median device is past its worst limit. That is infinite if it is not known."""
+        past = [limit.excess(figure) for limit, figure in self.figures.items()]
+        return math.inf if any(map(math.isnan, past)) else max(past, default=0.0)
+
+    @property
+    def qualifies(self) -> bool:
+        return not self.excess and self.rate > 0
+
+
+def apply(limits: Sequence[Limit], option: Option, metrics: Metrics) -> LimitedOption:
+    """Hold each device of an option to the limits."""
+    works = option.rates > 0
+    figures, is_over, is_unknown = {}, np.zeros_like(works), np.zeros_like(works)
+    for limit in limits:
+        by_device = metrics.column(limit.metric).reindex(option.delivery.rows).to_numpy()
+        is_over |= np.array([limit.excess(figure) > 0 for figure in by_device], bool)
+        is_unknown |= np.isnan(by_device)
+        # A figure that is not known, as after a timeout, counts as the worst.
+        worst = -math.inf if limit.is_minimum else math.inf
+        median = np.median(np.where(np.isnan(by_device), worst, by_device)[works]) if works.any() else worst
+        figures[limit] = float(median) if math.isfinite(median) else math.nan
+    return LimitedOption(
+        delivery=option.delivery,
+        work=option.work,
+        rates=np.where(is_over | is_unknown, 0, option.rates),
+        gpus=option.gpus,
+        gpus_per_host=option.gpus_per_host,
+        unlimited_rate=option.rate,
+        figures=figures,
+        over=int((works & is_over).sum()),
+        unknown=int((works & is_unknown & ~is_over).sum()),
+    )

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -19,12 +20,19 @@ class PricedPool:
     name: str
     device_name: str | None = None  # the driver's, if all its devices have the same
     memory_bytes: int | None = None  # of one device
-    watts: float | None = None  # where power was measured
 
     @property
     def variants(self) -> frozenset[names.Variant]:
         """Return the cards that it may consist of. Its devices know that better than its name does."""
         return names.parse_name(self.device_name or self.name, memory_bytes=self.memory_bytes).variants
+
+    @property
+    def memory_gb(self) -> int | None:
+        """Return the memory that one of its cards is sold with, if that is known."""
+        if self.memory_bytes:
+            return names.sold_gb(self.memory_bytes / 2**30)
+        sizes = {variant.memory_gb[0] for variant in self.variants}
+        return sizes.pop() if len(sizes) == 1 else None
 
 
 class Fit(NamedTuple):
@@ -37,11 +45,47 @@ class Fit(NamedTuple):
     is_for_anyone: bool = True  # False if it names a seller that no pool is named after
 
 
-def closest_prices(pool: PricedPool, prices: Sequence[Price], labels: frozenset[str]) -> list[Price]:
-    """Return the prices that fit the pool best. `labels` are all the pools' own words."""
-    fits = [(fit, price) for price in prices if (fit := _fit(price, pool, labels))]
-    best = max((fit for fit, _ in fits), default=None)
-    return [price for fit, price in fits if fit == best]
+def closest_prices(
+    pool: PricedPool, prices: Sequence[Price], pools: Sequence[PricedPool], labels: frozenset[str]
+) -> list[list[Price]]:
+    """Return the prices that fit the pool best, for each label of an offer. A catalogue is one offer.
+
+    `labels` are all the pools' own words.
+    """
+    own, by_offer = own_words(pool), defaultdict(list)
+    for price in prices:
+        # An offer that is named after another run's label is that run's.
+        sellers = labels.intersection(_words(price.offer))
+        is_for_others = own and sellers and not sellers & own and not price.is_from_catalogue
+        if not is_for_others and (fit := _fit(price, pool, labels)):
+            by_offer["" if price.is_from_catalogue else price.offer].append((fit, price))
+    beaten = set()  # by line, since a line that is for another card is so in all its columns
+    for fits in by_offer.values():
+        best = max(fit for fit, _ in fits)
+        beaten |= {(price.source, price.name) for fit, price in fits if fit < best}
+    closest = [
+        [price for _, price in fits if (price.source, price.name) not in beaten] for fits in by_offer.values()
+    ]
+    return [_of_own_size(pool, candidates, pools) for candidates in closest if candidates]
+
+
+def _of_own_size(pool: PricedPool, prices: list[Price], pools: Sequence[PricedPool]) -> list[Price]:
+    """Where pools such as `A100` and `8x A100` each have a line, keep the pool's own."""
+    sizes = {names.card_count(one.name) for one in pools if is_named_exactly(prices[0], one)}
+    own = [price for price in prices if names.card_count(price.name) == names.card_count(pool.name)]
+    return own if own and len(sizes) > 1 else prices
+
+
+def are_of_different_cards(prices: Sequence[Price]) -> bool:
+    """Say whether two of the lines name cards that can't be the same."""
+    cards = {names.parse_name(price.name, price.details).variants for price in prices} - {frozenset()}
+    return any(not one & other for one, other in itertools.combinations(cards, 2))
+
+
+def are_described_differently(prices: Sequence[Price]) -> bool:
+    """Say whether the lines differ in what they say of the card, as `A100 80GB` and `A100 SXM` do."""
+    cards = {names.parse_name(one.name, one.details).variants or "".join(_words(one.name)) for one in prices}
+    return len(cards) > 1
 
 
 def own_words(pool: PricedPool) -> frozenset[str]:

@@ -1,7 +1,6 @@
-"""Compares pools two at a time, so that no third pool bears on their order.
+"""Chooses the work on which each two pools are compared, so that no third pool bears on their order.
 
-One pool's speed-up over another is the weighted geometric mean over the cases that both deliver. A pool that
-lacks a case that counts is disqualified, and does not take the case from the others.
+A pool that lacks work that counts is disqualified, and does not take that work from the others.
 """
 
 import enum
@@ -10,16 +9,16 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from fleetmark.orchestrator.analysis.procurement.case_weights import CaseWeights
-from fleetmark.orchestrator.analysis.procurement.delivery import Delivery, by_pool_and_case
-from fleetmark.orchestrator.analysis.record.comparability import CaseKey
+from fleetmark.orchestrator.analysis.procurement import works
+from fleetmark.orchestrator.analysis.procurement.work_weights import WorkWeights
+from fleetmark.orchestrator.analysis.procurement.works import Option, Work
 from fleetmark.orchestrator.inputs.weights import Weight
-from fleetmark.orchestrator.model.flags import Effect, Flag, with_effect
+from fleetmark.orchestrator.model.flags import Flag
 from fleetmark.orchestrator.model.status import Status
 
 
 class Lack(enum.Enum):
-    """Why a pool has no speed-up on a case."""
+    """Why a pool has no speed-up on a piece of work."""
 
     NOT_COMPARABLE = enum.auto()  # it has no result that is comparable with the others'
     UNSUPPORTED = enum.auto()
@@ -29,7 +28,7 @@ class Lack(enum.Enum):
 
 @dataclass(frozen=True)
 class Lacking:
-    """Pools that have no speed-up on a case, for one reason."""
+    """Pools that have no speed-up on a piece of work, for one reason."""
 
     pools: tuple[str, ...]
     lack: Lack
@@ -38,123 +37,126 @@ class Lacking:
 
 @dataclass(frozen=True)
 class Exclusion:
-    """Why a case is left out. With no field set, it has no weight."""
+    """Why a piece of work is left out. With no field set, it has no weight."""
 
     lacking: tuple[Lacking, ...] = ()
     flag: Flag | None = None  # one that says that the time may be the host's
     pools: tuple[str, ...] = ()  # those for whose comparisons alone it is left out
     has_newer_type: bool = False
+    is_probe: bool = False
 
 
 class Scores:
-    """The pools that can be ranked, and the speed-up of any pool over any other."""
+    """The pools that can be ranked, and the work that counts between any two of them."""
 
-    def __init__(self, deliveries: Sequence[Delivery], weights: Sequence[Weight] = ()) -> None:
-        self.deliveries = by_pool_and_case(deliveries)
-        self._labels = {delivery.result.key: delivery.result.case for delivery in deliveries}
-        self._workloads = {delivery.result.key: delivery.result.workload for delivery in deliveries}
-        self._weights = CaseWeights([delivery.result for delivery in deliveries], weights)
+    def __init__(
+        self,
+        options: Sequence[Option],
+        weights: Sequence[Weight] = (),
+        patterns: Collection[str] = (),
+        is_priced: bool = False,
+    ) -> None:
+        """`patterns` are those of `--case`."""
+        self._weights = WorkWeights(options, weights)
+        self.options = works.by_work_and_pool(self._weights.options)
+        # Each pool's fastest option. Failing that, it is one that says why there is none.
+        self.best: dict[str, dict[Work, Option]] = defaultdict(dict)
+        for work, pools in self.options.items():
+            for pool, own in pools.items():
+                self.best[pool][work] = max(own, key=lambda one: (one.rate > 0 and one.rate, len(one.rates)))
         self._measured = [
-            pool
-            for pool, cases in self.deliveries.items()
-            if any(one.result.devices for one in cases.values())
+            pool for pool, own in self.best.items() if any(one.result.devices for one in own.values())
         ]
-        self._weighted = [case for case in self._labels if self._weights.has_weight(case)]
-        self._compared = [case for case in self._weighted if self._is_compared(case, bool(weights))]
+        self._probes = set() if weights else self._needless_probes(patterns)
+        weighted = [
+            work for work in self.options if self._weights.has_weight(work) and work not in self._probes
+        ]
+        self._compared = [work for work in weighted if self._is_compared(work, bool(weights))]
         if weights:  # a line of which no pool delivers anything is still what the user asked for
-            met = {self._weights.owner(case) for case in self._compared}
-            self._compared += [case for case in self._weighted if self._weights.owner(case) not in met]
+            met = {self._weights.owner(work) for work in self._compared}
+            self._compared += [work for work in weighted if self._weights.owner(work) not in met]
         # A pool that lacks one of these is disqualified.
         self._mandatory = self._weights.required(self._compared)
         self._counted = self._weights.counted(self._compared)
-        # The cases that each pool is disqualified by, under the reason.
+        # The work that each pool is disqualified by, under the reason.
         self.disqualified: dict[str, dict[Lacking, list[str]]] = {}
-        for pool in self.deliveries:
-            for case in self._mandatory:
-                if (lacking := self._lacking(pool, case)) and lacking.lack != Lack.NO_RATIO:
-                    self.disqualified.setdefault(pool, {}).setdefault(lacking, []).append(self._labels[case])
+        for pool in self.best:
+            for work in self._mandatory:
+                if (lacking := self._lacking(pool, work)) and lacking.lack != Lack.NO_RATIO:
+                    self.disqualified.setdefault(pool, {}).setdefault(lacking, []).append(work.label)
         self.pools = [pool for pool in self._measured if pool not in self.disqualified]
-        self._usable = {pool: self._usable_cases(pool) for pool in self.deliveries}
+        # With nothing else to go by, a figure that the host limited is priced as `cost` prices it.
+        self._keeps_flagged = is_priced and len(self._counted) == 1
+        self._usable = {
+            pool: dict.fromkeys(work for work in weighted if self._tells(pool, work, self._keeps_flagged))
+            for pool in self.best
+        }
+        self._between: dict[tuple[str, str], dict[Work, float]] = {}
 
-    def case_weights(
-        self, pool: str, other: str, without_workload: str | None = None
-    ) -> dict[CaseKey, float]:
-        """Return the weight of each case on which two pools are compared."""
-        shared = [case for case in self._usable[pool] if case in self._usable[other]]
-        cases = self._weights.counted(shared)
-        return self._weights.of([case for case in cases if self._workloads[case] != without_workload])
-
-    def speedup(self, pool: str, other: str, without_workload: str | None = None) -> float:
-        """Return how much more a device of `pool` delivers than one of `other`, or NaN if nothing tells."""
-        return self._mean_speedup(pool, other, self.case_weights(pool, other, without_workload))
-
-    def speedups_by_workload(self, pool: str, other: str) -> dict[str, float]:
-        """Return the speed-up of `pool` over `other` in each workload on which they are compared."""
-        weights: dict[str, dict[CaseKey, float]] = defaultdict(dict)
-        for case, weight in self.case_weights(pool, other).items():
-            weights[self._workloads[case]][case] = weight
-        return {workload: self._mean_speedup(pool, other, cases) for workload, cases in weights.items()}
-
-    def _mean_speedup(self, pool: str, other: str, weights: dict[CaseKey, float]) -> float:
-        ours, theirs = self.deliveries[pool], self.deliveries[other]
-        logs = [weight * math.log(ours[case].speed / theirs[case].speed) for case, weight in weights.items()]
-        return math.exp(sum(logs) / sum(weights.values())) if logs else math.nan
-
-    def workloads(self, cases: Collection[CaseKey]) -> list[str]:
-        return list(dict.fromkeys(self._workloads[case] for case in cases))
+    def weights(self, pool: str, other: str) -> dict[Work, float]:
+        """Return the weight of each piece of work on which two pools are compared."""
+        if (pool, other) not in self._between:
+            shared = [work for work in self._usable[pool] if work in self._usable[other]]
+            self._between[pool, other] = self._weights.of(self._weights.counted(shared))
+        return self._between[pool, other]
 
     def left_out(self) -> dict[Exclusion, list[str]]:
-        """List the labels of the cases that don't count for every ranked pool, under the reason."""
+        """List the labels of the work that doesn't count for every ranked pool, under the reason."""
         labels: dict[Exclusion, list[str]] = defaultdict(list)
-        for case, label in self._labels.items():
-            if exclusion := self._exclusion(case):
-                labels[exclusion].append(label)
+        for work in self.options:
+            if exclusion := self._exclusion(work):
+                labels[exclusion].append(work.workload if exclusion.is_probe else work.label)
         return dict(labels)
 
-    def _is_compared(self, case: CaseKey, is_weighted_by_user: bool) -> bool:
-        """Say whether the pools are compared on a case. One that a single pool was given tells nothing."""
-        lacks = [self._lacking(pool, case) for pool in self._measured]
+    def _needless_probes(self, patterns: Collection[str]) -> set[Work]:
+        """Return the probes that were not asked for, if the pools can be compared without them."""
+        probes = {work for work in self.options if works.is_unnamed_probe(work, patterns)}
+        telling = (
+            sum(self._tells(pool, work) for pool in self._measured) for work in self.options.keys() - probes
+        )
+        return probes if max(telling, default=0) >= (2 if len(self._measured) > 1 else 1) else set()
+
+    def _is_compared(self, work: Work, is_weighted_by_user: bool) -> bool:
+        """Say whether the pools are compared on some work. What a single pool was given tells nothing."""
+        lacks = [self._lacking(pool, work) for pool in self._measured]
         if all(lacks):
             return False
         tried = [lacking for lacking in lacks if not lacking or lacking.lack != Lack.NOT_COMPARABLE]
         return is_weighted_by_user or len(tried) > 1 or len(lacks) == 1
 
-    def _lacking(self, pool: str, case: CaseKey) -> Lacking | None:
-        delivery = self.deliveries[pool].get(case)
-        if delivery is None or not len(delivery.speeds):
+    def _lacking(self, pool: str, work: Work) -> Lacking | None:
+        option = self.best[pool].get(work)
+        if option is None or not len(option.rates):
             return Lacking((pool,), Lack.NOT_COMPARABLE)
-        if math.isnan(delivery.speed):
+        if math.isnan(option.rate):
             return Lacking((pool,), Lack.NO_RATIO)
-        if delivery.speed > 0:
+        if option.rate > 0:
             return None
-        if delivery.result.status == Status.UNSUPPORTED:
+        if option.result.status == Status.UNSUPPORTED:
             return Lacking((pool,), Lack.UNSUPPORTED)
-        return Lacking((pool,), Lack.FAILED, next(iter(delivery.result.failures), "a speed of 0"))
+        return Lacking((pool,), Lack.FAILED, next(iter(option.result.failures), "a speed of 0"))
 
-    def _host_flag(self, pool: str, case: CaseKey) -> Flag | None:
-        warnings = self.deliveries[pool][case].result.warnings
-        return next((flag for flag in with_effect(Effect.TIMES_THE_HOST) if flag in warnings), None)
+    def _tells(self, pool: str, work: Work, even_if_flagged: bool = False) -> bool:
+        """Say whether a piece of work tells of a pool's speed."""
+        return not self._lacking(pool, work) and (even_if_flagged or not self.best[pool][work].host_flag)
 
-    def _usable_cases(self, pool: str) -> dict[CaseKey, None]:
-        """Return the weighted cases that tell of a pool's speed, as an ordered set."""
-        delivered = (case for case in self._weighted if not self._lacking(pool, case))
-        return dict.fromkeys(case for case in delivered if not self._host_flag(pool, case))
-
-    def _exclusion(self, case: CaseKey) -> Exclusion | None:
-        if not self._weights.has_weight(case):
+    def _exclusion(self, work: Work) -> Exclusion | None:
+        if work in self._probes:
+            return Exclusion(is_probe=True)
+        if not self._weights.has_weight(work):
             return Exclusion()
-        if case in self._compared and case not in self._counted:
+        if work in self._compared and work not in self._counted:
             return Exclusion(has_newer_type=True)
         by_reason: dict[tuple[Lack, str | None], list[str]] = defaultdict(list)
-        for pool in self.pools if case in self._mandatory else self._measured:
-            if lacking := self._lacking(pool, case):
+        for pool in self.pools if work in self._mandatory else self._measured:
+            if lacking := self._lacking(pool, work):
                 by_reason[lacking.lack, lacking.status].append(pool)
         if by_reason:
             lacks = tuple(Lacking(tuple(pools), *reason) for reason, pools in by_reason.items())
-            without = tuple(pool for pool in self.pools if self._lacking(pool, case))
+            without = tuple(pool for pool in self.pools if self._lacking(pool, work))
             return Exclusion(lacks, pools=without if len(self.pools) - len(without) > 1 else ())
-        flags = {pool: flag for pool in self.pools if (flag := self._host_flag(pool, case))}
-        if not flags:
+        flags = {pool: flag for pool in self.pools if (flag := self.best[pool][work].host_flag)}
+        if not flags or self._keeps_flagged:
             return None
         counts_for_others = len(self.pools) - len(flags) > 1
         return Exclusion(flag=next(iter(flags.values())), pools=tuple(flags) if counts_for_others else ())

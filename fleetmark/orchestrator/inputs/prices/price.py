@@ -15,6 +15,7 @@ SHARED_SYMBOLS = {
     "¥": ("CNY",),
     "kr": ("DKK", "NOK", "SEK"),
 }
+HOURS_PER_YEAR = 8766  # 365.25 days
 PER_HOUR = re.compile(r"(/|per )\s*(h|hr|hour)$", re.IGNORECASE)
 # The form factor and the memory that the instance types of AWS, Azure, OCI and Verda imply.
 INSTANCE_TRAITS = {
@@ -35,7 +36,6 @@ class Purchase:
 
     years: float  # of service
     per_kwh: float | None = None
-    utilization: float = 1.0  # the share of the time in which they work
     pue: float = 1.0  # the site's power for each watt of the machine's
     host_watts: float = 0.0  # of the machine without its GPUs, for all the line's GPUs together
 
@@ -51,6 +51,8 @@ class Price:
     offer: str = "on demand"  # the label
     gpus: float | None = None  # that come together; None for a price of each GPU, however many are taken
     purchase: Purchase | None = None
+    is_reserved: bool = False
+    utilization: float = 1.0  # the share of the paid time in which bought or reserved GPUs work
     currency: str = ""  # empty if the file names none
     details: tuple[str, ...] = ()  # what else the line says of the card's form factor and memory
     is_from_catalogue: bool = False

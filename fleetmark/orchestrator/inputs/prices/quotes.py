@@ -8,6 +8,7 @@ from dataclasses import replace
 from fleetmark.orchestrator.inputs.prices import columns
 from fleetmark.orchestrator.inputs.prices.columns import ON_DEMAND, OWNED, PRICES
 from fleetmark.orchestrator.inputs.prices.price import (
+    HOURS_PER_YEAR,
     Price,
     Purchase,
     instance_details,
@@ -15,11 +16,9 @@ from fleetmark.orchestrator.inputs.prices.price import (
     refuse_mixed_currencies,
 )
 from fleetmark.orchestrator.inputs.sheets.record import Record
-from fleetmark.orchestrator.inputs.sheets.sheet import Warn
 from fleetmark.orchestrator.inputs.sheets.table import Table
 from fleetmark.orchestrator.model.gpus import names
 
-HOURS_PER_YEAR = 8766  # 365.25 days
 MIN_MEBIBYTES = 8000  # no machine has so many GB of GPU memory, and no card so few MiB
 MAX_PUE = 5  # the worst sites reach about 3, so more is a percentage or a slip
 MIN_HOST_WATTS = 20  # less is kilowatts
@@ -29,23 +28,23 @@ MAX_HOURLY = 100  # of one GPU, where there is no price on demand; more may be a
 PER_GPU = re.compile(r"\bper[ -](gpu|card|device)\b(?![ -](node|server|instance))", re.IGNORECASE)
 WHOLE_MACHINE = re.compile(r"\b(dgx|hgx|node|server|system)\b", re.IGNORECASE)
 PER_MACHINE = re.compile(rf"(per|/)[\s_]*({columns.MACHINE})\b", re.IGNORECASE)
+RESERVED = re.compile(r"reserv|commit|\b\d+[ -]?(y|yrs?|years?|months?)\b", re.IGNORECASE)  # in a label
 CARD_TRAIT = re.compile(r"sxm|pcie|nvl\b|hgx|\d ?gb\b", re.IGNORECASE)
 
 
-def read(table: Table, warn: Warn) -> list[Price]:
+def read(table: Table) -> list[Price]:
     """Read each price of each line."""
     lines = [(record, _offers(record, table)) for record in table.records()]
     offers = [offer for _, of_line in lines for offer in of_line]
     refuse_mixed_currencies(offers)
     currency = next((offer.currency for offer in offers if offer.currency), "")
-    has_purchases = any(offer.purchase for offer in offers)
     kinds: dict[str, set[str]] = defaultdict(set)  # by label
     for record, of_line in lines:
         kinds[_label(record)].update(offer.offer for offer in of_line)
     with_currency = set()  # the sheets in which a line so far had one
     prices = []
     for record, of_line in lines:
-        _check_terms_of_rentals(record, of_line, table, has_purchases, warn)
+        _refuse_unused_terms(record, offers, table)
         label, doubt = _label(record), ""
         if any(offer.currency for offer in of_line):
             with_currency.add(record.sheet)
@@ -53,6 +52,8 @@ def read(table: Table, warn: Warn) -> list[Price]:
         elif currency and (record.sheet not in with_currency or "currency" in table.headings):
             doubt = f"other prices are in {currency}, and this one has no currency. Add it."
         for offer in of_line:
+            if offer.is_reserved and "utilization" not in _filled(record):
+                offer = replace(offer, utilization=_use_of_purchases(record, offers))
             is_kind_needed = not label or len(kinds[label]) > 1 or offer.offer not in (ON_DEMAND, OWNED)
             kind = offer.offer if is_kind_needed and offer.offer not in label.lower() else ""
             prices.append(replace(offer, offer=f"{label} {kind}".strip(), doubt=doubt or offer.doubt))
@@ -97,6 +98,7 @@ def _offer(record: Record, key: str, table: Table) -> Price:
     gpus = _gpu_count(record, table.headings[key])
     per_gpu = amount if is_per_gpu else amount / (gpus or 1)
     purchase = _purchase(record, currency, table) if kind == OWNED else None
+    is_reserved = kind.startswith("reserved") or (not purchase and bool(RESERVED.search(_label(record))))
     if purchase and purchase.host_watts and is_per_gpu and not gpus:
         raise record.error("host_watts is shared by a machine's GPUs. Give their number in a column `gpus`.")
     return Price(
@@ -106,6 +108,8 @@ def _offer(record: Record, key: str, table: Table) -> Price:
         offer=kind,
         gpus=gpus,
         purchase=purchase,
+        is_reserved=is_reserved,
+        utilization=_utilization(record, table) if purchase or is_reserved else 1.0,
         currency=currency,
         details=_details(record),
         doubt=_why_count_is_unclear(record, key, table),
@@ -159,7 +163,7 @@ def _purchase(record: Record, currency: str, table: Table) -> Purchase:
         watts = record.number("host_watts", units=["W", "kW"]) * scale
     if watts and watts < MIN_HOST_WATTS:
         raise record.error(f"host_watts must be in watts, such as 1200, not {cells['host_watts']}.")
-    return Purchase(record.number("years", positive=True), per_kwh, _utilization(record, table), pue, watts)
+    return Purchase(record.number("years", positive=True), per_kwh, pue, watts)
 
 
 def _utilization(record: Record, table: Table) -> float:
@@ -178,21 +182,26 @@ def _utilization(record: Record, table: Table) -> float:
     return share
 
 
-def _check_terms_of_rentals(
-    record: Record, offers: list[Price], table: Table, has_purchases: bool, warn: Warn
-) -> None:
-    """Refuse the terms of a purchase on a line that has only rentals, where they would not count."""
-    cells = _filled(record)
-    if purchase := next((offer.purchase for offer in offers if offer.purchase), None):
-        if purchase.utilization < 1 and any(offer.offer.startswith("reserved") for offer in offers):
-            warn(f"{record.location}: only the purchase counts utilization, and not the reservation.")
-    elif offers and _utilization(record, table) < 1:
+def _use_of_purchases(record: Record, offers: list[Price]) -> float:
+    """Return the use that a reservation takes from the file's purchases, as it too is paid while idle."""
+    purchases = [offer for offer in offers if offer.purchase]
+    own = [offer for offer in purchases if offer.name == record.text("pool")]
+    shares = {offer.utilization for offer in own or purchases}
+    if len(shares) > 1:
+        raise record.error("the purchases differ in utilization. Give that of this reservation too.")
+    return shares.pop() if shares else 1.0
+
+
+def _refuse_unused_terms(record: Record, offers: list[Price], table: Table) -> None:
+    """Refuse terms that count for none of the file's offers. Otherwise they may be filled down a column."""
+    if any(offer.purchase for offer in offers):
+        return
+    if _utilization(record, table) < 1 and not any(offer.is_reserved for offer in offers):
         raise record.error(
-            "utilization counts only for a purchase, and this line has none. Clear the cell. "
-            "If the rent is paid for idle hours too, divide the price by the utilization."
+            "utilization counts only for a purchase or a reservation, and the file has neither. "
+            "If the rent is paid for idle hours too, head its column `reserved_1y` or the like."
         )
-    # Beside purchases, these are the site's figures filled down a column, and rent includes power.
-    elif offers and not has_purchases and (power := cells.keys() & {"pue", "host_watts", "price_per_kwh"}):
+    if power := _filled(record).keys() & {"pue", "host_watts", "price_per_kwh"}:
         raise record.error(
             f"{min(power)} counts only for a purchase, as rent includes power. "
             "Remove the column. If power is billed apart, add it to the hourly price."

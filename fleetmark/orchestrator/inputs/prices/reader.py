@@ -28,4 +28,4 @@ def read_prices(
         raise InputError(f"--spot and --region are for a SkyPilot catalogue, and {path} is not one.")
     refuse_more_rows(table, path)
     columns.refuse_unknown(table, columns.KNOWN)
-    return quotes.read(table, warn)
+    return quotes.read(table)

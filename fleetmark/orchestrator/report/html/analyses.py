@@ -35,7 +35,7 @@ class Analyses:
 
     @property
     def has_several_pools(self) -> bool:
-        return len(self.ranking.rows) > 1
+        return len(self.ranking.pools) > 1
 
 
 def analyse(

@@ -1,13 +1,14 @@
 """Plots the cost of a million items against the latency, with a line for each pool."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from fleetmark.orchestrator.analysis.procurement.costs import Costs, Option, PoolCost, cost_per_million
-from fleetmark.orchestrator.analysis.procurement.limits import split_time_unit
+from fleetmark.orchestrator.analysis.procurement import offers
+from fleetmark.orchestrator.analysis.procurement.costs import Costs, PoolCost, WorkCost
+from fleetmark.orchestrator.analysis.procurement.limits import LimitedOption, split_time_unit
 from fleetmark.orchestrator.model import units
 from fleetmark.orchestrator.model.formatting import money
 from fleetmark.orchestrator.report.grid import Grid
@@ -27,7 +28,7 @@ LATENCIES = {
     "tpot_p50_s": "Time per output token, median",
     "latency_s": "Time per call",
 }
-# Further workloads have only their table, so that the page is quick to make.
+# Further pieces of work have only their table, so that the page is quick to make.
 MAX_CHARTS = 12
 CAPTION = "Each marker is a case. Lower is cheaper, and both axes are logarithmic."
 # The axes go this many times past the data.
@@ -39,12 +40,12 @@ class Point(NamedTuple):
 
     latency: float
     cost: float
-    option: Option
+    option: LimitedOption
 
 
 @dataclass(frozen=True)
 class CostSection:
-    """All that the page says of one workload's cost."""
+    """All that the page says of the cost of one piece of work."""
 
     conclusion: str
     notes: list[str]
@@ -53,25 +54,21 @@ class CostSection:
 
 
 def sections(costs: Costs) -> list[CostSection]:
-    """Return a section for each workload."""
+    """Return a section for each piece of work."""
     found = []
     drawn = 0
-    for rows in costs.by_workload():
-        priced = [row for row in rows if row.price_per_hour][: charts.MAX_POOLS]
-        chart = _chart(f"cost-{drawn}", priced, costs) if drawn < MAX_CHARTS else None
+    for costed in costs.works:
+        chart = _chart(f"cost-{drawn}", costed, costs) if drawn < MAX_CHARTS else None
         if chart:
             drawn += 1
-        conclusion, notes = cost_text.conclusion(rows, costs), cost_text.notes(rows, costs)
-        found.append(CostSection(conclusion, notes, cost_table.grid(rows, costs), chart))
+        conclusion, notes = cost_text.conclusion(costed, costs), cost_text.notes(costed, costs)
+        found.append(CostSection(conclusion, notes, cost_table.grid(costed, costs), chart))
     return found
 
 
-def _chart(key: str, rows: list[PoolCost], costs: Costs) -> charts.Chart | None:
-    """Draw one workload, or return None if no pool has two cases to trade cost against latency."""
-    if not costs.demand.limits and cost_text.has_nothing_to_tune(
-        [one for row in rows for one in row.options]
-    ):
-        return None
+def _chart(key: str, costed: WorkCost, costs: Costs) -> charts.Chart | None:
+    """Draw each pool at its best offer, unless none has two cases to trade cost against latency."""
+    rows = [row for row in costed.pools if row.entry.offer][: charts.MAX_POOLS]
     times = [name for name in costs.metrics.names if split_time_unit(name)[1]]
     for metric in (*(limit.metric for limit in costs.demand.limits), *LATENCIES, *times):
         curves = [(row, points) for row in rows if (points := _points(row, metric, costs))]
@@ -81,8 +78,8 @@ def _chart(key: str, rows: list[PoolCost], costs: Costs) -> charts.Chart | None:
         return None
     if all(len(points) < 2 for _, points in curves):
         return None
-    title = f"Cost per million {cost_text.items(rows[0])}"
-    name = f"{title}, against {metric}, for {rows[0].workload}"
+    title = f"Cost per million {cost_text.items(costed)}"
+    name = f"{title}, against {metric}, for {costed.work.label}"
     return charts.draw(key, name, CAPTION, lambda canvas: _paint(canvas, title, curves, metric, costs))
 
 
@@ -104,10 +101,10 @@ def _paint(
         canvas.add_to_legend(rings, f"Each pool's cheapest case{within}")
     across = [point.latency for _, points in curves for point in points]
     for limit in costs.demand.limits:
-        if limit.metric == metric and limit.maximum > 0:
-            across.append(limit.maximum)
-            line = plot.axvline(limit.maximum, color=INK, linestyle=":", linewidth=1.2)
-            canvas.add_to_legend(line, f"Limit: {cost_text.figure_text(metric, limit.maximum)}")
+        if limit.metric == metric and limit.bound > 0:
+            across.append(limit.bound)
+            line = plot.axvline(limit.bound, color=INK, linestyle=":", linewidth=1.2)
+            canvas.add_to_legend(line, f"Limit: {cost_text.figure_text(metric, limit.bound)}")
     up = [point.cost for _, points in curves for point in points]
     plot.set_xlim(min(across) / LOG_MARGIN, max(across) * LOG_MARGIN)
     plot.set_ylim(min(up) / LOG_MARGIN, max(up) * LOG_MARGIN)
@@ -133,7 +130,7 @@ def _round_amount(amount: float, currency: str) -> str:
 
 def _describe(row: PoolCost, point: Point, metric: str, costs: Costs) -> str:
     latency = cost_text.figure_text(metric, point.latency)
-    return f"{row.pool}, {point.option.delivery.result.case}: {latency}, {money(point.cost, costs.currency)}"
+    return f"{row.pool}, {point.option.result.case}: {latency}, {money(point.cost, costs.currency)}"
 
 
 def _points(row: PoolCost, metric: str, costs: Costs) -> list[Point]:
@@ -142,7 +139,7 @@ def _points(row: PoolCost, metric: str, costs: Costs) -> list[Point]:
     for option in row.options:
         latencies = costs.metrics.column(metric).reindex(option.delivery.rows).dropna()
         if len(latencies) and (latency := float(np.median(latencies))) > 0:
-            rate = option.rate_without_limits if option.broken else option.rate
-            if rate > 0:
-                found.append(Point(latency, cost_per_million(row.price_per_hour or 0, rate), option))
+            unlimited = replace(option, rates=np.array([option.unlimited_rate]), figures={})
+            if deal := offers.best_deal([option if option.qualifies else unlimited], row.entry.offer):
+                found.append(Point(latency, deal.per_item * 1e6, option))
     return sorted(found, key=lambda point: point.latency)

@@ -6,6 +6,7 @@ from fleetmark.orchestrator.analysis.procurement.ranking import Ranking
 from fleetmark.orchestrator.model.formatting import digits, listed, money
 from fleetmark.orchestrator.report.html import charts
 from fleetmark.orchestrator.report.html.palette import GREY
+from fleetmark.orchestrator.report.wording import buying_text
 
 if TYPE_CHECKING:
     from fleetmark.orchestrator.report.html.canvas import Canvas
@@ -31,10 +32,11 @@ def chart(ranking: Ranking) -> charts.Chart | None:
     def paint(canvas: "Canvas") -> None:
         (plot,) = canvas.plots(190)
         for index, (row, price, score) in enumerate(shown):
+            name = buying_text.name(row, ranking.rows)
             (point,) = plot.plot(price, score, **canvas.series_style(index))
             point.set(linestyle="none", markersize=9, zorder=3)
-            canvas.tooltip(point, f"{row.pool}: speed {digits(score)} at {money(price, currency)} an hour")
-            canvas.add_to_legend(point, f"{row.pool} (best value)" if row.rank == 1 else row.pool)
+            canvas.tooltip(point, f"{name}: speed {digits(score)} at {money(price, currency)} an hour")
+            canvas.add_to_legend(point, f"{name} (best value)" if row.rank == 1 else name)
         right = HEADROOM * max(price for _, price, _ in shown)
         top = HEADROOM * max(score for _, _, score in shown)
         slope = max(score / price for _, price, score in shown)
@@ -46,7 +48,7 @@ def chart(ranking: Ranking) -> charts.Chart | None:
 
     caption = CAPTION
     if len(shown) < len(priced):
-        caption += f" The best {len(shown)} of {len(priced):,} pools are shown."
+        caption += f" The best {len(shown)} of {len(priced):,} are shown."
     if left_out := [row.pool for row in ranking.rows if not (row.price_per_hour and row.score)]:
         caption += f" Not shown, for lack of a price or a speed: {listed(left_out)}."
     return charts.draw("price", "Each pool's speed against its price", caption, paint)

@@ -21,6 +21,7 @@ from fleetmark.orchestrator.report.finding_groups import FindingGroup
 from fleetmark.orchestrator.report.html.analyses import Analyses
 from fleetmark.orchestrator.report.html.fleet_map import TREND_MARKS, VERDICT_MARKS, Mark
 from fleetmark.orchestrator.report.wording import (
+    buying_text,
     caveat_text,
     cost_text,
     history_text,
@@ -119,7 +120,7 @@ def _main_topic(analyses: Analyses, topics: set[Topic]) -> Topic:
     if history and statistics.median(device.repeats for device in history.devices) >= MIN_NIGHTS_TO_LEAD:
         # "No device got worse" must not stand above a device that was always bad.
         return Topic.ACCEPTANCE if has_failure and not history.has_findings else Topic.CHANGE
-    if sum(bool(row.rank) for row in analyses.ranking.rows) > 1:
+    if sum(bool(row.rank) for row in analyses.ranking.pools) > 1:
         return Topic.PURCHASE
     return Topic.ACCEPTANCE
 
@@ -128,8 +129,7 @@ def _purchase(analyses: Analyses) -> Answer | None:
     """Say which pool to pay for. With one pool there is no choice, but its work may still have a cost."""
     ranking, costs = analyses.ranking, analyses.costs
     # The ranking knows nothing of limits and demand, so with either the costs are the answer.
-    has_terms = costs and (costs.demand.limits or costs.demand.items_per_second)
-    if costs and costs.rows and (has_terms or not analyses.has_several_pools):
+    if costs and costs.rows and (costs.demand.is_stated or not analyses.has_several_pools):
         return _cost(costs, analyses)
     if not analyses.has_several_pools:
         return None
@@ -156,22 +156,18 @@ def _purchase(analyses: Analyses) -> Answer | None:
 def _cost(costs: Costs, analyses: Analyses) -> Answer:
     """Say what the work costs. One pool is named only if it is the cheapest for all the work that counts."""
     unweighted = set(analyses.ranking.left_out.get(Exclusion(), ()))
-    workloads = [rows for rows in costs.by_workload() if rows[0].case not in unweighted]
-    workloads = workloads or costs.by_workload()
-    sentences = [cost_text.conclusion(rows, costs) for rows in workloads[:MAX_COSTS]]
-    if more := workloads[MAX_COSTS:]:
+    works = [one for one in costs.works if one.work.label not in unweighted] or costs.works
+    sentences = [*cost_text.overall(works), *(cost_text.conclusion(one, costs) for one in works[:MAX_COSTS])]
+    if more := works[MAX_COSTS:]:
         sentences.append(f"{count(len(more), 'more cost')} can be found below.")
-    if len({cost_text.cheapest(rows).pool for rows in workloads if rows[0].cost_per_million}) > 1:
-        sentences.insert(0, "The cheapest pool depends on the workload.")
     return Answer(
         topic=Topic.PURCHASE,
         question="Which pool should we pay for?" if analyses.has_several_pools else "What does it cost?",
         sentence=sentences[0],
         support=sentences[1:],
         cautions=[
-            *(note for rows in workloads[:MAX_COSTS] for note in cost_text.notes(rows, costs)),
-            *map(ranking_text.price_problem, costs.price_problems),
-            *costs.file_warnings,
+            *(note for one in works[:MAX_COSTS] for note in cost_text.notes(one, costs)),
+            *cost_text.price_notes(costs),
         ],
     )
 
@@ -180,16 +176,16 @@ def _bars(ranking: Ranking) -> list[Bar]:
     """Return a bar for each of the first ranked pools, as long as the figure that ranks it."""
     if ranking.lead is None:
         return []
-    rows = [row for row in ranking.rows if row.rank][:MAX_BARS]
-    merits = [row.score_per_dollar or row.score or 0 for row in rows]
+    rows, second = [row for row in ranking.rows if row.rank][:MAX_BARS], ranking.pools[1]
     # The second pool is the unit, so that the first bar has the figure of the conclusion.
-    ratios = [ranking.lead, *(merit / merits[1] for merit in merits[1:])]
+    unit = second.score_per_dollar or second.score or 1
+    ratios = [ranking.lead, *((row.score_per_dollar or row.score or 0) / unit for row in rows[1:])]
     bars = []
     for row, ratio in zip(rows, ratios, strict=True):
         text = f"{digits(ratio)}×"
         if row.price_per_hour:
             text += f" (costs {money(row.price_per_hour, ranking.options.currency)} an hour)"
-        bars.append(Bar(row.pool, ratio / max(ratios), text))
+        bars.append(Bar(buying_text.name(row, ranking.rows), ratio / max(ratios), text))
     return bars
 
 

@@ -1,13 +1,13 @@
-"""Shows a ranking: its conclusion, and a row per pool."""
+"""Shows a ranking: its conclusion, and a row per pool and offer."""
 
 from collections.abc import Callable, Sequence
 
-from fleetmark.orchestrator.analysis.procurement.ranking import PoolRank, Ranking, RankOptions
+from fleetmark.orchestrator.analysis.procurement.ranking import PoolRank, Ranking
 from fleetmark.orchestrator.model import formatting
 from fleetmark.orchestrator.report import data_rows
 from fleetmark.orchestrator.report.grid import NO_FIGURE, Grid
 from fleetmark.orchestrator.report.result import Conclusion, Result
-from fleetmark.orchestrator.report.wording import ranking_text
+from fleetmark.orchestrator.report.wording import buying_text, ranking_text
 
 
 def result(ranking: Ranking, caveats: Sequence[str]) -> Result:
@@ -28,14 +28,16 @@ def grid(ranking: Ranking) -> Grid:
     marks_imports = not all(row.imported for row in ranking.rows)
     # Where the order is certain, the chances would only repeat the ranks.
     is_close = any(0.01 <= (row.chance_best or 0) <= 0.99 for row in ranking.rows)
-    rows = [_texts(row, ranking.options, marks_imports, is_close) for row in ranking.rows]
+    rows = [_texts(row, ranking, marks_imports, is_close) for row in ranking.rows]
     title = f"Speed is that of one device, where {baseline} = 1."
     if any(row.break_even_price for row in ranking.rows):
         title += " At its break-even price, a pool ties for first."
-    return Grid.of_rows(rows, title, figures_from=1)
+    return Grid.of_rows(rows, title, figures_from=1 + buying_text.has_choice(ranking.rows))
 
 
-def _texts(row: PoolRank, options: RankOptions, marks_imports: bool, is_close: bool) -> dict[str, str | None]:
+def _texts(row: PoolRank, ranking: Ranking, marks_imports: bool, is_close: bool) -> dict[str, str | None]:
+    options = ranking.options
+
     def money(amount: float) -> str:
         return formatting.money(amount, options.currency)
 
@@ -46,11 +48,13 @@ def _texts(row: PoolRank, options: RankOptions, marks_imports: bool, is_close: b
         rank += " (conditional)"
     return {
         "pool": f"{row.pool} (imported)" if row.imported and marks_imports else row.pool,
+        **buying_text.offer_cells(row, ranking.rows),
         "rank": rank,
         "speed": _shown(row.score),
         "price per hour": _shown(row.price_per_hour, money),
         f"speed per {options.currency}": _shown(row.score_per_dollar),
         "break-even price": _shown(row.break_even_price, money),
+        **buying_text.payback_cells(row),
         "speed per kW": _shown(row.score_per_watt, lambda per_watt: formatting.digits(1000 * per_watt)),
         f"needed to match {options.equivalent_to:,} {row.baseline}": _shown(row.equivalent_devices),
         "chance of first place": _shown(row.chance_best, "{:.0%}".format) if is_close else None,

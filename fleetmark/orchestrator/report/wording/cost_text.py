@@ -1,23 +1,25 @@
-"""Words what a million items cost on each pool, and all that qualifies those figures."""
+"""Words what each piece of work costs on each pool, and all that qualifies those figures."""
 
 import math
-import re
+from collections import defaultdict
+from collections.abc import Sequence
 
-from fleetmark.orchestrator.analysis.procurement.costs import Costs, Option, PoolCost
-from fleetmark.orchestrator.analysis.procurement.limits import Limit, split_time_unit
-from fleetmark.orchestrator.model.formatting import count, digits, listed, money, status_name, value
-from fleetmark.orchestrator.report.wording import ranking_text
+from fleetmark.orchestrator.analysis.procurement import pricing
+from fleetmark.orchestrator.analysis.procurement.costs import Costs, PoolCost, WorkCost
+from fleetmark.orchestrator.analysis.procurement.limits import Limit, LimitedOption, split_time_unit
+from fleetmark.orchestrator.model.formatting import count, digits, listed, money, span, status_name, value
+from fleetmark.orchestrator.report.wording import buying_text, ranking_text
 
-# The parameters that a buyer is free to tune. Cases that differ in any other are not the same work.
-TUNING_PARAM = re.compile(r"batch|concurren|^(bs|conc|users|streams|threads|tp|group)$", re.IGNORECASE)
+# A case that is less far past a limit might meet it on another day, or with a little tuning.
+MAX_NARROW_MISS = 0.1
 
 
-def items(row: PoolCost) -> str:
-    return row.unit.removesuffix("/s")
+def items(costed: WorkCost) -> str:
+    return (costed.work.unit or "").removesuffix("/s")
 
 
 def limit_text(limit: Limit) -> str:
-    return f"{limit.metric} ≤ {limit.maximum:g}"
+    return f"{limit.metric} {'≥' if limit.is_minimum else '≤'} {limit.bound:g}"
 
 
 def figure_text(metric: str, figure: float) -> str:
@@ -26,65 +28,121 @@ def figure_text(metric: str, figure: float) -> str:
     return value(figure * seconds, "s") if seconds else digits(figure)
 
 
-def cheapest(rows: list[PoolCost]) -> PoolCost:
-    """Return the pool with the lowest monthly bill, or without a demand the lowest cost per item."""
-    return min(rows, key=lambda row: row.monthly_cost or math.inf)
+def overall(works: Sequence[WorkCost]) -> list[str]:
+    """Sum up several pieces of work in one sentence, so that the first does not stand for them all."""
+    contested = [one for one in works if sum(bool(row.rank) for row in one.pools) > 1]
+    if len(works) < 2:
+        return []
+    if not contested:
+        is_apart = all(len(one.pools) == 1 for one in works) and len({one.rows[0].pool for one in works}) > 1
+        return ["The pools can't be compared, as no two did the same work."] if is_apart else []
+    wins = defaultdict(list)
+    for one in contested:
+        wins["" if _doubt(one) else buying_text.name(one.rows[0], one.rows)].append(one.work.label)
+    unsure = wins.pop("", [])
+    if not wins:
+        return ["No pool is surely the cheapest for any of the work."]
+    rest = f" For {listed(unsure)} it is not certain." if unsure else ""
+    if len(wins) > 1:
+        shares = "; ".join(f"{name} for {listed(labels)}" for name, labels in wins.items())
+        return [f"The cheapest depends on the work: {shares}.{rest}"]
+    ((name, labels),) = wins.items()
+    share = (
+        "all the work" if len(labels) == len(works) else f"{len(labels):,} of {len(works):,} pieces of work"
+    )
+    return [f"{name} is the cheapest for {share}.{rest}"]
 
 
-def conclusion(rows: list[PoolCost], costs: Costs) -> str:
-    """Name the cheapest pool for one workload, whose rows these are."""
-    best, *others = rows
-    within = " within the limits" if costs.demand.limits else ""
+def conclusion(costed: WorkCost, costs: Costs) -> str:
+    """Name the cheapest pool for one piece of work."""
+    best, *others = costed.pools
+    work = costed.work.label + (" within the limits" if costs.demand.limits else "")
     if best.cost_per_million is None:
-        if best.best:
-            return f"No pool that runs {best.workload}{within} has a price."
-        return f"No pool runs {best.workload}{within}."
-    amount = f"{money(best.cost_per_million, costs.currency)} per million {items(best)}"
-    unpriced = listed(row.pool for row in others if row.best and row.price_per_hour is None)
-    second = others[0] if others else None
-    if second is None or second.cost_per_million is None:
-        sentence = f"{best.pool} runs {best.workload}{within} for {amount}."
+        runs = any(option.qualifies for row in costed.rows for option in row.options)
+        return f"No pool that runs {work} has a price." if runs else f"No pool runs {work}."
+    name, amount = buying_text.name(best, costed.rows), _amount(best, costed, costs)
+    unpriced = listed(
+        row.pool for row in others if not row.rank and any(option.qualifies for option in row.options)
+    )
+    if not others or not others[0].rank:
+        sentence = f"{name} runs {work} for {amount}."
         if unpriced:
             return f"{sentence} There is no price for {unpriced} to compare that with."
         return f"{sentence} No other pool does." if others else sentence
     among = " of the pools with a price" if unpriced else ""
-    sentence = f"{best.pool} is the cheapest{among} for {best.workload}{within}, at {amount}."
-    if _other_work([row.best for row in rows if row.best]):
-        return f"The pools can't be compared on {best.workload}, as their best cases are not the same work."
-    lowest = cheapest(rows)
-    if lowest is not best and lowest.monthly_cost and best.monthly_cost:
-        bills = [money(row.monthly_cost or 0, costs.currency) for row in (lowest, best)]
-        return (
-            f"{lowest.pool} is the cheapest{among} for {best.workload}{within} at this demand: {bills[0]} a "
-            f"month, against {bills[1]} on {best.pool}, since you pay for whole devices. "
-            f"At full load {best.pool} is cheaper, at {amount}."
+    second = others[0]
+    ratio = f"{costed.lead:.2f}× as much{' a month' if best.monthly_cost else ''}"
+    rival = f"{buying_text.name(second, costed.rows)} costs {ratio}"
+    if doubt := _doubt(costed):
+        sentence = f"{doubt}: {name} runs {work} for {amount}, and {rival}."
+    else:
+        sentence = f"{name} is the cheapest{among} for {work}, at {amount}. {rival}."
+    at_full_load = min(costed.rows, key=lambda row: row.cost_per_million or math.inf)
+    if at_full_load.pool != best.pool and (at_full_load.cost_per_million or 0) < best.cost_per_million:
+        sentence += (
+            f" At full load {buying_text.name(at_full_load, costed.rows)} is cheaper, but you pay for whole "
+            "machines."
         )
-    if best.monthly_cost:
-        sentence = f"{sentence.removesuffix('.')}, or {money(best.monthly_cost, costs.currency)} a month."
-    sentence += f" {second.pool} costs {second.cost_per_million / best.cost_per_million:.2f}× as much"
-    if best.monthly_cost:
-        sentence += " per million"
-    if (second.ci_low or second.cost_per_million) <= (best.ci_high or best.cost_per_million):
-        sentence += ", which is within the spread between devices"
-    return f"{sentence}."
+    return sentence + buying_text.reasons(costed.doubts)
 
 
-def notes(rows: list[PoolCost], costs: Costs) -> list[str]:
-    """Say what qualifies the costs of one workload."""
-    sentences = [sentence for row in rows for sentence in _row_notes(row, costs)]
-    if differing := _other_work([row.best for row in rows if row.best]):
-        sentences.insert(0, f"The pools' best cases differ in {listed(differing)}. Choose one with `--case`.")
-    elif varied := _other_work([option for row in rows for option in row.options]):
-        sentences.insert(
-            0,
-            f"The cases vary in {listed(varied)}, and only the cheapest is shown. Choose with `--case`.",
+def _doubt(costed: WorkCost) -> str:
+    return buying_text.opening(costed.lead, costed.rows[0].chance_best, costed.doubts)
+
+
+def _expense(row: PoolCost) -> float:
+    return row.monthly_cost or row.cost_per_million or math.nan
+
+
+def _amount(row: PoolCost, costed: WorkCost, costs: Costs) -> str:
+    amount = f"{money(row.cost_per_million or 0, costs.currency)} per million {items(costed)}"
+    devices = count(row.devices_needed or 0, "device")
+    if row.monthly_cost:
+        return f"{money(row.monthly_cost, costs.currency)} a month on {devices} ({amount})"
+    if row.total_cost and row.hours:
+        return f"{money(row.total_cost, costs.currency)} in {span(row.hours * 3600)} on {devices} ({amount})"
+    return amount
+
+
+def notes(costed: WorkCost, costs: Costs) -> list[str]:
+    """Say what qualifies the costs of one piece of work."""
+    ranked = [row for row in costed.rows if row.rank]
+    sentences = buying_text.other_offers(ranked, [*map(_expense, ranked)]) if ranked else []
+    sentences += [sentence for row in costed.pools for sentence in _pool_notes(row, costed, costs)]
+    sentences += [
+        buying_text.too_small(row.pool, row.offer)
+        for row in costed.rows
+        if not row.deal and any(option.qualifies for option in row.options)
+    ]
+    if costed.unused_imports:
+        sentences.append(
+            f"The imported figures for {listed(costed.unused_imports)} are left out, as it has measured ones."
         )
     return sentences
 
 
+def price_notes(costs: Costs) -> list[str]:
+    """Say what is wrong with the prices of the pools that do some of the work."""
+    working = {row.pool for row in costs.rows if row.deal}
+    problems = [
+        buying_text.price_problem(problem)
+        for problem in costs.prices.problems
+        if isinstance(problem, pricing.UnusedPrices) or problem.pool in working
+    ]
+    omissions = buying_text.omissions(row.deal for row in costs.rows if row.deal)
+    return list(dict.fromkeys([*problems, *omissions, *costs.file_warnings]))
+
+
 def general_notes(costs: Costs) -> list[str]:
-    """Say what holds for all the workloads."""
-    sentences = [*map(ranking_text.price_problem, costs.price_problems), *costs.file_warnings]
+    """Say what holds for all the work."""
+    sentences = price_notes(costs)
+    if costs.demand.total:
+        sentences.append("The time assumes that the job can be split among systems like the measured one.")
+    if costs.probes:
+        sentences.append(
+            f"Not costed, because they test only one part of a device: {listed(costs.probes)}. "
+            "To cost one, name it with `--case`."
+        )
     if costs.uncounted:
         sentences.append(
             f"Not costed, because they count no tokens, images or other items: {listed(costs.uncounted)}."
@@ -95,33 +153,34 @@ def general_notes(costs: Costs) -> list[str]:
         )
     if imported := [row.pool for row in costs.rows if row.imported]:
         sentences.append(f"The figures of {listed(imported)} were imported, and not measured by Fleetmark.")
-    return list(dict.fromkeys([*sentences, *map(ranking_text.price_source, costs.price_sources)]))
+    return [*sentences, *buying_text.sources(row.deal for row in costs.rows if row.deal)]
 
 
-def _row_notes(row: PoolCost, costs: Costs) -> list[str]:
+def _pool_notes(row: PoolCost, costed: WorkCost, costs: Costs) -> list[str]:
     best = row.best
     if best is None:
-        return [_why_no_case(row)]
+        return [] if any(option.qualifies for option in row.options) else [_why_no_case(row, costed)]
     sentences = ranking_text.basis_notes(best.delivery, best.delivery.doubted)
-    if row.has_unused_imports:
-        sentences.append(f"The imported figures for {row.pool} are left out, as it has measured ones.")
-    if best.unchecked:
-        sentences.append(
-            f"{count(best.unchecked, 'device')} of {row.pool} did not report the figure that a limit is on. "
-            "The cost assumes that the limit is met."
-        )
     if row.rejects:
-        sentences.append(_rejects(row, costs.currency))
-    if over := int(((best.rates == 0) & (best.delivery.speeds > 0)).sum()):
+        sentences.append(_rejects(row, len(best.rates), costs.currency))
+    for number, why in ((best.over, "over a limit"), (best.unknown, "without the figure of a limit")):
+        if number:
+            sentences.append(
+                f"{row.pool} has {count(number, 'device')} {why}, counted as delivering nothing."
+            )
+    faster = [option for option in row.options if option.excess and option.unlimited_rate > best.rate]
+    if narrow := [option for option in faster if option.excess <= MAX_NARROW_MISS]:
+        option = max(narrow, key=lambda one: one.unlimited_rate)
         sentences.append(
-            f"{row.pool} has {count(over, 'device')} over a limit, counted as delivering nothing."
+            f"{row.pool} only just misses the limits at {option.result.case}, with {_misses(option)}. "
+            f"It is {digits(option.unlimited_rate / best.rate)}× as fast there."
         )
-    if unknown := [option for option in row.options if option.rate > best.rate and _unmeasured(option)]:
-        cases = listed(option.delivery.result.case for option in unknown)
+    if unknown := [option for option in faster if _unmeasured(option)]:
+        cases = listed(option.result.case for option in unknown)
         sentences.append(
             f"{row.pool} is faster at {cases}, for which {_unmeasured(unknown[0])} is not known."
         )
-    if flags := best.delivery.result.warnings:
+    if flags := best.result.warnings:
         names = ", ".join(flag.replace("_", " ") for flag in flags)
         sentences.append(
             f"The figure for {row.pool} has a warning ({names}). See `fleetmark compare RUN --details`."
@@ -129,9 +188,9 @@ def _row_notes(row: PoolCost, costs: Costs) -> list[str]:
     return sentences
 
 
-def _rejects(row: PoolCost, currency: str) -> str:
+def _rejects(row: PoolCost, devices: int, currency: str) -> str:
     sentence = (
-        f"The cost of {row.pool} includes {count(row.rejects, 'rejected or failed device')} of {row.devices}."
+        f"The cost of {row.pool} includes {count(row.rejects, 'rejected or failed device')} of {devices}."
     )
     if row.cost_without_rejects is None or row.cost_per_million is None:
         return sentence
@@ -147,45 +206,29 @@ def _rejects(row: PoolCost, currency: str) -> str:
     )
 
 
-def _why_no_case(row: PoolCost) -> str:
-    if not row.options:
-        statuses = listed(status_name(result.status) for result in row.results)
-        return f"{row.pool} has no figure for {row.workload} ({statuses})."
-    measured = [option for option in row.options if not _unmeasured(option)]
-    if not measured:
-        return f"{row.pool} has no {_unmeasured(row.options[0])} for {row.workload}, so no case qualifies."
-
-    def excess(option: Option) -> float:
-        return max(option.figures[limit.metric] / (limit.maximum or 1) for limit in option.broken)
-
-    closest = min(measured, key=excess)
-    figures = ", ".join(
-        f"{limit.metric} {figure_text(limit.metric, closest.figures[limit.metric])}"
-        for limit in closest.broken
+def _why_no_case(row: PoolCost, costed: WorkCost) -> str:
+    working = [option for option in row.options if option.unlimited_rate > 0]
+    if not working:
+        statuses = listed(status_name(option.result.status) for option in row.options)
+        return f"{row.pool} has no figure for {costed.work.label} ({statuses})."
+    closest = min(working, key=lambda option: option.excess)
+    if unmeasured := _unmeasured(closest):
+        return f"No case of {row.pool} qualifies: {unmeasured} is not known for half its devices or more."
+    if not closest.excess:
+        return f"No device of {row.pool} meets all the limits at once."
+    opening = (
+        "only just misses the limits" if closest.excess <= MAX_NARROW_MISS else "meets the limits in no case"
     )
-    case = closest.delivery.result.case
-    return f"{row.pool} meets the limits in no case. The closest is {case}, with {figures}."
+    return f"{row.pool} {opening}. The closest is {closest.result.case}, with {_misses(closest)}."
 
 
-def _unmeasured(option: Option) -> str:
-    return listed(metric for metric, figure in option.figures.items() if math.isnan(figure))
+def _misses(option: LimitedOption) -> str:
+    return ", ".join(
+        f"{limit.metric} {figure_text(limit.metric, figure)}"
+        for limit, figure in option.figures.items()
+        if limit.excess(figure)
+    )
 
 
-def has_nothing_to_tune(options: list[Option]) -> bool:
-    """Say whether the cases differ only in their work, as training and inference do."""
-    varied = _varied(options)
-    return bool(varied) and varied == _other_work(options)
-
-
-def _other_work(options: list[Option]) -> list[str]:
-    """List the parameters in which cases differ, other than those that are only tuned."""
-    return [name for name in _varied(options) if not TUNING_PARAM.search(name)]
-
-
-def _varied(options: list[Option]) -> list[str]:
-    """List the parameters in which cases differ."""
-    labels = [option.delivery.result.case for option in options]
-    # The label has them also for an import, whose `params` are empty.
-    params = [dict(re.findall(r"([\w-]+)=([^,\]\s]*)", label)) for label in labels]
-    names = sorted({name for one in params for name in one})
-    return [name for name in names if len({one.get(name) for one in params}) > 1]
+def _unmeasured(option: LimitedOption) -> str:
+    return listed(limit.metric for limit, figure in option.figures.items() if math.isnan(figure))

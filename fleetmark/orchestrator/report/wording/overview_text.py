@@ -4,7 +4,7 @@ from fleetmark.orchestrator.analysis.procurement.overview import Overview
 from fleetmark.orchestrator.analysis.procurement.ranking import Conclusion, Ranking
 from fleetmark.orchestrator.model.formatting import count, digits, listed
 from fleetmark.orchestrator.model.status import Status
-from fleetmark.orchestrator.report.wording import footnotes, ranking_text
+from fleetmark.orchestrator.report.wording import buying_text, footnotes, ranking_text
 from fleetmark.orchestrator.report.wording.ranking_text import MIN_QUIET_SHARE
 
 
@@ -50,12 +50,14 @@ def _answer(overview: Overview) -> str:
         return "No pool can be called the fastest: no two have a set of cases to compare them on."
 
     best, second, last = ranked[0], ranked[1], ranked[-1]
-    basis = f"over {_cases(best.cases or 0, overview)}"
+    basis, per_gpu = ranking_text.scope(ranking), ranking_text.per_gpu(ranking)
+    if any(why.is_probe for why in ranking.left_out):
+        basis = basis.replace(" cases", " application cases")
     if ranking.conclusion == Conclusion.TIE:
         return f"Too close to call: {ranking_text.tied_pools(ranking)} tie, {basis}."
-    lead = f"{digits(ranking.lead)}× as fast as {second.pool}"
-    if ranking_text.is_too_close(ranking):
-        return f"Too close to call: {best.pool} is {lead}, {basis}."
+    lead = f"{digits(ranking.lead)}× as fast as {second.pool}{per_gpu}"
+    if doubt := ranking_text.doubt(ranking):
+        return f"{doubt}: {best.pool} is {lead}, {basis}.{buying_text.reasons(ranking.doubts)}"
     if ranking_text.has_lone_device(ranking):
         return f"{best.pool} measured {lead}, {basis}. One device can't show whether that holds for a pool."
     leads = f"{digits(ranking.lead)}× {second.pool}"
@@ -63,7 +65,7 @@ def _answer(overview: Overview) -> str:
         over_last = f"{digits(best.score / last.score)}× {last.pool}"
         leads += f" and {over_last}" if len(ranked) == 3 else f" (the next) and {over_last} (the slowest)"
     among = "" if len(ranked) == len(ranking.rows) else " of the ranked pools"
-    return f"{best.pool} is the fastest{among}: {leads}, {basis}."
+    return f"{best.pool} is the fastest{per_gpu}{among}: {leads}, {basis}."
 
 
 def _reservations(overview: Overview) -> list[str]:
@@ -83,7 +85,7 @@ def _reservations(overview: Overview) -> list[str]:
     if contention := ranking_text.contention(ranking):
         sentences.append(contention.strip())
     upsets = [(name, pool) for name, pool in ranking.winner_without.items() if pool != ranked[0].pool]
-    if upsets and not ranking_text.is_too_close(ranking):
+    if upsets and not ranking_text.doubt(ranking):
         sentences.append(f"Without {upsets[0][0]}, {upsets[0][1]} would be first.")
     return sentences
 

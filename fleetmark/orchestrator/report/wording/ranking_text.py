@@ -3,7 +3,6 @@
 import math
 import statistics
 
-from fleetmark.orchestrator.analysis.procurement import pricing
 from fleetmark.orchestrator.analysis.procurement.delivery import Delivery
 from fleetmark.orchestrator.analysis.procurement.ranking import Conclusion, PoolRank, Ranking
 from fleetmark.orchestrator.analysis.procurement.scores import Exclusion, Lack, Lacking
@@ -11,10 +10,8 @@ from fleetmark.orchestrator.analysis.statistics.thresholds import CLEAR_WINNER, 
 from fleetmark.orchestrator.model.flags import Flag
 from fleetmark.orchestrator.model.formatting import count, digits, listed, money, status_name
 from fleetmark.orchestrator.model.status import Status
+from fleetmark.orchestrator.report.wording import buying_text
 
-# A smaller lead would be written as 1.00×.
-MIN_VISIBLE_LEAD = 1.005
-MAX_UNUSED_PRICES = 20  # each may be a misspelt name
 # Healthy devices differ by a few percent, so a pool that delivers less of its better ones' speed is named.
 MIN_QUIET_SHARE = 0.92
 # A smaller difference in speed is no reason to pay more.
@@ -38,11 +35,13 @@ def cautions(ranking: Ranking) -> list[str]:
     """Say what a buyer must know before acting on the conclusion."""
     return [
         *disqualifications(ranking),
-        *(_shortfall(row) for row in ranking.rows if (row.delivered_share or 1) < MIN_QUIET_SHARE),
-        *(note for row in ranking.rows if row.thinnest for note in basis_notes(row.thinnest, row.doubted)),
+        *(_shortfall(row) for row in ranking.pools if (row.delivered_share or 1) < MIN_QUIET_SHARE),
+        *(note for row in ranking.pools if row.thinnest for note in basis_notes(row.thinnest, row.doubted)),
         *_imports(ranking),
-        *(_condition(row) for row in ranking.rows if row.conditional and not row.disqualified),
-        *map(price_problem, ranking.prices.problems),
+        *(_condition(row) for row in ranking.pools if row.conditional and not row.disqualified),
+        *map(buying_text.price_problem, ranking.prices.problems),
+        *(buying_text.too_small(offer.pool, offer.label) for offer in ranking.too_small),
+        *buying_text.omissions(deal for row in ranking.rows for deal in row.deals),
         *ranking.options.file_warnings,
     ]
 
@@ -54,31 +53,7 @@ def cases_not_counted(ranking: Ranking) -> list[str]:
 
 def price_sources(ranking: Ranking) -> list[str]:
     """Say which line prices each pool."""
-    return list(map(price_source, ranking.prices.sources))
-
-
-def price_source(source: pricing.PriceSource) -> str:
-    """Say which line prices a pool."""
-    electricity = f", with {source.watts:.0f} W at {source.per_kwh:g} a kWh" if source.watts else ""
-    return f"{source.pool} is priced as '{source.price.name}' ({source.price.source}){electricity}."
-
-
-def price_problem(problem: pricing.PriceProblem) -> str:
-    """Say why a pool's price is missing or incomplete."""
-    match problem:
-        case pricing.NoPrice(pool):
-            return f"There is no price for {pool}."
-        case pricing.DoubtfulPrice(_, reason):
-            return reason
-        case pricing.NoElectricity(pool):
-            return f"The price of {pool} leaves out electricity, as its power was not measured."
-        case pricing.NoMachine(pool):
-            return (
-                f"The price of {pool} leaves out the machine, which the catalogue prices apart from its GPUs."
-            )
-        case pricing.UnusedPrices(prices):
-            lines = listed((f"'{price.name}' ({price.source})" for price in prices), MAX_UNUSED_PRICES)
-            return f"No pool matches the price of {lines}."
+    return buying_text.sources(deal for row in ranking.rows for deal in row.deals)
 
 
 def conclusion(ranking: Ranking) -> list[str]:
@@ -89,41 +64,63 @@ def conclusion(ranking: Ranking) -> list[str]:
         return [
             "There is no ranking: the baseline pool has no measurement. Choose another with `--baseline`."
         ]
-    best = ranking.rows[0]
-    basis = f"over {count(best.cases or 0, 'case')}"
+    best, *others = ranking.pools
+    basis, name = scope(ranking), buying_text.name(best, ranking.rows)
+    priced = [row for row in ranking.rows if row.rank and row.score_per_dollar]
+    offers = (
+        buying_text.other_offers(priced, [1 / (row.score_per_dollar or 0) for row in priced])
+        if priced
+        else []
+    )
     if ranking.conclusion == Conclusion.ONLY_ONE_POOL or ranking.lead is None:
-        if any(row.score for row in ranking.rows[1:]):
-            return [f"Only {best.pool} has a price, so the pools can't be ranked by value for money."]
+        if any(row.score for row in others):
+            return [
+                f"Only {best.pool} has a price, so the pools can't be ranked by value for money.",
+                *offers,
+            ]
+        if len(priced) > 1:
+            return [f"{name} is the cheapest offer of the only pool that can be ranked, {basis}.", *offers]
         return [f"{best.pool} is the only pool that can be ranked, {basis}."]
 
-    second, lead = ranking.rows[1], digits(ranking.lead)
+    second, lead, unsure = others[0], digits(ranking.lead), doubt(ranking)
     robustness = _robustness(best.pool, ranking.winner_without)
     if ranking.conclusion == Conclusion.TIE:
-        return [f"{tied_pools(ranking)} tie for first, {basis}.{contention(ranking)}", *robustness]
-    basis += f".{contention(ranking)}"
+        return [f"{tied_pools(ranking)} tie for first, {basis}.{contention(ranking)}", *offers, *robustness]
+    basis += f".{contention(ranking)}{buying_text.reasons(ranking.doubts)}"
     confidence = [*_confidence(ranking, ranking.lead), *robustness, *_range_of_lead(ranking)]
     if ranking.conclusion == Conclusion.FASTEST:
-        opening = f"{best.pool} is the fastest:"
-        if is_too_close(ranking):
-            opening = f"Too close to call: {best.pool} has"
-        return [f"{opening} {lead}× the speed of {second.pool}, {basis}", *confidence]
+        opening = f"{unsure}: {best.pool} has" if unsure else f"{best.pool} is the fastest:"
+        return [f"{opening} {lead}× the speed of {second.pool}{per_gpu(ranking)}, {basis}", *confidence]
     asked = money(second.price_per_hour or 0, ranking.options.currency)
     break_even = money(second.break_even_price or 0, ranking.options.currency)
-    among = " of the pools with a price" if any(row.score and not row.rank for row in ranking.rows) else ""
-    answer = f"{best.pool} does the most work for the money{among}: {lead}× as much as {second.pool}"
-    if is_too_close(ranking):
-        answer = f"Too close to call: {best.pool} does {lead}× as much work for the money as {second.pool}"
+    among = " of the pools with a price" if any(row.score and not row.rank for row in others) else ""
+    rival = buying_text.name(second, ranking.rows)
+    answer = f"{name} does the most work for the money{among}: {lead}× as much as {rival}"
+    if unsure:
+        answer = f"{unsure}: {name} does {lead}× as much work for the money as {rival}"
     return [
         f"{answer}, {basis}",
+        *offers,
         *confidence,
-        f"{second.pool} costs {asked} an hour per device. At {break_even} it would be as good a buy.",
+        f"{rival} costs {asked} an hour per device. At {break_even} it would be as good a buy.",
         *_faster_pool(ranking),
     ]
 
 
-def is_too_close(ranking: Ranking) -> bool:
-    """Say whether other devices of the same pools could well change who is first."""
-    return (ranking.rows[0].chance_best or 0) < SURE_WINNER or (ranking.lead or 1) < MIN_VISIBLE_LEAD
+def scope(ranking: Ranking) -> str:
+    """Say what work the first pool's score is of."""
+    deals = ranking.rows[0].deals
+    return f"in {deals[0].option.work.label}" if len(deals) == 1 else f"over {count(len(deals), 'case')}"
+
+
+def per_gpu(ranking: Ranking) -> str:
+    """Return words to put after a ratio of speeds, if it is not that of the figures as they were measured."""
+    return " per GPU" if len({deal.option.gpus for row in ranking.pools for deal in row.deals}) > 1 else ""
+
+
+def doubt(ranking: Ranking) -> str:
+    """Return the words that open the conclusion if the first pool is not surely the best, or else nothing."""
+    return buying_text.opening(ranking.lead, ranking.rows[0].chance_best, ranking.doubts)
 
 
 def has_lone_device(ranking: Ranking) -> bool:
@@ -133,7 +130,7 @@ def has_lone_device(ranking: Ranking) -> bool:
 
 def tied_pools(ranking: Ranking) -> str:
     """Name the pools that share the first place."""
-    first = [row.pool for row in ranking.rows if row.rank == 1]
+    first = [row.pool for row in ranking.pools if row.rank == 1]
     return " and ".join(first) if len(first) == 2 else listed(first)
 
 
@@ -149,7 +146,8 @@ def _faster_pool(ranking: Ranking) -> list[str]:
     ratio = (fastest.score or 0) / (best.score or math.inf)
     if ratio < MIN_NAMED_SPEEDUP:
         return []
-    return [f"If speed matters more than price: {fastest.pool} is {digits(ratio)}× as fast as {best.pool}."]
+    speed = f"{digits(ratio)}× as fast as {best.pool}{per_gpu(ranking)}"
+    return [f"If speed matters more than price: {fastest.pool} is {speed}."]
 
 
 def _confidence(ranking: Ranking, lead: float) -> list[str]:
@@ -157,7 +155,7 @@ def _confidence(ranking: Ranking, lead: float) -> list[str]:
     if has_lone_device(ranking):
         return ["At least one pool has only one device, so other devices might change the order."]
     chance = ranking.rows[0].chance_best or 0
-    if chance >= SURE_WINNER and (contention(ranking) or is_too_close(ranking)):
+    if chance >= SURE_WINNER and (contention(ranking) or doubt(ranking)):
         return []
     size = f"{lead - 1:,.0%}" if lead >= 1.01 else f"{lead - 1:.2%}"
     if chance >= CLEAR_WINNER:
@@ -180,8 +178,8 @@ def _range_of_lead(ranking: Ranking) -> list[str]:
     extremes = f"from {digits(leads[least])}× in {least} to {digits(leads[most])}× in {most}"
     median = f", with a median of {digits(statistics.median(leads.values()))}×" if len(leads) > 2 else ""
     sentences = [f"The lead depends on the work: {extremes}{median}."]
-    if behind := [workload for workload, lead in leads.items() if lead * MIN_VISIBLE_LEAD < 1]:
-        sentences.append(f"{ranking.rows[1].pool} is ahead in {listed(behind)}.")
+    if behind := [workload for workload, lead in leads.items() if lead * buying_text.MIN_VISIBLE_LEAD < 1]:
+        sentences.append(f"{ranking.pools[1].pool} is ahead in {listed(behind)}.")
     if not ranking.options.weights:
         sentences.append("To count only the work that you do, give `--weights`.")
     return [" ".join(sentences)]
@@ -248,8 +246,8 @@ def _imports(ranking: Ranking) -> list[str]:
             f"The imported figures of {listed(ranking.unranked_imports)} are left out. "
             "If they are of the same work as the measured ones, add `--with-imported`."
         ]
-    imported = [row.pool for row in ranking.rows if row.imported]
-    if imported and len(imported) < len(ranking.rows):
+    imported = [row.pool for row in ranking.pools if row.imported]
+    if imported and len(imported) < len(ranking.pools):
         return [
             f"The figures of {listed(imported)} were imported, and not measured or verified by Fleetmark."
         ]
@@ -257,13 +255,18 @@ def _imports(ranking: Ranking) -> list[str]:
 
 
 def _not_counted(exclusion: Exclusion, cases: list[str]) -> str:
+    if exclusion.is_probe:
+        return (
+            f"Not counted, because they test only one part of a device: {listed(cases)}. "
+            "To count one, name it with `--case` or `--weights`."
+        )
     if exclusion.has_newer_type:
         return (
             f"Not counted, because older GPUs lack these number types: {listed(cases)}. "
             "To count one, give it a line of its own in `--weights`."
         )
-    scope = f" for {listed(exclusion.pools)}" if exclusion.pools else ""
-    return f"Not counted{scope}, because {_exclusion(exclusion)}: {listed(cases)}."
+    whom = f" for {listed(exclusion.pools)}" if exclusion.pools else ""
+    return f"Not counted{whom}, because {_exclusion(exclusion)}: {listed(cases)}."
 
 
 def _exclusion(exclusion: Exclusion) -> str:

@@ -6,7 +6,9 @@ from fleetmark.orchestrator.analysis.acceptance.assessment import check
 from fleetmark.orchestrator.analysis.compare import caveats, comparison
 from fleetmark.orchestrator.analysis.procurement import costs, ranking
 from fleetmark.orchestrator.analysis.procurement.limits import Limit
+from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.inputs.prices.reader import read_prices
+from fleetmark.orchestrator.inputs.sweeps.durations import in_seconds
 from fleetmark.orchestrator.inputs.weights import read_weights
 from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.model.formatting import listed
@@ -24,18 +26,12 @@ def rank(asked: options.Rank) -> Result:
     record = read_record(asked.runs, asked.case, asked.pool)
     compared = comparison.of_record(record, asked.baseline)
     ranked = ranking.rank(compared, record, terms)
-    # The ranking's own notes name the cases that it leaves out.
-    not_counted = {case for labels in ranked.left_out.values() for case in labels}
-    found = [
-        caveat
-        for caveat in caveats.of_comparison(compared, record)
-        if not (isinstance(caveat, caveats.HostBoundCases) and not_counted.issuperset(caveat.cases))
-    ]
-    return rank_table.result(ranked, caveat_text.sentences(found))
+    chosen = [deal.option.result.case for row in ranked.rows for deal in row.deals]
+    return rank_table.result(ranked, _caveats(compared, record, chosen))
 
 
 def cost(asked: options.Cost) -> Result:
-    """Work out what each workload costs on each pool."""
+    """Work out what each piece of work costs on each pool."""
     terms, demand = _read_prices(asked, []), read_demand(asked)
     record = read_record(asked.runs, asked.case, asked.pool)
     compared = comparison.of_record(record)
@@ -45,7 +41,17 @@ def cost(asked: options.Cost) -> Result:
             f"No workload counts tokens, images or other items: {listed(costed.uncounted)}. "
             "A cost needs a rate such as tokens/s, or a workload that declares `items`."
         )
-    return cost_table.result(costed, caveat_text.sentences(caveats.of_comparison(compared, record)))
+    chosen = [row.best.result.case for row in costed.rows if row.best]
+    return cost_table.result(costed, _caveats(compared, record, chosen))
+
+
+def _caveats(compared: comparison.Comparison, record: Record, chosen: list[str]) -> list[str]:
+    """Word the caveats, except one about cases of which none bears on the answer."""
+    return caveat_text.sentences(
+        caveat
+        for caveat in caveats.of_comparison(compared, record)
+        if not (isinstance(caveat, caveats.HostBoundCases) and set(chosen).isdisjoint(caveat.cases))
+    )
 
 
 def read_rank_options(asked: options.Rank) -> ranking.RankOptions:
@@ -69,5 +75,10 @@ def _read_prices(asked: options.Prices, file_warnings: list[str]) -> ranking.Ran
 
 
 def read_demand(asked: options.Load) -> costs.Demand:
-    """Parse `--limit` and `--demand`."""
-    return costs.Demand([Limit.parse(text) for text in asked.limit], asked.demand)
+    """Parse the limits, and the load or the job."""
+    seconds = asked.within and in_seconds(asked.within)
+    if asked.within is not None and not seconds:
+        raise InputError(f"--within must be a time such as 12h or 30d, not '{asked.within}'.")
+    return costs.Demand(
+        [Limit.parse(text) for text in asked.limit], asked.demand, asked.total, seconds or None
+    )

@@ -73,20 +73,31 @@ class Load(Prices):
     limit: tuple[str, ...] = option(
         (),
         "--limit",
-        "Cost only the cases within this limit, such as ttft_p99_s=0.5. Repeatable.",
+        "Cost only the cases within this limit, such as ttft_p99_s=0.5, or 'METRIC>=MIN'. Repeatable.",
         "METRIC=MAX",
         also=Mapping[str, object],
     )
     demand: float | None = option(
         None, "--demand", "Work out the devices and the monthly bill for this load.", "ITEMS_PER_SECOND"
     )
+    total: float | None = option(
+        None, "--total", "Work out the cost and the time of a job this large.", "ITEMS"
+    )
+    within: str | None = option(
+        None, "--within", "Take as many devices as finish --total in this time, such as 30d.", "TIME"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.demand is not None and not 0 < self.demand < math.inf:
-            raise InputError(f"--demand must be above 0, not {self.demand:g}.")
-        if (self.limit or self.demand) and self.prices is None:
-            raise InputError("--limit and --demand need --prices.")
+        for flag, number in (("--demand", self.demand), ("--total", self.total)):
+            if number is not None and not 0 < number < math.inf:
+                raise InputError(f"{flag} must be above 0, not {number:g}.")
+        if self.demand and self.total:
+            raise InputError("Give --demand for a steady load or --total for one job, not both.")
+        if self.within is not None and not self.total:
+            raise InputError("--within needs --total.")
+        if (self.limit or self.demand or self.total) and self.prices is None:
+            raise InputError("--limit, --demand and --total need --prices.")
 
 
 @dataclass(frozen=True, kw_only=True)

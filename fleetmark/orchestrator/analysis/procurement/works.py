@@ -1,0 +1,314 @@
+"""Sorts the pools' cases into pieces of work, and works out each case's rate per GPU.
+
+Cases that differ only in a setting, such as the batch size, are ways to do one piece of work. Each pool is
+free to use its best. Cases that differ in anything else, such as the prompt's length, are different work.
+"""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from fleetmark.orchestrator.analysis.compare.pool_result import PoolResult
+from fleetmark.orchestrator.analysis.procurement.delivery import Delivery
+from fleetmark.orchestrator.analysis.record.comparability import CaseKey
+from fleetmark.orchestrator.analysis.statistics.arrays import Values
+from fleetmark.orchestrator.model import name_matching, units
+from fleetmark.orchestrator.model.flags import Effect, Flag, with_effect
+from fleetmark.orchestrator.model.gpus import names
+from fleetmark.orchestrator.model.measurement import IMPORTED
+
+# The parameters that are settings. The last kind is one only where items are counted, as those add up.
+ENGINE = re.compile(r"engine|framework|backend|runtime")
+SETTING = re.compile(
+    rf"(\w+_)?(batch(_?size)?|concurrency|threads|{ENGINE.pattern})"
+    r"|bs|conc|users|streams|concurrent_\w+|request_rate|max_num_seqs|implementation|algo|config"
+)
+SIZE = re.compile(r"gpus|group|[tped]p|(tensor|pipeline|expert|data)_parallel(_size)?")
+# Each of these tests one part of a device. The last is SuperBench's.
+PROBES = {
+    *("memcpy", "gemm", "launch_latency", "local", "adjust_contrast", "requantize", "memory_test"),
+    *("all_reduce", "all_gather", "all_to_all", "send_recv", "kernel-launch"),
+}
+NOT_ITEMS = ("flop/s", "b/s", "bit/s")
+UNIT_SPELLINGS = {"tok/s": "tokens/s", "token/s": "tokens/s", "img/s": "images/s", "req/s": "requests/s"}
+GPUS_PER_SERVER = 8  # an imported system of more is taken to span servers
+
+
+@dataclass(frozen=True)
+class Work:
+    """What pools are compared on."""
+
+    workload: str  # in lower case, as are the facts
+    facts: frozenset[str]  # the parts of a label that are no settings, such as `phase=decode`
+    unit: str | None  # of its rate, such as tokens/s; None if it has only a time or a count
+    conditions: tuple[str, ...]  # what else its cases must agree on
+    label: str = field(compare=False)
+    is_probe: bool = field(compare=False)
+
+    @property
+    def counts_items(self) -> bool:
+        return self.unit is not None and self.unit not in NOT_ITEMS
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Option:
+    """One way for a pool to do a piece of work: a case, on systems of some size."""
+
+    delivery: Delivery
+    work: Work
+    rates: Values  # of each device, per GPU; 0 if it failed, and NaN if its figure has no inverse
+    gpus: int  # of one system
+    gpus_per_host: int
+
+    @property
+    def result(self) -> PoolResult:
+        return self.delivery.result
+
+    @cached_property
+    def rate(self) -> float:
+        """Return the mean over the devices, or NaN if none got to try."""
+        return float(self.rates.mean()) if len(self.rates) else math.nan
+
+    @property
+    def qualifies(self) -> bool:
+        return self.rate > 0
+
+    @property
+    def watts(self) -> float | None:
+        """Return one GPU's measured power. An imported system's is not used, as it may be a total."""
+        return None if self.gpus > 1 and is_imported(self.result) else self.result.power_w
+
+    @property
+    def host_flag(self) -> Flag | None:
+        """Return a flag by which the host may have limited the figure, so that the GPU may do more."""
+        return next(
+            (flag for flag in with_effect(Effect.TIMES_THE_HOST) if flag in self.result.warnings), None
+        )
+
+    @property
+    def settings(self) -> list[str]:
+        """Return the parts of the case's label that the work's lacks."""
+        return [fact for fact in _facts(self.result) if fact.lower() not in self.work.facts]
+
+    @property
+    def tuning(self) -> frozenset[str]:
+        """Return the settings that any pool could have been given. A system's size is not one."""
+        return frozenset(fact.lower() for fact in self.settings if not SIZE.fullmatch(_parameter(fact)))
+
+
+Options = Mapping[Work, Mapping[str, Sequence[Option]]]  # by work and pool
+
+
+def is_imported(result: PoolResult) -> bool:
+    return result.implementation == IMPORTED
+
+
+def options_of(deliveries: Sequence[Delivery]) -> list[Option]:
+    """Return an option for each delivery. An imported one joins the measured work of the same label."""
+    examples: dict[CaseKey, PoolResult] = {}  # a result with a figure, and if possible with items
+    for result in (delivery.result for delivery in deliveries if delivery.result.value is not None):
+        if result.key not in examples or _rate_unit(result) not in (None, *NOT_ITEMS):
+            examples[result.key] = result
+    programs = _programs([delivery.result for delivery in deliveries])
+    works = {key: _work(result, programs[key]) for key, result in examples.items()}
+    measured: dict[tuple[str, frozenset[str]], list[PoolResult]] = defaultdict(list)
+    for key, work in works.items():
+        if not is_imported(examples[key]):
+            measured[work.workload, work.facts].append(examples[key])
+
+    options = []
+    for delivery in deliveries:
+        result = delivery.result
+        if result.key not in works:
+            works[result.key] = _work_of_failure(result, examples.values(), works, programs[result.key])
+        work, scale = works[result.key], _scale(result, examples.get(result.key, result))
+        if is_imported(result):
+            alike = [*measured.get((work.workload, work.facts), ())]
+            alike += measured.get((work.workload, _work_facts(result, "items/s")), ())
+            work, scale = _as_measured(result, alike, works) or (work, scale)
+        gpus, per_host = _system(delivery)
+        # Each rank of a workload counts its own work. Any other figure is that of the whole system.
+        is_per_rank = result.group_size and result.rate and result.implementation != "command"
+        rates = delivery.speeds * scale / (1 if is_per_rank else gpus)
+        options.append(Option(delivery=delivery, work=work, rates=rates, gpus=gpus, gpus_per_host=per_host))
+    return _with_distinct_labels(options)
+
+
+def by_work_and_pool(options: Iterable[Option]) -> Options:
+    """Group the options. Where a pool has both measured and imported ones, the measured ones count."""
+    grouped: dict[Work, dict[str, list[Option]]] = {}
+    for option in options:
+        grouped.setdefault(option.work, {}).setdefault(option.result.pool, []).append(option)
+    return {
+        work: {
+            pool: [one for one in own if not is_imported(one.result)] or own for pool, own in pools.items()
+        }
+        for work, pools in grouped.items()
+    }
+
+
+def is_unnamed_probe(work: Work, patterns: Collection[str]) -> bool:
+    """Say whether a piece of work is a probe whose workload no pattern of `--case` names."""
+    stems = (pattern.partition("[")[0] for pattern in patterns)
+    return work.is_probe and not any(
+        work.workload in stem.lower() or (stem.strip("*") and name_matching.matches(stem, work.workload))
+        for stem in stems
+    )
+
+
+def _facts(result: PoolResult) -> list[str]:
+    """Split a label into its parameters. Unlike `params`, the label has them for an import too."""
+    text = result.case
+    if text.lower() == result.workload.lower() or text.lower().startswith(f"{result.workload.lower()}["):
+        text = text[len(result.workload) :]
+    return [fact.strip() for fact in re.split(r"[\[\]]|,(?=\s*[\w.-]+=)", text) if fact.strip()]
+
+
+def _parameter(fact: str) -> str:
+    name, is_parameter, _ = fact.partition("=")
+    return name.strip().lower().replace("-", "_") if is_parameter else ""
+
+
+def _rate_unit(result: PoolResult) -> str | None:
+    """Return the base unit of a result's rate, such as `tokens/s`, if it has one."""
+    unit = units.base((result.unit if result.higher_is_better else result.rate_unit) or "").unit
+    return UNIT_SPELLINGS.get(unit, unit) if unit.endswith("/s") else None
+
+
+def _work_facts(result: PoolResult, unit: str | None) -> frozenset[str]:
+    """Return the facts that tell the work. Without a rate, one batch size can't be set against another."""
+    settings = [] if unit is None else [SETTING] if unit in NOT_ITEMS else [SETTING, SIZE]
+    return frozenset(
+        fact.lower()
+        for fact in _facts(result)
+        if not any(pattern.fullmatch(_parameter(fact)) for pattern in settings)
+    )
+
+
+def _work(result: PoolResult, program: str) -> Work:
+    unit, variant = _rate_unit(result), result.variant or ""
+    facts = _work_facts(result, unit)
+    shown = ",".join(fact for fact in _facts(result) if fact.lower() in facts)
+    if unit not in (None, *NOT_ITEMS):
+        variant = re.sub(r" ?\d+ ranks", "", variant)
+    names_engine = unit and any(ENGINE.search(_parameter(fact)) for fact in _facts(result))
+    conditions = (
+        "" if names_engine and not is_imported(result) else result.implementation or "",
+        f"v{result.workload_version}" if result.workload_version else "",
+        variant,
+        result.node_load or "",
+        program if unit else f"#{result.case_id[:6]}",
+    )
+    is_probe = result.workload.lower() in PROBES or (is_imported(result) and unit in NOT_ITEMS)
+    label = f"{result.workload}[{shown}]" if shown else result.workload
+    if len(facts) == len(_facts(result)):
+        label = result.case
+    return Work(result.workload.lower(), facts, unit, conditions, label, is_probe)
+
+
+def _programs(results: Sequence[PoolResult]) -> dict[CaseKey, str]:
+    """Tag the measured cases of a workload in which one label stands for several, as for two command lines.
+
+    Pools that share a case ran the same program. If one pool ran two, each case stands alone.
+    """
+    by_workload: dict[tuple[str, int | None], list[PoolResult]] = defaultdict(list)
+    for result in results:
+        if not is_imported(result):
+            by_workload[result.workload, result.workload_version].append(result)
+    tags = {result.key: "" for result in results}
+    for own in by_workload.values():
+        if len({one.case for one in own}) == len({one.case_id for one in own}):
+            continue
+        is_mixed = len({(one.pool, one.case) for one in own}) < len({(one.pool, one.case_id) for one in own})
+        first_case: dict[str, str] = {}  # of each pool, or of a pool that it shares a case with
+        tag_of_case: dict[str, str] = {}
+        for one in own:
+            tag = tag_of_case.setdefault(one.case_id, first_case.get(one.pool, one.case_id))
+            first_case.setdefault(one.pool, tag)
+            tags[one.key] = f"#{(one.case_id if is_mixed else tag)[:6]}"
+    return tags
+
+
+def _work_of_failure(
+    result: PoolResult, examples: Iterable[PoolResult], works: Mapping[CaseKey, Work], program: str
+) -> Work:
+    """Find the work of a case that no pool has a figure for, such as a batch that fits none."""
+    alike = [one for one in examples if one.workload == result.workload]
+    for example in sorted(alike, key=lambda one: one.pool != result.pool):
+        work = works[example.key]
+        if work.unit and _work_facts(result, work.unit) == work.facts:
+            return work
+    if alike:  # it is taken to count what the workload's other cases do
+        like = alike[0]
+        result = replace(result, unit=like.unit, higher_is_better=like.higher_is_better)
+        result = replace(result, rate_unit=like.rate_unit)
+    return _work(result, program)
+
+
+def _scale(result: PoolResult, example: PoolResult) -> float:
+    """Return what turns a speed into a rate in the unit of `example`, which is of the same case."""
+    if result.higher_is_better:
+        return units.base(result.unit or "").size
+    # An earlier release may have counted less, such as FLOPs and no scans.
+    counted = result if result.rate and result.rate_unit == example.rate_unit else example
+    return counted.rate * counted.value if counted.rate and counted.value else 1.0
+
+
+def _as_measured(
+    imported: PoolResult, alike: Sequence[PoolResult], works: Mapping[CaseKey, Work]
+) -> tuple[Work, float] | None:
+    """Return the measured work that an imported result is of, and what turns its speed into that rate."""
+    if len({works[one.key] for one in alike}) != 1:  # with several, the pools did not even run it alike
+        return None
+    work = works[alike[0].key]
+    if imported.value is None or (work.unit and work.unit == _rate_unit(imported)):
+        return work, _scale(imported, imported)
+    label = _work_facts(imported, None)
+    example = next((one for one in alike if _work_facts(one, None) == label), None)
+    if example is None:
+        return None
+    ours, theirs, scale = units.base(example.unit or ""), units.base(imported.unit or ""), 1.0
+    if not example.higher_is_better:
+        scale = _scale(example, example)
+    if (ours.unit, example.higher_is_better) == (theirs.unit, imported.higher_is_better):
+        return work, theirs.size if example.higher_is_better else scale * ours.size / theirs.size
+    # A rate, such as TFLOP/s, becomes calls a second by the work of one call.
+    rate = {"flop/s": example.flop_rate, "b/s": example.byte_rate}.get(theirs.unit)
+    if rate and example.value and imported.higher_is_better:
+        return work, scale * theirs.size / (rate * example.value)
+    return None
+
+
+def _system(delivery: Delivery) -> tuple[int, int]:
+    """Return how many GPUs produced each figure together, and how many of them are in one host."""
+    result = delivery.result
+    on_a_host = max(Counter(host for host in delivery.hosts if isinstance(host, str)).values(), default=0)
+    if not is_imported(result):
+        gpus = result.group_size or 1
+        return gpus, min(gpus, on_a_host or gpus)
+    stated = [fact.partition("=")[2] for fact in _facts(result) if _parameter(fact) == "gpus"]
+    gpus = int(stated[0]) if stated and stated[0].isdecimal() else 0
+    if not gpus:
+        named = int(names.card_count(result.pool) or 1)
+        # A host of `8x H100` with eight devices has a figure for each GPU.
+        gpus = 1 if on_a_host == named else max(named, 1)
+    return gpus, min(gpus, GPUS_PER_SERVER)
+
+
+def _with_distinct_labels(options: list[Option]) -> list[Option]:
+    """Add to the label of each piece of work what tells it from others of that label."""
+    by_label: dict[str, list[Work]] = defaultdict(list)
+    for work in dict.fromkeys(option.work for option in options):
+        by_label[work.label].append(work)
+    renamed = {}
+    for label, works in by_label.items():
+        traits = [(*work.conditions, work.unit or "") for work in works]
+        for work, own in zip(works, traits, strict=True):
+            differing = [
+                text for at, text in enumerate(own) if text and any(text != one[at] for one in traits)
+            ]
+            renamed[work] = replace(work, label=f"{label} ({', '.join(differing)})") if differing else work
+    return [replace(option, work=renamed[option.work]) for option in options]
