@@ -138,6 +138,10 @@ def test_dcgms_table(imported, pcie):
     by_test = {"denylist": ["ok"] * 3, "pcie": ["ok", "error", "ok"], "diagnostic": ["not_run"] * 3}
     assert statuses(rows) == {(f"a:gpu{n}", test): by_test[test][n] for test in by_test for n in range(3)}
     assert [row.message.endswith("is slow.") for row in rows if row.status == "error"] == [True]
+    pasted = text.replace(" - GPU", "\xa0- GPU").replace("\n", "\r")
+    assert statuses(imported(pasted, "diag.txt", host="a")) == statuses(rows)
+    with pytest.raises(InputError, match="not understood"):
+        imported(text.replace("Fail", "Fail!"), "diag.txt", host="a")
     with pytest.raises(InputError, match="cut short"):
         imported(text[:-100], "diag.txt", host="a")
 

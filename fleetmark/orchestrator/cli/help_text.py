@@ -18,7 +18,7 @@ CRITERIA = """The --criteria file (CSV, .xlsx or YAML) has any of these columns:
   power_limit, pcie_width, pcie_gen   the least of each: 700 W, x16, Gen4
   driver_version, cuda_driver_version, torch_version, vbios   a version"""
 
-RESULTS = """A table (CSV or .xlsx) has a row per measurement, with these columns:
+RESULTS = """A table (CSV, .xlsx or JSON) has a row per result, with these columns:
   required   device_id, pool, case, value, unit
   optional   host, time, workload, higher_is_better, clock, temperature,
              power, gpus (the value is the total of that many GPUs)

@@ -59,6 +59,12 @@ class ImportRequest:
         except dates.DateError as error:
             raise InputError(f"{location}: time '{text}' {error}") from None
 
+    def read_log(self) -> str:
+        """Read the file with plain spaces and line ends, which a log loses in an email or a ticket."""
+        from fleetmark.orchestrator.inputs.text_file import read_text
+
+        return re.sub(r"\r\n?", "\n", read_text(self.path, MAX_BYTES)).replace("\xa0", " ")
+
     def single_device(self) -> OutsideDevice:
         """Describe the device of a file that names none, from `--set` or else from the file's name."""
         pool = self.constants.get("pool", self.path.stem)

@@ -66,7 +66,7 @@ IMPORTERS: Mapping[str, Importer] = {
     ),
     "mlperf": Importer(
         "tools.mlperf",
-        r'\bMlperfModel\b|"Performance_Result"\s*:|MLPerf Results Summary',
+        r'(?i)\bMlperfModel\b|"Performance_Result"\s*:|MLPerf Results Summary',
         set_fields=(*COMMON_FIELDS, "gpus", "workload", "config"),
     ),
     "superbench": Importer("tools.superbench", r'/return_code(:\d+)?"\s*:', set_fields=HOST_FIELDS),

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from fleetmark.orchestrator.inputs.importers.outside_result import (
-    MAX_BYTES,
     PASSED,
     Figure,
     ImportRequest,
@@ -15,7 +14,6 @@ from fleetmark.orchestrator.inputs.importers.outside_result import (
 )
 from fleetmark.orchestrator.inputs.sheets import json_rows
 from fleetmark.orchestrator.inputs.sheets.record import whole_key
-from fleetmark.orchestrator.inputs.text_file import read_text
 from fleetmark.orchestrator.model import identity
 from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.model.flags import Flag
@@ -53,7 +51,7 @@ class Line:
 
 def read(request: ImportRequest) -> list[OutsideResult]:
     """Read a result for each GPU and test."""
-    text = read_text(request.path, MAX_BYTES)
+    text = request.read_log()
     start = JSON_START if JSON_START.search(text) else TABLE_START
     runs = len(start.findall(text))
     if start is TABLE_START and len(TABLE_END.findall(text)) < runs:
@@ -64,7 +62,7 @@ def read(request: ImportRequest) -> list[OutsideResult]:
             f"{request.path} has several diagnostics, and none names its host. Import each host's by itself, "
             "with --set host=NAME."
         )
-    lines, models = _from_json(request, text) if start is JSON_START else _from_table(text)
+    lines, models = _from_json(request, text) if start is JSON_START else _from_table(request, text)
     gpus = list(models)
     if not (lines and gpus):
         raise InputError(f"{request.path} has no result of `dcgmi diag` for a GPU. Run it with --json.")
@@ -150,6 +148,8 @@ def _test_lines(test: dict[str, Any]) -> Iterator[Line]:
             for item in filter(None, warnings if isinstance(warnings, list) else [warnings])
         ]
         message = " ".join(item.get("warning") or item["warnings"] for item in details)
+        if verdict == "pass" and details:  # as when the memory test could allocate too little
+            verdict = "warn"
         if verdict == "skip":
             info = result.get("info", "")
             message = message or (info if isinstance(info, str) else " ".join(info))
@@ -164,7 +164,7 @@ def _gpus_in(ids: str) -> list[int | None]:
     return [int(gpu) for gpu in re.findall(r"(?<![-\d])\d{1,3}\b", ids)] or [None]
 
 
-def _from_table(text: str) -> tuple[list[Line], dict[int, str]]:
+def _from_table(request: ImportRequest, text: str) -> tuple[list[Line], dict[int, str]]:
     """Return the tests' lines, and each GPU's PCI device id."""
     rows: list[list[str]] = []
     for name, cell in TABLE_ROW.findall(text):
@@ -186,6 +186,8 @@ def _from_table(text: str) -> tuple[list[Line], dict[int, str]]:
             for line in lines:
                 if line.test == test and (not named or line.gpu in (None, int(named[1]))):
                     line.message = f"{line.message} {cell}".strip()
+        elif name != "Info" and "Fail" in cell:
+            raise InputError(f"{request.path}: '{cell}' is not understood. Run `dcgmi diag` with --json.")
     return lines, _numbered(ids, lines)
 
 

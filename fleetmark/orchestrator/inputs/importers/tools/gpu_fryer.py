@@ -4,14 +4,12 @@ import re
 from collections.abc import Iterator
 
 from fleetmark.orchestrator.inputs.importers.outside_result import (
-    MAX_BYTES,
     Figure,
     ImportRequest,
     NoFigure,
     OutsideDevice,
     OutsideResult,
 )
-from fleetmark.orchestrator.inputs.text_file import read_text
 from fleetmark.orchestrator.model import identity
 from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.model.flags import Flag
@@ -19,7 +17,7 @@ from fleetmark.orchestrator.model.status import Status
 
 DETECTED = re.compile(r'Detected GPU #(\d{1,4}): "(.+)"(?: \(([0-9a-f-]{36})\))?')
 SUMMARY = re.compile(r"GPU #(\d{1,4}): +(\d{1,12}) Gflops/s")
-PROBLEM = re.compile(r"- GPU #?(\d{1,4})\W+(\w.*)")
+PROBLEM = re.compile(r"- GPU #?(\d{1,4})\W*([A-Za-z].*)")
 VERDICT = re.compile("All GPUs seem healthy|Some GPUs are not healthy")
 PANIC = re.compile(r"Unable to burn GPU #(\d{1,4}): (.*)")
 PRECISIONS = re.compile(r"Using precision\(s\): (.*)")
@@ -27,7 +25,7 @@ PRECISIONS = re.compile(r"Using precision\(s\): (.*)")
 
 def read(request: ImportRequest) -> list[OutsideResult]:
     """Read a result for each GPU of each run in the log."""
-    text = read_text(request.path, MAX_BYTES)
+    text = request.read_log()
     starts, seen = [0], set[str]()
     for match in DETECTED.finditer(text):
         if match[1] in seen:

@@ -3,7 +3,6 @@
 import re
 
 from fleetmark.orchestrator.inputs.importers.outside_result import (
-    MAX_BYTES,
     Figure,
     ImportRequest,
     NoFigure,
@@ -12,7 +11,6 @@ from fleetmark.orchestrator.inputs.importers.outside_result import (
 from fleetmark.orchestrator.inputs.importers.tools import rows
 from fleetmark.orchestrator.inputs.importers.tools.rows import LeftOut, first, number
 from fleetmark.orchestrator.inputs.sheets.record import Record, whole_key
-from fleetmark.orchestrator.inputs.text_file import read_text
 from fleetmark.orchestrator.model.status import Status
 
 # Of summary.csv, and of summary_results.json, whose `a#` is the accelerators per node.
@@ -34,7 +32,7 @@ COUNTS_TOKENS = re.compile("(llama|mixtral|deepseek|gpt).* interactive|whisper.*
 def read(request: ImportRequest) -> list[OutsideResult]:
     """Read a result from each row of the table, or from each run in the log."""
     if request.path.suffix.lower() in (".txt", ".log"):
-        _, *runs = read_text(request.path, MAX_BYTES).split(LOG_TITLE)
+        _, *runs = request.read_log().split(LOG_TITLE)
         if runs:
             return rows.map_rows(request, (_log_row(request, run) for run in runs), _log_result)
     return rows.map_rows(request, rows.read_rows(request, HEADERS), _table_result)
