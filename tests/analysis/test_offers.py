@@ -151,6 +151,13 @@ def test_a_second_offer_of_the_winner_does_not_make_its_lead_doubtful(prices):
     assert [row.memory_gb for row in ranked.rows] == [16, 16, 24]
 
 
+@pytest.mark.parametrize(("demand", "is_sure"), [(500, True), (990, False)])
+def test_a_bill_is_sure_unless_a_slower_device_would_need_another_machine(prices, demand, is_sure):
+    runs = served("T4", {"serve": 1000}), served("L4", {"serve": 2000})
+    costed = costs_of(runs, prices("pool,price_per_hour\nT4,1\nL4,1.01"), items_per_second=demand)
+    assert cost_text.conclusion(costed.works[0], costed).startswith("T4 is the cheapest") == is_sure
+
+
 def test_a_job_takes_one_machine_unless_it_has_a_deadline(prices):
     offer = prices("pool,price_per_hour,gpus\nT4,8,8")
     slow, quick = (

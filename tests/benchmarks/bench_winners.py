@@ -26,7 +26,8 @@ def sure_winners(generator, layout, host_spread, lead=1.0, count=RACES):
             speeds = speed * np.exp(logs)
             merits.append(speeds.mean())
             errors.append(ratios.error_of_mean(speeds / speeds.mean(), hosts))
-        sure += max(ratios.chances_of_best(merits, errors)) >= SURE_WINNER
+        draws = [merit * factors for merit, factors in zip(merits, ratios.draw_factors(errors), strict=True)]
+        sure += max(ratios.chances_of_best(draws)) >= SURE_WINNER
     return sure / count
 
 

@@ -56,7 +56,7 @@ def test_a_large_demand_names_the_pool_that_is_cheapest_both_ways_with_its_bill(
 
 def test_the_report_names_no_pool_if_the_cheapest_differs_by_workload(tmp_path, split_run, prices):
     page = Page(tmp_path, split_run, "--prices", prices, "--demand", 1950)
-    assert page.answers[0] == "The cheapest depends on the work: T4 for segment; A100 for detect."
+    assert page.answers[0] == "The cheapest depends on the work: T4 or A100."
     assert "A100 is the cheapest for detect" in page.summary
     assert "T4 is the cheapest for segment" in page.summary
 

@@ -206,9 +206,10 @@ def _billed(row: PoolCost, deal: Deal, demand: Demand, rejected: Collection[str]
     is_reject = np.isin(option.delivery.device_ids, [*rejected]) | (option.delivery.speeds == 0)
     row = replace(row, rejects=int(is_reject.sum()))
     if demand.items_per_second:
-        row = replace(row, devices_needed=paid * deal.lots_for(demand.items_per_second / deal.utilization))
+        row = replace(row, devices_needed=paid * int(deal.lots_for(demand.items_per_second)))
     elif demand.total:
-        lots = deal.lots_for(demand.total / demand.within) if demand.within else 1
+        # A job keeps its GPUs busy, whatever their use is otherwise.
+        lots = int(deal.lots_for(demand.total / demand.within * deal.utilization)) if demand.within else 1
         row = replace(
             row, devices_needed=paid * lots, hours=demand.total / (lots * used * option.rate * 3600)
         )
@@ -235,5 +236,5 @@ def _billed(row: PoolCost, deal: Deal, demand: Demand, rejected: Collection[str]
     repaired = float(np.maximum(option.rates, is_reject * np.median(option.rates[~is_reject])).mean())
     saving = None
     if demand.items_per_second and row.monthly_cost:
-        saving = row.monthly_cost - deal.monthly_bill(demand.items_per_second, repaired)
+        saving = row.monthly_cost - deal.monthly_bill(demand.items_per_second, repaired / option.rate)
     return replace(row, cost_without_rejects=per_million(repaired), monthly_saving=saving)

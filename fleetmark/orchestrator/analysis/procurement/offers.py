@@ -4,7 +4,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from fleetmark.orchestrator.analysis.procurement.works import Option
+from fleetmark.orchestrator.analysis.statistics.arrays import Values
 from fleetmark.orchestrator.inputs.prices.price import Price
 
 HOURS_PER_MONTH = 730  # as clouds bill it
@@ -67,13 +71,13 @@ class Deal:
     def per_item(self) -> float:
         return self.per_hour / (3600 * self.option.rate)
 
-    def lots_for(self, items_per_second: float, rate: float | None = None) -> int:
-        """Return how many lots do so much at full load, at the option's rate per GPU or at another."""
-        return max(1, math.ceil(round(items_per_second / ((rate or self.option.rate) * self.lot[1]), 9)))
+    def lots_for(self, demand: float, speedup: ArrayLike = 1.0) -> Values:
+        """Return how many lots meet a mean demand. GPUs that work only part of the time must be more."""
+        rate = self.option.rate * np.asarray(speedup) * self.lot[1] * self.utilization
+        return np.maximum(1, np.ceil(np.round(demand / rate, 9)))
 
-    def monthly_bill(self, demand: float, rate: float | None = None) -> float:
-        """Return what a month of a mean demand costs. GPUs that work part of the time must be more."""
-        working = self.lots_for(demand / self.utilization, rate) * self.lot[1] * self.utilization
+    def monthly_bill(self, demand: float, speedup: float = 1.0) -> float:
+        working = float(self.lots_for(demand, speedup)) * self.lot[1] * self.utilization
         return working * self.per_hour * HOURS_PER_MONTH
 
     def expense(self, demand: float | None) -> float:

@@ -14,6 +14,7 @@ import pandas as pd
 from fleetmark.orchestrator.analysis.procurement.offers import HOURS_PER_MONTH, Deal, Offer, best_deal
 from fleetmark.orchestrator.analysis.procurement.works import Option, Work
 from fleetmark.orchestrator.analysis.statistics import arrays, ratios
+from fleetmark.orchestrator.analysis.statistics.arrays import Values
 from fleetmark.orchestrator.analysis.statistics.noise import Noise
 from fleetmark.orchestrator.inputs.prices.price import HOURS_PER_YEAR
 
@@ -46,6 +47,13 @@ class Entry:
         return math.prod(
             one ** (weight / total) for one, weight in zip(figures, weights.values(), strict=True)
         )
+
+    def gain(self, factors: Values) -> Values:
+        """Return how its merit changes with its speed. A bill changes only by whole machines."""
+        if not self.demand:
+            return factors
+        (deal,) = self.deals.values()
+        return deal.lots_for(self.demand) / deal.lots_for(self.demand, factors)
 
     @property
     def label(self) -> str | None:
@@ -128,7 +136,13 @@ class Race:
         merits = [self.merit(entry, best) for entry in self.finalists]
         if any(map(math.isnan, merits)):
             return {}
-        chances = ratios.chances_of_best(merits, [self._error(entry, best) for entry in self.finalists])
+        factors = ratios.draw_factors([self._error(entry, best) for entry in self.finalists])
+        chances = ratios.chances_of_best(
+            [
+                merit * entry.gain(own)
+                for merit, entry, own in zip(merits, self.finalists, factors, strict=True)
+            ]
+        )
         # A pool's offers share its devices, so only its best one can win.
         return dict.fromkeys(self.entries, 0.0) | dict(zip(self.finalists, chances, strict=True))
 

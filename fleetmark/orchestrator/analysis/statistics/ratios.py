@@ -57,11 +57,14 @@ def mean_interval(values: Values, hosts: Indexes, group_size: int = 1) -> Interv
     return mean * max(1 - reach, 0), mean * (1 + reach)
 
 
-def chances_of_best(merits: Sequence[float], errors: Sequence[Noise]) -> list[float]:
-    """Return how often each pool would have the highest merit, with other hosts and devices of its kind."""
-    generator, draws = np.random.default_rng(0), []
-    for merit, error in zip(merits, errors, strict=True):
-        off = error.deviation * generator.standard_t(error.freedom, DRAWS)
-        # Up by a share or down by the same factor. An exponential would let the tail swamp a tenfold lead.
-        draws.append(merit * (1 + np.abs(off)) ** np.sign(off))
+def draw_factors(errors: Sequence[Noise]) -> list[Values]:
+    """Draw, for each pool, factors by which its speed could differ with other hosts and devices."""
+    generator = np.random.default_rng(0)
+    offs = [error.deviation * generator.standard_t(error.freedom, DRAWS) for error in errors]
+    # Up by a share or down by the same factor. An exponential would let the tail swamp a tenfold lead.
+    return [(1 + np.abs(off)) ** np.sign(off) for off in offs]
+
+
+def chances_of_best(draws: Sequence[Values]) -> list[float]:
+    """Return how often each pool has the highest of the merits that were drawn."""
     return (np.bincount(np.argmax(draws, axis=0), minlength=len(draws)) / DRAWS).tolist()

@@ -1,7 +1,7 @@
 """Words what each piece of work costs on each pool, and all that qualifies those figures."""
 
 import math
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Sequence
 
 from fleetmark.orchestrator.analysis.procurement import pricing
@@ -36,21 +36,14 @@ def overall(works: Sequence[WorkCost]) -> list[str]:
     if not contested:
         is_apart = all(len(one.pools) == 1 for one in works) and len({one.rows[0].pool for one in works}) > 1
         return ["The pools can't be compared, as no two did the same work."] if is_apart else []
-    wins = defaultdict(list)
-    for one in contested:
-        wins["" if _doubt(one) else buying_text.name(one.rows[0], one.rows)].append(one.work.label)
-    unsure = wins.pop("", [])
+    wins = Counter(buying_text.name(one.rows[0], one.rows) for one in contested if not _doubt(one))
     if not wins:
         return ["No pool is surely the cheapest for any of the work."]
-    rest = f" For {listed(unsure)} it is not certain." if unsure else ""
     if len(wins) > 1:
-        shares = "; ".join(f"{name} for {listed(labels)}" for name, labels in wins.items())
-        return [f"The cheapest depends on the work: {shares}.{rest}"]
-    ((name, labels),) = wins.items()
-    share = (
-        "all the work" if len(labels) == len(works) else f"{len(labels):,} of {len(works):,} pieces of work"
-    )
-    return [f"{name} is the cheapest for {share}.{rest}"]
+        return [f"The cheapest depends on the work: {' or '.join(wins)}."]
+    ((name, won),) = wins.items()
+    share = "all the work" if won == len(works) else f"{won:,} of the {len(works):,} pieces of work"
+    return [f"{name} is the cheapest for {share}."]
 
 
 def conclusion(costed: WorkCost, costs: Costs) -> str:
@@ -172,11 +165,11 @@ def _pool_notes(row: PoolCost, costed: WorkCost, costs: Costs) -> list[str]:
     if narrow := [option for option in faster if option.excess <= MAX_NARROW_MISS]:
         option = max(narrow, key=lambda one: one.unlimited_rate)
         sentences.append(
-            f"{row.pool} only just misses the limits at {option.result.case}, with {_misses(option)}. "
+            f"{row.pool} only just misses the limits at {_setting(option)}, with {_misses(option)}. "
             f"It is {digits(option.unlimited_rate / best.rate)}× as fast there."
         )
     if unknown := [option for option in faster if _unmeasured(option)]:
-        cases = listed(option.result.case for option in unknown)
+        cases = listed(map(_setting, unknown))
         sentences.append(
             f"{row.pool} is faster at {cases}, for which {_unmeasured(unknown[0])} is not known."
         )
@@ -219,7 +212,11 @@ def _why_no_case(row: PoolCost, costed: WorkCost) -> str:
     opening = (
         "only just misses the limits" if closest.excess <= MAX_NARROW_MISS else "meets the limits in no case"
     )
-    return f"{row.pool} {opening}. The closest is {closest.result.case}, with {_misses(closest)}."
+    return f"{row.pool} {opening}. The closest is {_setting(closest)}, with {_misses(closest)}."
+
+
+def _setting(option: LimitedOption) -> str:
+    return ",".join(option.settings) or option.result.case
 
 
 def _misses(option: LimitedOption) -> str:
