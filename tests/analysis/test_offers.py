@@ -158,6 +158,15 @@ def test_a_bill_is_sure_unless_a_slower_device_would_need_another_machine(prices
     assert cost_text.conclusion(costed.works[0], costed).startswith("T4 is the cheapest") == is_sure
 
 
+def test_a_small_demand_does_not_justify_a_whole_bought_machine(prices):
+    offers = prices("pool,price_per_hour,purchase_price,years,gpus\nT4,1,,,1\nT4,,87660,5,8")
+    for demand, offer, advice in (500, "on demand", "Rent T4"), (8000, "owned", "Own T4"):
+        costed = costs_of([system(1)], offers, items_per_second=demand)
+        assert costed.rows[0].offer == offer and cost_text.notes(costed.works[0], costed)[0].startswith(
+            advice
+        )
+
+
 def test_a_job_takes_one_machine_unless_it_has_a_deadline(prices):
     offer = prices("pool,price_per_hour,gpus\nT4,8,8")
     slow, quick = (

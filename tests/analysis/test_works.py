@@ -126,6 +126,11 @@ def test_probes_decide_if_only_one_pool_ran_an_application():
     assert ranking_of(runs).rows[0].pool == "B"
 
 
+def test_a_passed_diagnostic_is_no_speed():
+    runs = [served(pool, {"dcgm[test=pcie]": 1}, unit="passed", **IMPORTED) for pool in "AB"]
+    assert not any(row.rank for row in ranking_of(runs, EQUAL).rows)
+
+
 def test_cost_leaves_out_probes_beside_applications():
     assert list(winners([served("A", {"requantize": 1, "resnet50": 5})])) == ["resnet50"]
     assert list(winners([served("A", {"requantize": 1})])) == ["requantize"]

@@ -1,6 +1,6 @@
 """The cost of a million tokens for each of InferenceX's results, against InferenceX's own formula.
 
-It is skipped unless INFERENCEX names a JSON file of the results, and INFERENCEX_PRICES a prices file of its rates.
+It needs INFERENCEX, a JSON file of the results, and INFERENCEX_PRICES, a prices file of its rates.
 """
 
 import json

@@ -54,6 +54,13 @@ def test_a_superbench_return_code_fails_its_gpu_or_node(verdicts):
     assert verdicts(all="".join(nodes)) == {"f:gpu2": "fail", "g": "fail"}
 
 
+def test_superbench_ranks_that_outnumber_the_gpus_are_no_gpus(imported):
+    ranks = {"gemm-flops/fp32_flops": 2, "kernel-launch/wall_time": 2, "gpu-sm-copy-bw/dtoh": 8}
+    node = {f"{name}:{rank}": 1 + rank for name, size in ranks.items() for rank in range(size)}
+    rows = imported(json.dumps({"node": "a", "gemm-flops/return_code:0": 0} | node), "r.jsonl")
+    assert {row.device_id for row in rows} == {"a", "a:gpu0", "a:gpu1"}
+
+
 def dcgm(version, **tests):
     """Write a diagnostic in which each test has a status for each GPU, and after it any warning."""
 

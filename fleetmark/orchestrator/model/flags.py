@@ -45,6 +45,7 @@ class Flag(TextEnum):
     LIGHT_BURN = "light_burn", Effect.WARNS, "was not fully loaded"
     FAILED_REQUESTS = "failed_requests", Effect.WARNS, "failed some of a server's requests"
     FAILED_TRIES = "failed_tries", Effect.WARNS, "failed some of its tries"
+    TOOL_WARNING = "tool_warning", Effect.WARNS, "got a warning"
 
     CONTENDED = "contended", Effect.DISPLACED, "another program used the device"
     HOST_BOUND = "host_bound", Effect.TIMES_THE_HOST, "the case is limited by the host's CPU"

@@ -12,6 +12,7 @@ from fleetmark.orchestrator.model.serving import LoadCase
 from fleetmark.orchestrator.model.status import AttemptReason, Status
 
 IMPORTED = "imported"  # the `implementation` of a figure that was measured elsewhere
+PASS_UNIT = "passed"  # of an imported test that measures nothing. Its value is 1
 SOFTWARE_POWER_CAP = 0x4  # the bit of `throttle_reasons` that says that a GPU is at its power limit
 
 

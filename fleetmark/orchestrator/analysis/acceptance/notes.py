@@ -12,6 +12,7 @@ from fleetmark.orchestrator.analysis.acceptance.split_pools import SplitPool, sp
 from fleetmark.orchestrator.analysis.statistics.thresholds import MIN_GAP, MIN_PEERS, MIN_RELIABLE, share
 from fleetmark.orchestrator.model import formatting
 from fleetmark.orchestrator.model.formatting import count, joined, listed
+from fleetmark.orchestrator.model.measurement import PASS_UNIT
 
 BASIS_NAMES = {
     Basis.PEERS: "its own pool",
@@ -54,6 +55,7 @@ def _on_peers(fleet: FleetResults) -> Iterator[str]:
             f"No other host of {pool} was measured with the same load and software as "
             f"{listed(sorted(hosts.dropna().unique()))}. A gap to the other hosts is at most a warning there."
         )
+    singles = singles[singles["unit"] != PASS_UNIT]
     single_device_cases = singles.sort_values("peers").drop_duplicates("pool_case", keep="last")
     for pool, cases in single_device_cases.groupby("pool"):
         devices = int(cases["peers"].max())

@@ -18,7 +18,7 @@ from fleetmark.orchestrator.analysis.statistics.arrays import Values
 from fleetmark.orchestrator.model import name_matching, units
 from fleetmark.orchestrator.model.flags import Effect, Flag, with_effect
 from fleetmark.orchestrator.model.gpus import names
-from fleetmark.orchestrator.model.measurement import IMPORTED
+from fleetmark.orchestrator.model.measurement import IMPORTED, PASS_UNIT
 
 # The parameters that are settings. The last kind is one only where items are counted, as those add up.
 ENGINE = re.compile(r"engine|framework|backend|runtime")
@@ -27,12 +27,12 @@ SETTING = re.compile(
     r"|bs|conc|users|streams|concurrent_\w+|request_rate|max_num_seqs|implementation|algo|config"
 )
 SIZE = re.compile(r"gpus|group|[tped]p|(tensor|pipeline|expert|data)_parallel(_size)?")
-# Each of these tests one part of a device. The last is SuperBench's.
+# Each of these tests one part of a device.
 PROBES = {
     *("memcpy", "gemm", "launch_latency", "local", "adjust_contrast", "requantize", "memory_test"),
-    *("all_reduce", "all_gather", "all_to_all", "send_recv", "kernel-launch"),
+    *("all_reduce", "all_gather", "all_to_all", "send_recv"),
 }
-NOT_ITEMS = ("flop/s", "b/s", "bit/s")
+NOT_ITEMS = ("flop/s", "b/s", "bit/s", "gop/s", "top/s", "io/s")
 UNIT_SPELLINGS = {"tok/s": "tokens/s", "token/s": "tokens/s", "img/s": "images/s", "req/s": "requests/s"}
 GPUS_PER_SERVER = 8  # an imported system of more is taken to span servers
 
@@ -107,7 +107,9 @@ def is_imported(result: PoolResult) -> bool:
 
 
 def options_of(deliveries: Sequence[Delivery]) -> list[Option]:
-    """Return an option for each delivery. An imported one joins the measured work of the same label."""
+    """Return an option for each delivery of a speed. An imported one joins the measured work of its label."""
+    passes = {delivery.result.key for delivery in deliveries if delivery.result.unit == PASS_UNIT}
+    deliveries = [delivery for delivery in deliveries if delivery.result.key not in passes]
     examples: dict[CaseKey, PoolResult] = {}  # a result with a figure, and if possible with items
     for result in (delivery.result for delivery in deliveries if delivery.result.value is not None):
         if result.key not in examples or _rate_unit(result) not in (None, *NOT_ITEMS):
@@ -202,7 +204,9 @@ def _work(result: PoolResult, program: str) -> Work:
         result.node_load or "",
         program if unit else f"#{result.case_id[:6]}",
     )
-    is_probe = result.workload.lower() in PROBES or (is_imported(result) and unit in NOT_ITEMS)
+    # Each of SuperBench's cases has a `metric`, and only its models count items.
+    is_micro = unit in NOT_ITEMS or (unit is None and "metric" in map(_parameter, facts))
+    is_probe = result.workload.lower() in PROBES or (is_imported(result) and is_micro)
     label = f"{result.workload}[{shown}]" if shown else result.workload
     if len(facts) == len(_facts(result)):
         label = result.case

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.model.flags import Flag
+from fleetmark.orchestrator.model.measurement import PASS_UNIT
 from fleetmark.orchestrator.model.status import Status
 
 MAX_BYTES = 128 << 20  # of an imported file, whose rows are all held in memory
@@ -117,7 +118,7 @@ class OutsideResult:
     time: datetime | None = None  # when it was measured
 
 
-PASSED = Figure(1, "passed", higher_is_better=True)  # of a test that measures nothing
+PASSED = Figure(1, PASS_UNIT, higher_is_better=True)
 NOT_AVAILABLE = NoFigure(Status.UNSUPPORTED, "The source says N/A.")
 
 

@@ -51,12 +51,15 @@ def other_offers(rows: Sequence[Row], expenses: Sequence[float]) -> list[str]:
     purchase = next((row for row, _ in own if row.payback), None) or next(
         (r for r in rows if r.payback), None
     )
-    return [*([_own_or_rent(purchase)] if purchase else []), *sentences]
+    return [*([_own_or_rent(purchase, rows)] if purchase else []), *sentences]
 
 
-def _own_or_rent(row: Row) -> str:
+def _own_or_rent(row: Row, rows: Sequence[Row]) -> str:
     assert row.payback
     rental, utilization, months, stated, years = row.payback
+    is_cheapest = next(one for one in rows if one.pool == row.pool) is row
+    if isinstance(row, PoolCost) and row.monthly_cost and is_cheapest != (utilization <= stated):
+        return f"{'Own' if is_cheapest else 'Rent'} {row.pool} at this demand, as you pay for whole machines."
     if utilization > 1:
         return f"Rent {row.pool}: even in constant use, owning it costs more than '{rental}'."
     above = f"it beats '{rental}' " + (f"above {utilization:.0%} use" if utilization else "at any use")

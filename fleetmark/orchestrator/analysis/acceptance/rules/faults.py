@@ -53,6 +53,7 @@ BY_FLAG = {
     Flag.BRIEF_THROTTLE: Problem(Gravity.HEAT, "Brief throttling"),
     Flag.STRAY_OUTPUT: Problem(Gravity.WRONG_RESULT, "Output varies"),
     Flag.FAILED_TRIES: Problem(Gravity.FAILED_CASE, "Failed some tries"),
+    Flag.TOOL_WARNING: Problem(Gravity.FAILED_CASE, "Warning of a diagnostic"),
     Flag.UNCHECKED: Problem(Gravity.MISSING_EVIDENCE, "Output not checked"),
     Flag.LIGHT_BURN: Problem(Gravity.MISSING_EVIDENCE, "Burn-in below full load"),
     Flag.FAILED_REQUESTS: Problem(Gravity.FAILED_CASE, "Failed requests"),

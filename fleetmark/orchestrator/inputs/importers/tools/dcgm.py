@@ -99,7 +99,7 @@ def _outcome(line: Line) -> Figure | NoFigure:
     if line.verdict == "pass":
         return PASSED
     if line.verdict == "warn":
-        return replace(PASSED, flag=Flag.FAILED_TRIES, message=message)
+        return replace(PASSED, flag=Flag.TOOL_WARNING, message=message)
     if line.verdict == "skip":  # the EUD is a separate package, which most sites lack
         return NoFigure(Status.UNSUPPORTED if "eud" in line.test else Status.NOT_RUN, message)
     flag = next((flag for flag, sign in CARD_FAULTS.items() if sign.search(line.message)), None)

@@ -2,8 +2,9 @@
 
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from statistics import multimode
 from typing import NamedTuple
 
 from fleetmark.orchestrator.inputs.importers.outside_result import (
@@ -97,6 +98,12 @@ def _entries(line: int, node: str, cells: dict[str, str], unknown: set[str]) -> 
             value = float(text) if re.fullmatch(r"-?\d+(\.\d+)?([eE][-+]?\d\d?)?", text) else math.nan
             rank = int(match["rank"]) if match["rank"] else None
             series[match["benchmark"], match["metric"], match["run"] or ""][rank] = value
+    sizes = Counter[str]()
+    for (benchmark, _, _), by_rank in series.items():
+        if None not in by_rank and not NOT_OF_GPUS.match(benchmark):
+            sizes[benchmark] = max(sizes[benchmark], *(1 + (rank or 0) for rank in by_rank))
+    # A benchmark may have a rank for each pair of a GPU and a NUMA node.
+    usual_size = max(multimode(sizes.values()), default=0)
     for (benchmark, metric, _), by_rank in series.items():
         name, check = f"{benchmark}/{metric}", CHECK.fullmatch(metric)
         unit = next((unit for pattern, unit in UNITS.items() if re.match(pattern, name.lower())), None)
@@ -113,7 +120,7 @@ def _entries(line: int, node: str, cells: dict[str, str], unknown: set[str]) -> 
         for rank, value in by_rank.items():
             gpu = int(check["gpu"]) if check and check["gpu"] else rank
             case = Case(benchmark, "pass" if check and check["gpu"] else metric, gpu is not None)
-            if NOT_OF_GPUS.match(benchmark) and gpu is not None:
+            if gpu is not None and (NOT_OF_GPUS.match(benchmark) or sizes[benchmark] > usual_size):
                 case = Case(benchmark, metric if metric == "return_code" else f"{metric}:{gpu}", False)
             if metric != "return_code" or value != 0:
                 yield Entry(line, node, gpu if case.is_of_gpu else None, case, _outcome(metric, value, unit))
