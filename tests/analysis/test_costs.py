@@ -1,4 +1,7 @@
+from dataclasses import replace
+
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from fleetmark.orchestrator.analysis.acceptance.assessment import check
@@ -79,6 +82,16 @@ def test_a_limit_may_be_a_minimum(limit, batch):
 )
 def test_a_narrow_miss_is_named(limit, is_named):
     assert ("only just misses" in costed(simulated([[0.01, 0.064]], **TIMED), limit)[1]) == is_named
+
+
+@pytest.mark.parametrize(("version", "is_doubted"), [(None, True), (2, False)])
+def test_a_bursts_ttft_is_not_taken_for_a_servers_last_word(version, is_doubted):
+    run = simulated([[1000]], implementation="serve", implementation_version=version, **RATE)
+    column = run.measurements.schema.get_field_index("metrics")
+    metrics = pa.array([[("ttft_p99_s", 0.9)]], run.measurements.schema.field(column).type)
+    run = replace(run, measurements=run.measurements.set_column(column, "metrics", metrics))
+    assert costed(run, "ttft_p99_s=0.5")[0].options[0].fails_by_bursts == is_doubted
+    assert not costed(run, "ttft_p99_s=1")[0].options[0].fails_by_bursts
 
 
 def test_rejects_are_paid_for_and_replacing_them_saves_money():

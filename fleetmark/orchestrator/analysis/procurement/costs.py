@@ -82,6 +82,10 @@ class WorkCost:
     doubts: Sequence[Doubt] = ()
     unused_imports: Sequence[str] = ()  # the pools that have measured figures too, which count
 
+    @property
+    def fails_by_bursts(self) -> bool:
+        return any(option.fails_by_bursts for row in self.rows for option in row.options)
+
     @cached_property
     def pools(self) -> list[PoolCost]:
         """Return each pool's best row."""

@@ -13,7 +13,7 @@ from fleetmark.orchestrator.analysis.procurement.works import Option
 from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.inputs.sheets import numbers
 from fleetmark.orchestrator.inputs.sheets.record import column_key
-from fleetmark.orchestrator.model import units
+from fleetmark.orchestrator.model import serving, units
 from fleetmark.orchestrator.model.errors import InputError, suggest
 
 CALL_TIME = "latency_s"  # the value of a timed case, as a metric
@@ -98,6 +98,11 @@ class Metrics:
             self._columns[metric] = column.astype(float)
         return self._columns[metric]
 
+    def is_of_bursts(self, option: Option) -> bool:
+        """Say whether a server was measured by the first method, whose bursts overstate the TTFT."""
+        versions = self._evidence.rows["implementation_version"].reindex(option.delivery.rows).fillna(1)
+        return option.result.implementation == serving.IMPLEMENTATION and bool((versions == 1).any())
+
     def _spellings(self, metric: str) -> dict[str, float]:
         """Find the names that stand for a metric, each with the factor that converts its figures."""
         stem, seconds = split_time_unit(metric)
@@ -117,6 +122,7 @@ class LimitedOption(Option):
     figures: Mapping[Limit, float]  # of the median device; NaN if that is not known
     over: int  # the working devices that are past a limit
     unknown: int  # the others that lack a limit's metric
+    fails_by_bursts: bool  # whether a limit on the TTFT might be met in steady state
 
     @property
     def excess(self) -> float:
@@ -151,4 +157,8 @@ def apply(limits: Sequence[Limit], option: Option, metrics: Metrics) -> LimitedO
         figures=figures,
         over=int((works & is_over).sum()),
         unknown=int((works & is_unknown & ~is_over).sum()),
+        fails_by_bursts=any(
+            limit.metric.startswith("ttft") and limit.excess(figure) > 0 for limit, figure in figures.items()
+        )
+        and metrics.is_of_bursts(option),
     )

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from fleetmark.orchestrator.model import serving
+
 
 class CaseKey(NamedTuple):
     """What two measurements must agree on to be comparable. A part that does not apply is empty."""
@@ -67,13 +69,13 @@ def _changed_defaults(frame: pd.DataFrame) -> pd.Series:
 
 
 def _older_kernels(frame: pd.DataFrame) -> pd.Series:
-    """Tag the rows from before an implementation was tuned, since the same device now runs it faster."""
+    """Tag the rows from before a kernel was tuned, or before servers were measured in steady state."""
     versions = frame["implementation_version"].fillna(1).where(frame["implementation"].notna())
     newest = versions.groupby([frame["case_id"], frame["implementation"]], dropna=False).transform("max")
     is_older = versions < newest
     tags = _no_tags(frame)
     tags[is_older] = [f" kernel v{version:.0f}" for version in versions[is_older]]
-    return tags
+    return tags.mask(is_older & (frame["implementation"] == serving.IMPLEMENTATION), " in bursts")
 
 
 def _launch_gaps(frame: pd.DataFrame) -> pd.Series:

@@ -71,11 +71,11 @@ def _own_or_rent(row: Row, rows: Sequence[Row]) -> str:
     )
 
 
-def opening(lead: float | None, chance_best: float | None, doubts: Sequence[Doubt]) -> str:
+def opening(lead: float | None, chance_best: float | None, has_doubts: bool) -> str:
     """Return the words that open a conclusion whose winner is not sure, or else nothing."""
     if (chance_best or 0) < SURE_WINNER or (lead or 1) < MIN_VISIBLE_LEAD:
         return TOO_CLOSE
-    return "Not certain" if doubts else ""
+    return "Not certain" if has_doubts else ""
 
 
 def reasons(doubts: Sequence[Doubt]) -> str:

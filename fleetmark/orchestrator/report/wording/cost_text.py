@@ -48,6 +48,12 @@ def overall(works: Sequence[WorkCost]) -> list[str]:
 
 def conclusion(costed: WorkCost, costs: Costs) -> str:
     """Name the cheapest pool for one piece of work."""
+    if costed.fails_by_bursts:
+        return f"{_answer(costed, costs)} Measure again: these runs sent bursts, which overstate the TTFT."
+    return _answer(costed, costs)
+
+
+def _answer(costed: WorkCost, costs: Costs) -> str:
     best, *others = costed.pools
     work = costed.work.label + (" within the limits" if costs.demand.limits else "")
     if best.cost_per_million is None:
@@ -80,7 +86,9 @@ def conclusion(costed: WorkCost, costs: Costs) -> str:
 
 
 def _doubt(costed: WorkCost) -> str:
-    return buying_text.opening(costed.lead, costed.rows[0].chance_best, costed.doubts)
+    return buying_text.opening(
+        costed.lead, costed.rows[0].chance_best, bool(costed.doubts) or costed.fails_by_bursts
+    )
 
 
 def _expense(row: PoolCost) -> float:

@@ -120,7 +120,7 @@ def per_gpu(ranking: Ranking) -> str:
 
 def doubt(ranking: Ranking) -> str:
     """Return the words that open the conclusion if the first pool is not surely the best, or else nothing."""
-    return buying_text.opening(ranking.lead, ranking.rows[0].chance_best, ranking.doubts)
+    return buying_text.opening(ranking.lead, ranking.rows[0].chance_best, bool(ranking.doubts))
 
 
 def has_lone_device(ranking: Ranking) -> bool:
