@@ -8,6 +8,7 @@ from fleetmark.orchestrator.analysis.acceptance.assessment import check
 from fleetmark.orchestrator.analysis.compare import comparison
 from fleetmark.orchestrator.analysis.procurement import costs
 from fleetmark.orchestrator.analysis.procurement.limits import Limit
+from fleetmark.orchestrator.analysis.procurement.offers import Demand
 from fleetmark.orchestrator.analysis.procurement.ranking import RankOptions
 from fleetmark.orchestrator.analysis.statistics import ratios
 from fleetmark.orchestrator.inputs.prices.price import Price
@@ -25,7 +26,7 @@ def costed(run, *limits, demand=None):
     """The only row, at 3.60 an hour, and what is said of it."""
     evidence = record_of(run)
     options = RankOptions(prices=[Price("T4", 3.6, "")])
-    wanted = costs.Demand([Limit.parse(limit) for limit in limits], demand)
+    wanted = Demand([Limit.parse(limit) for limit in limits], demand)
     result = costs.cost(
         comparison.of_record(evidence), evidence, options, wanted, check(evidence).rejected_ids
     )
@@ -143,10 +144,10 @@ def test_a_pool_is_not_called_the_cheapest_beside_one_that_has_no_price():
         ]
         evidence = record_of(*pools)
         options = RankOptions(prices=[Price(pool, 3.6, "") for pool in priced])
-        result = costs.cost(comparison.of_record(evidence), evidence, options, costs.Demand([], None), set())
+        result = costs.cost(comparison.of_record(evidence), evidence, options, Demand([], None), set())
         return cost_text.conclusion(result.works[0], result)
 
-    assert "cheapest" not in conclusion("A") and "no price for" in conclusion("A")
+    assert "cheapest" not in conclusion("A") and "no price that fits" in conclusion("A")
     assert conclusion("A", "B").startswith("A is the cheapest of the pools with a price")
     assert conclusion("A", "B", "C").startswith("C is the cheapest for serve")
 

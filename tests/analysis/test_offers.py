@@ -167,6 +167,17 @@ def test_a_small_demand_does_not_justify_a_whole_bought_machine(prices):
         )
 
 
+@pytest.mark.parametrize(
+    ("total", "first"), [(288e6, "on demand"), (288e6 * 900, "reserved 1y"), (288e6 * 9000, "owned")]
+)
+def test_a_job_pays_for_a_purchase_or_a_reservation_in_full(prices, total, first):
+    offers = prices("pool,price_per_hour,reserved_1y,purchase_price,years,gpus\nT4,8,4,87660,10,8")
+    rows = costs_of([system(1)], offers, total=total).rows
+    hours = total / 288e5
+    bills = {"on demand": 8 * hours, "reserved 1y": 4 * max(hours, 8766), "owned": max(hours, 87660)}
+    assert {row.offer: row.total_cost for row in rows} == pytest.approx(bills) and rows[0].offer == first
+
+
 def test_a_job_takes_one_machine_unless_it_has_a_deadline(prices):
     offer = prices("pool,price_per_hour,gpus\nT4,8,8")
     slow, quick = (

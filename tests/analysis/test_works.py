@@ -8,6 +8,7 @@ from fleetmark.orchestrator.analysis.procurement import ranking
 from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.inputs.prices.price import Price
 from fleetmark.orchestrator.inputs.weights import read_weights
+from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.report.wording import cost_text, ranking_text
 from tests.support.buying import costs_of, ranking_of, served
 from tests.support.fleets import simulated
@@ -42,12 +43,19 @@ def test_a_setting_that_fits_no_pool_is_no_work_of_its_own():
     assert winners(runs) == {"serve": "B"} and not ranking_of(runs, EQUAL).left_out
 
 
-@pytest.mark.parametrize("parameter", ["phase", "prompt_tokens", "dtype", "batchnorm"])
+@pytest.mark.parametrize("parameter", ["phase", "prompt_tokens", "dtype", "batchnorm", "config"])
 def test_what_changes_the_work_gets_a_row_of_its_own(parameter):
     one, other = f"serve[batch=8,{parameter}=x]", f"serve[batch=8,{parameter}=y]"
     runs = served("A", {one: 9000, other: 500}), served("B", {one: 6000, other: 2000})
     assert winners(runs) == {f"serve[{parameter}=x]": "A", f"serve[{parameter}=y]": "B"}
     assert "depends on the work" in cost_text.overall(costs_of(runs, EQUAL).works)[0]
+
+
+def test_a_rate_of_steps_is_compared_batch_by_batch():
+    rates = {"A": (20, 5), "B": (16, 2.2)}
+    labels = "train[batch=8]", "train[batch=64]"
+    runs = [served(pool, dict(zip(labels, own, strict=True)), unit="steps/s") for pool, own in rates.items()]
+    assert set(winners(runs)) == set(labels)
 
 
 def test_times_without_items_are_compared_batch_by_batch():
@@ -146,6 +154,23 @@ def test_cost_leaves_out_probes_beside_applications():
 )
 def test_an_imported_result_is_of_as_many_gpus_as_it_says(pool, label, devices, expected):
     assert rate_per_gpu(served(pool, {label: 800}, devices, per_host=8, **IMPORTED)) == expected
+
+
+def test_a_gpu_without_a_result_does_not_make_its_neighbours_whole_machines():
+    status = np.c_[["ok"] * 7 + ["not_run"]]
+    assert rate_per_gpu(served("8x H100", {"serve": 800}, 8, per_host=8, status=status, **IMPORTED)) == (
+        800,
+        1,
+    )
+
+
+@pytest.mark.parametrize(("pool", "devices"), [("DGX H100", 1), ("2x8 GH200", 1), ("8x H100", 3)])
+def test_a_figure_that_may_be_of_a_card_or_of_a_machine_is_not_priced(pool, devices):
+    runs = [served(name, {"serve": 800}, devices, per_host=8, **IMPORTED) for name in (pool, "A")]
+    for command in costs_of, ranking_of:
+        with pytest.raises(InputError, match="--set gpus"):
+            command(runs, EQUAL)
+    assert ranking_of(runs).lead == 1
 
 
 def test_the_name_of_a_measured_pool_does_not_make_it_a_system():

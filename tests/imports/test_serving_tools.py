@@ -130,7 +130,7 @@ def test_inferencex_keeps_setups_apart_and_leaves_out_mixed_systems(imported):
     setups = [{}, {"spec_decoding": "mtp"}, {"ep": 8}, {"dp_attention": "true"}]
     setups.append({"prefill_hw": "h100", "decode_hw": "h200"})
     records = [LOAD | inferencex(8) | {"hw": "h200", "tp": 8} | setup for setup in setups]
-    configs = [json.loads(row.params)["config"] for row in imported(json.dumps(records), "a.json")]
+    configs = [json.loads(row.params)["deployment"] for row in imported(json.dumps(records), "a.json")]
     assert configs == ["tp8", "tp8+mtp", "tp8-ep8", "tp8-dpa"] and len(imported.warnings) == 1
 
 
@@ -149,10 +149,10 @@ F,closed,x,net,net,Server,7,Queries/s,2,"AMD A (x8), AMD B (x8)",8,0
 
 def test_mlperf_counts_the_accelerators_of_all_nodes(imported):
     assert [(row.case, row.value, row.unit) for row in imported(MLPERF)] == [
-        ("llama-9[config=A/x,gpus=8,scenario=offline]", 900, "tokens/s"),
-        ("llama-9[config=B/x,scenario=interactive]", 500, "tokens/s"),
-        ("pruned[benchmark=llama-9,config=C/x,division=open,scenario=singlestream]", 0.02, "s"),
-        ("net[config=D/x,scenario=server]", None, None),
+        ("llama-9[deployment=A/x,gpus=8,scenario=offline]", 900, "tokens/s"),
+        ("llama-9[deployment=B/x,scenario=interactive]", 500, "tokens/s"),
+        ("pruned[benchmark=llama-9,deployment=C/x,division=open,scenario=singlestream]", 0.02, "s"),
+        ("net[deployment=D/x,scenario=server]", None, None),
     ]
     assert len(imported.warnings) == 3
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from fleetmark.orchestrator.analysis.acceptance.fleet_results import DEFAULT_MAX_AGE
-from fleetmark.orchestrator.analysis.procurement.costs import Demand
 from fleetmark.orchestrator.analysis.procurement.limits import Limit
+from fleetmark.orchestrator.analysis.procurement.offers import Demand
 from fleetmark.orchestrator.analysis.procurement.ranking import RankOptions
 from fleetmark.orchestrator.inputs.prices.price import Price, Purchase
 from fleetmark.orchestrator.report.html import summary
@@ -51,7 +51,7 @@ def pool_run(generator, pool, is_timed):
 def offers(generator, pool):
     found = [Price(pool, generator.uniform(1, 2), f"{pool} rented", gpus=generator.choice([None, 4, 8]))]
     if generator.random() < 0.5:
-        terms = {"purchase": Purchase(4, 0.5, 1.4, 900), "utilization": generator.uniform(0.3, 1)}
+        terms = {"purchase": Purchase(0.5, 1.4, 900), "years": 4, "utilization": generator.uniform(0.3, 1)}
         found.append(Price(pool, generator.uniform(0.3, 1), f"{pool} bought", "owned", 8, **terms))
     return found
 

@@ -118,7 +118,7 @@ def test_a_price_that_may_be_of_each_gpu_is_in_doubt(read, text):
 )
 def test_a_purchase_has_its_terms(read, terms):
     (price,) = read(f"pool,purchase_price,years,{terms}")
-    assert (price.purchase, price.utilization) == (Purchase(3, None, 1.5, 1200), 0.4)
+    assert (price.purchase, price.years, price.utilization) == (Purchase(None, 1.5, 1200), 3, 0.4)
 
 
 def test_the_power_of_a_site_may_be_filled_down_beside_rentals(read):

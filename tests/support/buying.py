@@ -3,6 +3,7 @@
 from fleetmark.orchestrator.analysis.compare import comparison
 from fleetmark.orchestrator.analysis.procurement import costs, ranking
 from fleetmark.orchestrator.analysis.procurement.limits import Limit
+from fleetmark.orchestrator.analysis.procurement.offers import Demand
 from tests.support.fleets import record_of, simulated
 
 
@@ -29,5 +30,5 @@ def ranking_of(runs, prices=None, **options):
 
 def costs_of(runs, prices, *limits, per_kwh=0.0, **demand):
     record, options = record_of(*runs), ranking.RankOptions(prices, per_kwh=per_kwh)
-    wanted = costs.Demand([Limit.parse(limit) for limit in limits], **demand)
+    wanted = Demand([Limit.parse(limit) for limit in limits], **demand)
     return costs.cost(comparison.of_record(record), record, options, wanted, set())

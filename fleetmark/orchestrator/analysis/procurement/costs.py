@@ -9,27 +9,13 @@ import numpy as np
 from fleetmark.orchestrator.analysis.compare.comparison import Comparison
 from fleetmark.orchestrator.analysis.procurement import limits, pricing, works
 from fleetmark.orchestrator.analysis.procurement.delivery import Delivery, deliveries
-from fleetmark.orchestrator.analysis.procurement.limits import Limit, LimitedOption, Metrics
-from fleetmark.orchestrator.analysis.procurement.offers import Deal, Offer
-from fleetmark.orchestrator.analysis.procurement.race import Doubt, Entry, Payback, Race
+from fleetmark.orchestrator.analysis.procurement.limits import LimitedOption, Metrics
+from fleetmark.orchestrator.analysis.procurement.offers import Deal, Demand, Offer
+from fleetmark.orchestrator.analysis.procurement.race import Doubt, Entry, Payback, Race, first_of_each_pool
 from fleetmark.orchestrator.analysis.procurement.ranking import RankOptions
 from fleetmark.orchestrator.analysis.procurement.works import Work
 from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.analysis.statistics import arrays, ratios
-
-
-@dataclass(frozen=True)
-class Demand:
-    """What the buyer needs done: a steady load, or a job of some size."""
-
-    limits: Sequence[Limit] = ()
-    items_per_second: float | None = None
-    total: float | None = None  # items
-    within: float | None = None  # seconds
-
-    @property
-    def is_stated(self) -> bool:
-        return bool(self.limits or self.items_per_second or self.total)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,11 +74,7 @@ class WorkCost:
 
     @cached_property
     def pools(self) -> list[PoolCost]:
-        """Return each pool's best row."""
-        best: dict[str, PoolCost] = {}
-        for row in self.rows:
-            best.setdefault(row.pool, row)
-        return list(best.values())
+        return first_of_each_pool(self.rows)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,6 +117,7 @@ def cost(
     metrics = Metrics(record)
     metrics.refuse_unknown(demand.limits)
     ways = works.options_of(deliveries(comparison, record) if delivered is None else delivered)
+    works.refuse_unclear_sizes(ways)
     counted = [option for option in ways if option.work.counts_items]
     probes = [option for option in counted if works.is_unnamed_probe(option.work, record.cases)]
     if len(probes) == len(counted):
@@ -176,10 +159,12 @@ def _cost_work(
     rejected: Collection[str],
 ) -> WorkCost:
     def entry_of(pool: str, offer: Offer | None) -> Entry:
-        return Entry(pool, offer, {work: options.get(pool, ())}, demand.items_per_second)
+        return Entry(pool, offer, {work: options.get(pool, ())}, demand)
+
+    weights = {work: 1.0}
 
     def race_of(entries: list[Entry]) -> Race:
-        return Race(entries, lambda *_: {work: 1.0})
+        return Race(entries, lambda *_: weights)
 
     def would_win(offer: Offer) -> bool:
         entry = entry_of(offer.pool, offer)
@@ -206,16 +191,14 @@ def _cost_work(
 
 def _billed(row: PoolCost, deal: Deal, demand: Demand, rejected: Collection[str]) -> PoolCost:
     """Add the cost and its interval, the bill, and what replacing the rejects would save."""
-    option, (paid, used) = deal.option, deal.lot
-    is_reject = np.isin(option.delivery.device_ids, [*rejected]) | (option.delivery.speeds == 0)
+    option, (paid, _) = deal.option, deal.lot
+    is_reject = np.array([name in rejected for name in option.delivery.device_ids]) | (
+        option.delivery.speeds == 0
+    )
     row = replace(row, rejects=int(is_reject.sum()))
-    if demand.items_per_second:
-        row = replace(row, devices_needed=paid * int(deal.lots_for(demand.items_per_second)))
-    elif demand.total:
-        # A job keeps its GPUs busy, whatever their use is otherwise.
-        lots = int(deal.lots_for(demand.total / demand.within * deal.utilization)) if demand.within else 1
+    if demand.has_bill:
         row = replace(
-            row, devices_needed=paid * lots, hours=demand.total / (lots * used * option.rate * 3600)
+            row, devices_needed=paid * int(deal.lots(demand)), hours=float(deal.job_hours(demand)) or None
         )
     if deal.price is None:
         return row
@@ -231,8 +214,8 @@ def _billed(row: PoolCost, deal: Deal, demand: Demand, rejected: Collection[str]
         cost_per_million=per_million(option.rate),
         ci_low=per_million(high),
         ci_high=per_million(low),
-        monthly_cost=demand.items_per_second and deal.monthly_bill(demand.items_per_second),
-        total_cost=demand.total and demand.total * deal.per_item,
+        monthly_cost=demand.items_per_second and deal.expense(demand),
+        total_cost=demand.total and deal.expense(demand),
     )
     if not is_reject.any() or is_reject.all():
         return row
@@ -240,5 +223,5 @@ def _billed(row: PoolCost, deal: Deal, demand: Demand, rejected: Collection[str]
     repaired = float(np.maximum(option.rates, is_reject * np.median(option.rates[~is_reject])).mean())
     saving = None
     if demand.items_per_second and row.monthly_cost:
-        saving = row.monthly_cost - deal.monthly_bill(demand.items_per_second, repaired / option.rate)
+        saving = row.monthly_cost - float(deal.bill(demand, repaired / option.rate))
     return replace(row, cost_without_rejects=per_million(repaired), monthly_saving=saving)

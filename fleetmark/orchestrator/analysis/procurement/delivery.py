@@ -28,6 +28,7 @@ class Delivery:
     hosts: NDArray[np.object_]  # null where not known
     rows: NDArray[np.int64]  # of the record
     pool_size: int  # more than the devices above, if some have no result that counts
+    host_size: int  # the most devices that the pool has in one host; 0 if its hosts are not known
     doubted: int = 0  # devices that were too fast to believe, and count as one of the better ones
 
     @cached_property
@@ -52,7 +53,13 @@ def deliveries(comparison: Comparison, record: Record) -> list[Delivery]:
     positions = devices.groupby([*KEY_COLUMNS, "pool"], sort=False).indices
     speeds, device_ids = devices["speed"].to_numpy(float), devices["device_id"].to_numpy(object)
     hosts, rows = devices["host"].to_numpy(object), devices.index.to_numpy()
-    pool_sizes = record.rows.groupby("pool")["device_id"].nunique()
+    members = (
+        record.rows[["pool", "host", "device_id"]]
+        .assign(is_imported=record.rows["implementation"] == IMPORTED)
+        .drop_duplicates()
+    )
+    pool_sizes = members.groupby(["pool", "is_imported"])["device_id"].nunique().to_dict()
+    host_sizes = members.groupby(["pool", "host"])["device_id"].nunique().groupby("pool").max().to_dict()
     found = []
     for result in comparison.rows:
         own = positions.get((*result.key, result.pool), np.array([], np.intp))
@@ -65,7 +72,8 @@ def deliveries(comparison: Comparison, record: Record) -> list[Delivery]:
             # The devices of an import may be different systems, of which few were meant to run this case.
             pool_size=result.devices_planned
             if result.implementation == IMPORTED
-            else int(pool_sizes[result.pool]),
+            else pool_sizes[result.pool, False],
+            host_size=host_sizes.get(result.pool, 0),
         )
         is_doubted = delivery.speeds > np.exp(MAX_LONE_LEAD) * delivery.good_speed
         believed = np.where(is_doubted, delivery.good_speed, delivery.speeds)

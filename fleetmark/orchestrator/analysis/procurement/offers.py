@@ -3,15 +3,31 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fleetmark.orchestrator.analysis.procurement.limits import Limit
 from fleetmark.orchestrator.analysis.procurement.works import Option
 from fleetmark.orchestrator.analysis.statistics.arrays import Values
-from fleetmark.orchestrator.inputs.prices.price import Price
+from fleetmark.orchestrator.inputs.prices.price import HOURS_PER_YEAR, Price
 
 HOURS_PER_MONTH = 730  # as clouds bill it
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What the buyer needs done: a mean load, or a job of some size."""
+
+    limits: Sequence[Limit] = ()
+    items_per_second: float | None = None
+    total: float | None = None  # items
+    within: float | None = None  # seconds
+
+    @property
+    def has_bill(self) -> bool:
+        return bool(self.items_per_second or self.total)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +51,7 @@ class Deal:
     per_kwh: float = 0.0
     rated_watts: float = 0
 
-    @property
+    @cached_property
     def lot(self) -> tuple[int, int]:
         """Return the fewest GPUs that can be paid for, and how many of them whole systems use."""
         system, stated = self.option.gpus, self.price and self.price.gpus
@@ -49,12 +65,12 @@ class Deal:
         return self.price.utilization if self.price else 1.0
 
     @property
-    def watts(self) -> float:
-        """Return what a bought GPU draws at the meter while it works, with its share of the host."""
+    def electricity_per_hour(self) -> float:
+        """Return what the power of a bought GPU costs while it works, with its share of the host's."""
         if not (self.price and (purchase := self.price.purchase)):
             return 0.0
         host = purchase.host_watts / (self.price.gpus or 1)
-        return ((self.option.watts or self.rated_watts) + host) * purchase.pue
+        return ((self.option.watts or self.rated_watts) + host) * purchase.pue / 1000 * self.per_kwh
 
     @property
     def listed_per_hour(self) -> float:
@@ -62,30 +78,43 @@ class Deal:
         paid, used = self.lot
         return self.price.per_hour * paid / used if self.price else 1.0
 
-    @property
+    @cached_property
     def per_hour(self) -> float:
         """Return the price of one GPU for an hour of work."""
-        return self.listed_per_hour / self.utilization + self.watts / 1000 * self.per_kwh
+        return self.listed_per_hour / self.utilization + self.electricity_per_hour
 
     @property
     def per_item(self) -> float:
         return self.per_hour / (3600 * self.option.rate)
 
-    def lots_for(self, demand: float, speedup: ArrayLike = 1.0) -> Values:
-        """Return how many lots meet a mean demand. GPUs that work only part of the time must be more."""
-        rate = self.option.rate * np.asarray(speedup) * self.lot[1] * self.utilization
-        return np.maximum(1, np.ceil(np.round(demand / rate, 9)))
+    def lots(self, demand: Demand, speedup: ArrayLike = 1.0) -> Values:
+        """Return how many lots a demand takes. GPUs that work only part of the time must be more."""
+        needed = (demand.items_per_second or 0) / self.utilization
+        if demand.total and demand.within:  # a job keeps its GPUs busy
+            needed = demand.total / demand.within
+        return np.maximum(
+            1, np.ceil(np.round(needed / (self.option.rate * np.asarray(speedup) * self.lot[1]), 9))
+        )
 
-    def monthly_bill(self, demand: float, speedup: float = 1.0) -> float:
-        working = float(self.lots_for(demand, speedup)) * self.lot[1] * self.utilization
-        return working * self.per_hour * HOURS_PER_MONTH
+    def job_hours(self, demand: Demand, speedup: ArrayLike = 1.0) -> Values:
+        gpus = self.lots(demand, speedup) * self.lot[1]
+        return (demand.total or 0) / (3600 * self.option.rate * np.asarray(speedup) * gpus)
 
-    def expense(self, demand: float | None) -> float:
+    def bill(self, demand: Demand, speedup: ArrayLike = 1.0) -> Values:
+        """Return what a month of a load costs, or a job. A job pays for a purchase or reservation in full."""
+        gpus = self.lots(demand, speedup) * self.lot[1]
+        if not demand.total:
+            return gpus * self.utilization * self.per_hour * HOURS_PER_MONTH
+        hours = self.job_hours(demand, speedup)
+        paid_hours = np.maximum(hours, self.price.years * HOURS_PER_YEAR if self.price else 0)
+        return gpus * (self.listed_per_hour * paid_hours + self.electricity_per_hour * hours)
+
+    def expense(self, demand: Demand) -> float:
         """Return what a buyer wants to be least: the bill for a demand, or else the cost of an item."""
-        return self.monthly_bill(demand) if demand and self.price else self.per_item
+        return float(self.bill(demand)) if demand.has_bill and self.price else self.per_item
 
 
-def best_deal(options: Sequence[Option], offer: Offer | None, demand: float | None = None) -> Deal | None:
+def best_deal(options: Sequence[Option], offer: Offer | None, demand: Demand) -> Deal | None:
     """Choose the cheapest option and machine for a piece of work, or without an offer the fastest option."""
     working = [option for option in options if option.qualifies]
     deals = list(map(Deal, working))
@@ -98,6 +127,8 @@ def best_deal(options: Sequence[Option], offer: Offer | None, demand: float | No
             for price in offer.prices
             if _holds(price, option, offer)
         ]
+    if len(deals) == 1:
+        return deals[0]
     return min(deals, key=lambda deal: (deal.expense(demand), deal.per_item), default=None)
 
 

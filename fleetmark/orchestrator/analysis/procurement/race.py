@@ -3,15 +3,19 @@
 `rank` holds one race over all the work that counts, and `cost` holds one for each piece.
 """
 
+import bisect
+import itertools
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, TypeVar
 
+import numpy as np
 import pandas as pd
 
-from fleetmark.orchestrator.analysis.procurement.offers import HOURS_PER_MONTH, Deal, Offer, best_deal
+from fleetmark.orchestrator.analysis.procurement.offers import HOURS_PER_MONTH, Deal, Demand, Offer, best_deal
 from fleetmark.orchestrator.analysis.procurement.works import Option, Work
 from fleetmark.orchestrator.analysis.statistics import arrays, ratios
 from fleetmark.orchestrator.analysis.statistics.arrays import Values
@@ -24,6 +28,21 @@ TIE_TOLERANCE = 1e-9
 Weights = Mapping[Work, float]
 
 
+class _OfPool(Protocol):
+    @property
+    def pool(self) -> str: ...
+
+
+OfPool = TypeVar("OfPool", bound=_OfPool)
+
+
+def first_of_each_pool(rows: Iterable[OfPool]) -> list[OfPool]:
+    first: dict[str, OfPool] = {}
+    for row in rows:
+        first.setdefault(row.pool, row)
+    return list(first.values())
+
+
 @dataclass(frozen=True, eq=False)
 class Entry:
     """A pool under one of its offers, with its best deal for each piece of work."""
@@ -31,7 +50,7 @@ class Entry:
     pool: str
     offer: Offer | None
     options: Mapping[Work, Sequence[Option]]
-    demand: float | None = None  # with one, the monthly bill decides
+    demand: Demand = field(default_factory=Demand)  # if it has a bill, that decides
 
     @cached_property
     def deals(self) -> dict[Work, Deal]:
@@ -48,12 +67,15 @@ class Entry:
             one ** (weight / total) for one, weight in zip(figures, weights.values(), strict=True)
         )
 
+    def expense(self, weights: Weights) -> float:
+        return self.mean(lambda deal: deal.expense(self.demand), weights)
+
     def gain(self, factors: Values) -> Values:
-        """Return how its merit changes with its speed. A bill changes only by whole machines."""
-        if not self.demand:
+        """Return how its merit changes with its speed. A bill changes by whole machines."""
+        if not self.demand.has_bill:
             return factors
         (deal,) = self.deals.values()
-        return deal.lots_for(self.demand) / deal.lots_for(self.demand, factors)
+        return deal.bill(self.demand) / deal.bill(self.demand, factors)
 
     @property
     def label(self) -> str | None:
@@ -80,6 +102,7 @@ class Payback(NamedTuple):
     rental: str  # the label of the one that is the hardest to beat
     utilization: float  # above which it does; infinite if it never does
     months: float  # after which it has, at its stated use
+    cheapest: str  # the rental that those months are counted against
     stated_utilization: float
     years: float  # of service
 
@@ -89,21 +112,24 @@ class Race:
     """The entries that get a rank."""
 
     entries: Sequence[Entry]
-    weights: Callable[[str, str], Weights]  # of the work on which two pools are compared
+    # Of the work on which two pools are compared. Pools that have the same work get the same object.
+    weights: Callable[[str, str], Weights]
 
     def merit(self, entry: Entry, other: Entry) -> float:
         """Return how much more `entry` delivers for the money than `other`, or NaN if nothing tells."""
         weights = self.weights(entry.pool, other.pool)
-        ours, theirs = (one.mean(lambda deal: deal.expense(entry.demand), weights) for one in (entry, other))
-        return theirs / ours
+        return other.expense(weights) / entry.expense(weights)
 
     def of_workloads(self, workloads: Collection[str]) -> "Race":
         """Return the race over some of the workloads."""
 
+        kept: dict[int, Weights] = {}
+
         def weights(pool: str, other: str) -> Weights:
-            return {
-                work: part for work, part in self.weights(pool, other).items() if work.workload in workloads
-            }
+            whole = self.weights(pool, other)
+            if id(whole) not in kept:
+                kept[id(whole)] = {work: part for work, part in whole.items() if work.workload in workloads}
+            return kept[id(whole)]
 
         return Race(self.entries, weights)
 
@@ -113,20 +139,23 @@ class Race:
 
         Entries that beat each other in a circle tie.
         """
-        defeats = {
-            entry: sum(self.merit(other, entry) > 1 + TIE_TOLERANCE for other in self.entries)
-            for entry in self.entries
-        }
-        ordered = sorted(defeats, key=lambda entry: (defeats[entry], entry.pool))
-        return {entry: 1 + sum(other < defeats[entry] for other in defeats.values()) for entry in ordered}
+        alike: dict[int, list[Entry]] = defaultdict(list)
+        for entry in self.entries:
+            alike[id(self.weights(entry.pool, entry.pool))].append(entry)
+        defeats = Counter[Entry]()
+        for entries, rivals in itertools.product(alike.values(), repeat=2):
+            weights = self.weights(entries[0].pool, rivals[0].pool)
+            ours, theirs = (np.array([one.expense(weights) for one in side]) for side in (entries, rivals))
+            beaten = (ours[:, None] > theirs * (1 + TIE_TOLERANCE)).sum(axis=1)
+            defeats.update(dict(zip(entries, beaten.tolist(), strict=True)))
+        ordered = sorted(self.entries, key=lambda entry: (defeats[entry], entry.pool))
+        counts = [defeats[entry] for entry in ordered]
+        return {entry: 1 + bisect.bisect_left(counts, defeats[entry]) for entry in ordered}
 
     @cached_property
     def finalists(self) -> list[Entry]:
         """Return each pool's best entry, the best first."""
-        best: dict[str, Entry] = {}
-        for entry in self.places:
-            best.setdefault(entry.pool, entry)
-        return list(best.values())
+        return first_of_each_pool(self.places)
 
     def chances_of_best(self) -> dict[Entry, float]:
         """Return how often each entry would come first with other hosts and devices of its kind."""
@@ -172,23 +201,27 @@ class Race:
 
     def _error(self, entry: Entry, other: Entry) -> Noise:
         """Return the error of a pool's score, from each device's weighted share of its pool's rate."""
-        frames = []
-        for work, weight in self.weights(entry.pool, other.pool).items():
-            one = entry.deals[work].option
-            columns = {"host": one.delivery.hosts, "share": weight * one.rates / one.rate, "weight": weight}
-            frames.append(pd.DataFrame(columns, one.delivery.device_ids))
-        devices = pd.concat(frames).groupby(level=0).agg({"host": "first", "share": "sum", "weight": "sum"})
-        shares = (devices["share"] / devices["weight"]).to_numpy()
-        return ratios.error_of_mean(shares, arrays.host_numbers(devices["host"]))
+        weights = self.weights(entry.pool, other.pool)
+        options = [entry.deals[work].option for work in weights]
+        devices = pd.factorize(np.concatenate([one.delivery.device_ids for one in options]))[0]
+        parts = np.repeat([*weights.values()], [len(one.rates) for one in options])
+        shares = np.bincount(devices, parts * np.concatenate([one.rates / one.rate for one in options]))
+        hosts = np.concatenate([one.delivery.hosts for one in options])[
+            np.unique(devices, return_index=True)[1]
+        ]
+        return ratios.error_of_mean(shares / np.bincount(devices, parts), arrays.host_numbers(hosts))
 
     def payback(self, entry: Entry) -> Payback | None:
         """Set a purchase against its pool's rentals, for the same amount of work."""
+        if not (entry.offer and entry.is_purchase):
+            return None
         rentals = [one for one in self.entries if one.pool == entry.pool and not one.is_purchase]
         weights = self.weights(entry.pool, entry.pool)
-        if not (entry.offer and (purchase := entry.offer.prices[0].purchase) and rentals and weights):
+        if not (rentals and weights):
             return None
         # Each of these amounts is of one bought GPU, for one hour.
-        use, owned = entry.offer.prices[0].utilization, entry.mean(lambda deal: deal.per_hour, weights)
+        use, years = entry.offer.prices[0].utilization, entry.offer.prices[0].years
+        owned = entry.mean(lambda deal: deal.per_hour, weights)
         capital = entry.mean(lambda deal: deal.listed_per_hour, weights)
         electricity = owned - capital / use
 
@@ -203,6 +236,7 @@ class Race:
                 return 0.0 if share <= use else math.inf
             return share
 
-        hardest, least = max(rentals, key=break_even), min(map(saving, rentals))
-        hours = capital * purchase.years * HOURS_PER_YEAR / (least * use) if least > 0 else math.inf
-        return Payback(hardest.label or "", break_even(hardest), hours / HOURS_PER_MONTH, use, purchase.years)
+        hardest, cheapest = max(rentals, key=break_even), min(rentals, key=saving)
+        saved = saving(cheapest) * use * HOURS_PER_MONTH
+        months = capital * years * HOURS_PER_YEAR / saved if saved > 0 else math.inf
+        return Payback(hardest.label or "", break_even(hardest), months, cheapest.label or "", use, years)

@@ -10,7 +10,7 @@ from fleetmark.orchestrator.analysis.compare.comparison import Comparison
 from fleetmark.orchestrator.analysis.compare.pool_result import PoolResult
 from fleetmark.orchestrator.analysis.procurement import delivery, pricing, works
 from fleetmark.orchestrator.analysis.procurement.offers import Deal, Offer
-from fleetmark.orchestrator.analysis.procurement.race import Doubt, Entry, Payback, Race
+from fleetmark.orchestrator.analysis.procurement.race import Doubt, Entry, Payback, Race, first_of_each_pool
 from fleetmark.orchestrator.analysis.procurement.scores import Exclusion, Lacking, Scores
 from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.inputs.prices.price import Price
@@ -64,6 +64,7 @@ class PoolRank:
     equivalent_devices: float | None = None
     chance_best: float | None = None
     payback: Payback | None = None
+    has_choices: bool = False  # whether some work was measured at several settings
 
     @property
     def cases(self) -> int | None:
@@ -109,13 +110,7 @@ class Ranking:
     @cached_property
     def pools(self) -> list[PoolRank]:
         """Return each pool's best row."""
-        best: dict[str, PoolRank] = {}
-        for row in self.rows:
-            best.setdefault(row.pool, row)
-        return list(best.values())
-
-    def of_pool(self, pool: str) -> list[PoolRank]:
-        return [row for row in self.rows if row.pool == pool]
+        return first_of_each_pool(self.rows)
 
     @property
     def has_findings(self) -> bool:
@@ -141,6 +136,8 @@ def rank(
         bool(imported) and not options.with_imported and any(one.result.devices for one in measured)
     )
     ways = works.options_of(measured if omits_imports else found)
+    if options.prices is not None:
+        works.refuse_unclear_sizes(ways)
     scores = Scores(ways, options.weights, record.cases, options.prices is not None)
     described = pricing.describe_pools(record, (row.pool for row in comparison.rows))
     rows = {
@@ -229,7 +226,7 @@ def _rate(deal: Deal) -> float:
 def _entry(pool: str, offer: Offer | None, scores: Scores) -> Entry:
     """Enter a pool under an offer. One that holds no system of some work that counts gets no deals."""
     entry = Entry(pool, offer, {work: scores.options[work][pool] for work in scores.best[pool]})
-    is_whole = all(work in entry.deals for other in scores.pools for work in scores.weights(pool, other))
+    is_whole = entry.deals.keys() >= scores.counted(pool)
     return entry if is_whole else replace(entry, options={})
 
 
@@ -299,6 +296,8 @@ def _scored(
     return replace(
         row,
         offer=entry.label,
+        imported=any(works.is_imported(one.result) for one in delivered),
+        has_choices=any(len(entry.options[work]) > 1 for work in weights),
         is_contended=any(Flag.CONTENDED in one.result.warnings for one in delivered),
         score=score,
         deals=chosen,

@@ -91,14 +91,24 @@ class Scores:
             pool: dict.fromkeys(work for work in weighted if self._tells(pool, work, self._keeps_flagged))
             for pool in self.best
         }
+        # Most pools have the same work, and so share their weights.
+        first: dict[frozenset[Work], str] = {}
+        self._like = {pool: first.setdefault(frozenset(own), pool) for pool, own in self._usable.items()}
         self._between: dict[tuple[str, str], dict[Work, float]] = {}
 
     def weights(self, pool: str, other: str) -> dict[Work, float]:
         """Return the weight of each piece of work on which two pools are compared."""
-        if (pool, other) not in self._between:
+        key = self._like[pool], self._like[other]
+        if key not in self._between:
             shared = [work for work in self._usable[pool] if work in self._usable[other]]
-            self._between[pool, other] = self._weights.of(self._weights.counted(shared))
-        return self._between[pool, other]
+            self._between[key] = self._weights.of(self._weights.counted(shared))
+        return self._between[key]
+
+    def counted(self, pool: str) -> set[Work]:
+        """Return the work on which a pool is compared with any other."""
+        return {
+            work for other in {self._like[one] for one in self.pools} for work in self.weights(pool, other)
+        }
 
     def left_out(self) -> dict[Exclusion, list[str]]:
         """List the labels of the work that doesn't count for every ranked pool, under the reason."""

@@ -6,7 +6,7 @@ free to use its best. Cases that differ in anything else, such as the prompt's l
 
 import math
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -16,15 +16,17 @@ from fleetmark.orchestrator.analysis.procurement.delivery import Delivery
 from fleetmark.orchestrator.analysis.record.comparability import CaseKey
 from fleetmark.orchestrator.analysis.statistics.arrays import Values
 from fleetmark.orchestrator.model import name_matching, units
+from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.model.flags import Effect, Flag, with_effect
+from fleetmark.orchestrator.model.formatting import listed
 from fleetmark.orchestrator.model.gpus import names
 from fleetmark.orchestrator.model.measurement import IMPORTED, PASS_UNIT
 
-# The parameters that are settings. The last kind is one only where items are counted, as those add up.
+# The parameters that are settings. A size is one only where the work of GPUs adds up.
 ENGINE = re.compile(r"engine|framework|backend|runtime")
 SETTING = re.compile(
     rf"(\w+_)?(batch(_?size)?|concurrency|threads|{ENGINE.pattern})"
-    r"|bs|conc|users|streams|concurrent_\w+|request_rate|max_num_seqs|implementation|algo|config"
+    r"|bs|conc|users|streams|concurrent_\w+|request_rate|max_num_seqs|implementation|algo|deployment"
 )
 SIZE = re.compile(r"gpus|group|[tped]p|(tensor|pipeline|expert|data)_parallel(_size)?")
 # Each of these tests one part of a device.
@@ -33,8 +35,11 @@ PROBES = {
     *("all_reduce", "all_gather", "all_to_all", "send_recv"),
 }
 NOT_ITEMS = ("flop/s", "b/s", "bit/s", "gop/s", "top/s", "io/s")
+# One of these does more at a larger batch, as does a call that is only timed.
+STEPS = re.compile(r"(steps?|its?|iters?|iterations?|batch(es)?|calls?|updates?)/s")
+# An imported pool with such a name may be of whole machines.
+MACHINE = re.compile(r"\b(dgx(?! spark)|node|system|server(?! edition))\b|\b\d+ ?x ?\d+\s", re.IGNORECASE)
 UNIT_SPELLINGS = {"tok/s": "tokens/s", "token/s": "tokens/s", "img/s": "images/s", "req/s": "requests/s"}
-GPUS_PER_SERVER = 8  # an imported system of more is taken to span servers
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,7 @@ class Option:
     rates: Values  # of each device, per GPU; 0 if it failed, and NaN if its figure has no inverse
     gpus: int  # of one system
     gpus_per_host: int
+    is_size_unclear: bool = False
 
     @property
     def result(self) -> PoolResult:
@@ -131,11 +137,20 @@ def options_of(deliveries: Sequence[Delivery]) -> list[Option]:
             alike = [*measured.get((work.workload, work.facts), ())]
             alike += measured.get((work.workload, _work_facts(result, "items/s")), ())
             work, scale = _as_measured(result, alike, works) or (work, scale)
-        gpus, per_host = _system(delivery)
+        gpus, per_host, is_clear = _system(delivery)
         # Each rank of a workload counts its own work. Any other figure is that of the whole system.
         is_per_rank = result.group_size and result.rate and result.implementation != "command"
         rates = delivery.speeds * scale / (1 if is_per_rank else gpus)
-        options.append(Option(delivery=delivery, work=work, rates=rates, gpus=gpus, gpus_per_host=per_host))
+        options.append(
+            Option(
+                delivery=delivery,
+                work=work,
+                rates=rates,
+                gpus=gpus,
+                gpus_per_host=per_host,
+                is_size_unclear=not is_clear,
+            )
+        )
     return _with_distinct_labels(options)
 
 
@@ -150,6 +165,15 @@ def by_work_and_pool(options: Iterable[Option]) -> Options:
         }
         for work, pools in grouped.items()
     }
+
+
+def refuse_unclear_sizes(options: Iterable[Option]) -> None:
+    """Raise InputError if a price could be wrong by as many times as a machine has GPUs."""
+    if pools := listed(option.result.pool for option in options if option.is_size_unclear):
+        raise InputError(
+            f"A figure of {pools} may be of one GPU or of a whole machine. Import it again with "
+            "`--set gpus=N`, or with a pool that is named after the card alone."
+        )
 
 
 def is_unnamed_probe(work: Work, patterns: Collection[str]) -> bool:
@@ -181,8 +205,12 @@ def _rate_unit(result: PoolResult) -> str | None:
 
 
 def _work_facts(result: PoolResult, unit: str | None) -> frozenset[str]:
-    """Return the facts that tell the work. Without a rate, one batch size can't be set against another."""
-    settings = [] if unit is None else [SETTING] if unit in NOT_ITEMS else [SETTING, SIZE]
+    """Return the facts that tell the work. Only a rate of like things lets settings be compared."""
+    settings = [SETTING, SIZE]
+    if unit is None or STEPS.fullmatch(unit):
+        settings = [ENGINE] if unit else []
+    elif unit in NOT_ITEMS and unit != "flop/s":  # a link's rate is not the sum of its GPUs'
+        settings = [SETTING]
     return frozenset(
         fact.lower()
         for fact in _facts(result)
@@ -194,7 +222,7 @@ def _work(result: PoolResult, program: str) -> Work:
     unit, variant = _rate_unit(result), result.variant or ""
     facts = _work_facts(result, unit)
     shown = ",".join(fact for fact in _facts(result) if fact.lower() in facts)
-    if unit not in (None, *NOT_ITEMS):
+    if unit not in (None, *NOT_ITEMS) and not STEPS.fullmatch(unit or ""):
         variant = re.sub(r" ?\d+ ranks", "", variant)
     names_engine = unit and any(ENGINE.search(_parameter(fact)) for fact in _facts(result))
     conditions = (
@@ -286,20 +314,21 @@ def _as_measured(
     return None
 
 
-def _system(delivery: Delivery) -> tuple[int, int]:
-    """Return how many GPUs produced each figure together, and how many of them are in one host."""
-    result = delivery.result
-    on_a_host = max(Counter(host for host in delivery.hosts if isinstance(host, str)).values(), default=0)
+def _system(delivery: Delivery) -> tuple[int, int, bool]:
+    """Return how many GPUs produced each figure, how many of them share a host, and whether that is sure."""
+    result, in_host = delivery.result, delivery.host_size
     if not is_imported(result):
         gpus = result.group_size or 1
-        return gpus, min(gpus, on_a_host or gpus)
+        return gpus, min(gpus, in_host or gpus), True
     stated = [fact.partition("=")[2] for fact in _facts(result) if _parameter(fact) == "gpus"]
-    gpus = int(stated[0]) if stated and stated[0].isdecimal() else 0
+    gpus, is_clear = int(stated[0]) if stated and stated[0].isdecimal() else 0, True
     if not gpus:
-        named = int(names.card_count(result.pool) or 1)
-        # A host of `8x H100` with eight devices has a figure for each GPU.
-        gpus = 1 if on_a_host == named else max(named, 1)
-    return gpus, min(gpus, GPUS_PER_SERVER)
+        named = int(names.card_count(result.pool) or 0)
+        # A host with several devices has a figure for each GPU.
+        gpus = 1 if in_host > 1 else named or 1
+        is_clear = in_host in (0, 1, named) if named > 1 else in_host > 1 or not MACHINE.search(result.pool)
+    usual_host = 4 if re.search("GB[23]00|GH200", result.pool, re.IGNORECASE) else 8
+    return gpus, min(gpus, usual_host), is_clear
 
 
 def _with_distinct_labels(options: list[Option]) -> list[Option]:

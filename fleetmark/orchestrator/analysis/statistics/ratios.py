@@ -1,6 +1,7 @@
 """Says how well a whole pool's speed is known, and so how sure its ratio to another pool's is."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -59,10 +60,16 @@ def mean_interval(values: Values, hosts: Indexes, group_size: int = 1) -> Interv
 
 def draw_factors(errors: Sequence[Noise]) -> list[Values]:
     """Draw, for each pool, factors by which its speed could differ with other hosts and devices."""
-    generator = np.random.default_rng(0)
-    offs = [error.deviation * generator.standard_t(error.freedom, DRAWS) for error in errors]
+    draws = _draws(tuple(float(error.freedom) for error in errors))
+    offs = [error.deviation * own for error, own in zip(errors, draws, strict=True)]
     # Up by a share or down by the same factor. An exponential would let the tail swamp a tenfold lead.
-    return [(1 + np.abs(off)) ** np.sign(off) for off in offs]
+    return [np.where(off > 0, 1 + off, 1 / (1 + np.abs(off))) for off in offs]
+
+
+@lru_cache(maxsize=4)  # `cost` asks again for each piece of work
+def _draws(freedoms: tuple[float, ...]) -> list[Values]:
+    generator = np.random.default_rng(0)
+    return [generator.standard_t(freedom, DRAWS) for freedom in freedoms]
 
 
 def chances_of_best(draws: Sequence[Values]) -> list[float]:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 COMMON_FIELDS = ("device_id", "pool", "host", "time", "date_order")  # of a format that describes one device
 HOST_FIELDS = ("pool", "host", "time", "date_order")  # of a format that tells its devices apart
-SERVING_PARAMS = ("prompt_tokens", "output_tokens", "precision", "engine", "config")
+SERVING_PARAMS = ("prompt_tokens", "output_tokens", "precision", "engine", "deployment")
 SERVING_FIELDS = (*COMMON_FIELDS, "gpus", "workload", *SERVING_PARAMS)
 READING_FIELDS = ("clock", "temperature", "power")
 TABLE_FIELDS = (
@@ -67,7 +67,7 @@ IMPORTERS: Mapping[str, Importer] = {
     "mlperf": Importer(
         "tools.mlperf",
         r'(?i)\bMlperfModel\b|"Performance_Result"\s*:|MLPerf Results Summary',
-        set_fields=(*COMMON_FIELDS, "gpus", "workload", "config"),
+        set_fields=(*COMMON_FIELDS, "gpus", "workload", "deployment"),
     ),
     "superbench": Importer("tools.superbench", r'/return_code(:\d+)?"\s*:', set_fields=HOST_FIELDS),
     "dcgm": Importer(

@@ -32,9 +32,8 @@ INSTANCE_TRAITS = {
 
 @dataclass(frozen=True)
 class Purchase:
-    """The terms of GPUs that are bought."""
+    """What the power of bought GPUs costs."""
 
-    years: float  # of service
     per_kwh: float | None = None
     pue: float = 1.0  # the site's power for each watt of the machine's
     host_watts: float = 0.0  # of the machine without its GPUs, for all the line's GPUs together
@@ -51,13 +50,17 @@ class Price:
     offer: str = "on demand"  # the label
     gpus: float | None = None  # that come together; None for a price of each GPU, however many are taken
     purchase: Purchase | None = None
-    is_reserved: bool = False
+    years: float = 0  # for which a purchase or a reservation is paid, whether it works or not
     utilization: float = 1.0  # the share of the paid time in which bought or reserved GPUs work
     currency: str = ""  # empty if the file names none
     details: tuple[str, ...] = ()  # what else the line says of the card's form factor and memory
     is_from_catalogue: bool = False
     lacks_machine: bool = False  # the catalogue prices the accelerator apart, and its machine was not found
     doubt: str = ""  # what the line leaves open that changes its price, and what to add
+
+    @property
+    def is_reserved(self) -> bool:
+        return self.years > 0 and not self.purchase
 
 
 def read_amount(record: Record, column: str, heading: str, is_hourly: bool = True) -> tuple[float, str]:

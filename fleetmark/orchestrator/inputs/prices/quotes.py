@@ -28,7 +28,8 @@ MAX_HOURLY = 100  # of one GPU, where there is no price on demand; more may be a
 PER_GPU = re.compile(r"\bper[ -](gpu|card|device)\b(?![ -](node|server|instance))", re.IGNORECASE)
 WHOLE_MACHINE = re.compile(r"\b(dgx|hgx|node|server|system)\b", re.IGNORECASE)
 PER_MACHINE = re.compile(rf"(per|/)[\s_]*({columns.MACHINE})\b", re.IGNORECASE)
-RESERVED = re.compile(r"reserv|commit|\b\d+[ -]?(y|yrs?|years?|months?)\b", re.IGNORECASE)  # in a label
+RESERVED = re.compile(r"reserv|commit", re.IGNORECASE)  # in a label, as is the next
+TERM = re.compile(r"\b(\d+)[ -]?(?:(y|yrs?|years?)|m|months?)\b", re.IGNORECASE)
 CARD_TRAIT = re.compile(r"sxm|pcie|nvl\b|hgx|\d ?gb\b", re.IGNORECASE)
 
 
@@ -79,7 +80,7 @@ def _offers(record: Record, table: Table) -> list[Price]:
     for key in sorted(keys, key=lambda key: (PRICES[key].kind != ON_DEMAND, PRICES[key].is_per_gpu)):
         offer = _offer(record, key, table)
         first = offers.setdefault(offer.offer, offer)
-        hours = offer.purchase.years * HOURS_PER_YEAR if offer.purchase else 1
+        hours = offer.years * HOURS_PER_YEAR if offer.purchase else 1
         if not math.isclose(first.per_hour, offer.per_hour, abs_tol=0.01 / hours):  # but for rounding
             raise record.error(
                 f"'{table.headings[key]}' does not agree with the price of all the line's GPUs. "
@@ -98,22 +99,29 @@ def _offer(record: Record, key: str, table: Table) -> Price:
     gpus = _gpu_count(record, table.headings[key])
     per_gpu = amount if is_per_gpu else amount / (gpus or 1)
     purchase = _purchase(record, currency, table) if kind == OWNED else None
-    is_reserved = kind.startswith("reserved") or (not purchase and bool(RESERVED.search(_label(record))))
+    years = record.number("years", positive=True) if purchase else _reserved_years(f"{kind} {_label(record)}")
     if purchase and purchase.host_watts and is_per_gpu and not gpus:
         raise record.error("host_watts is shared by a machine's GPUs. Give their number in a column `gpus`.")
     return Price(
         name=record.text("pool"),
-        per_hour=per_gpu / (purchase.years * HOURS_PER_YEAR) if purchase else per_gpu,
+        per_hour=per_gpu / (years * HOURS_PER_YEAR) if purchase else per_gpu,
         source=record.location,
         offer=kind,
         gpus=gpus,
         purchase=purchase,
-        is_reserved=is_reserved,
-        utilization=_utilization(record, table) if purchase or is_reserved else 1.0,
+        years=years,
+        utilization=_utilization(record, table) if years else 1.0,
         currency=currency,
         details=_details(record),
         doubt=_why_count_is_unclear(record, key, table),
     )
+
+
+def _reserved_years(label: str) -> float:
+    """Return the length of the reservation that a label speaks of, which is a year unless it says."""
+    if term := TERM.search(label):
+        return int(term[1]) / (1 if term[2] else 12)
+    return 1 if RESERVED.search(label) else 0
 
 
 def _amount(record: Record, key: str, table: Table) -> tuple[float, str]:
@@ -163,7 +171,7 @@ def _purchase(record: Record, currency: str, table: Table) -> Purchase:
         watts = record.number("host_watts", units=["W", "kW"]) * scale
     if watts and watts < MIN_HOST_WATTS:
         raise record.error(f"host_watts must be in watts, such as 1200, not {cells['host_watts']}.")
-    return Purchase(record.number("years", positive=True), per_kwh, pue, watts)
+    return Purchase(per_kwh, pue, watts)
 
 
 def _utilization(record: Record, table: Table) -> float:

@@ -10,8 +10,9 @@ from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetResult
 from fleetmark.orchestrator.analysis.compare import caveats, comparison
 from fleetmark.orchestrator.analysis.history import trends
 from fleetmark.orchestrator.analysis.history.records import History
-from fleetmark.orchestrator.analysis.procurement.costs import Costs, Demand, cost
+from fleetmark.orchestrator.analysis.procurement.costs import Costs, cost
 from fleetmark.orchestrator.analysis.procurement.delivery import deliveries
+from fleetmark.orchestrator.analysis.procurement.offers import Demand
 from fleetmark.orchestrator.analysis.procurement.ranking import Ranking, RankOptions, rank
 from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.inputs.criteria import Criterion

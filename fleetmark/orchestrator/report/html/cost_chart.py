@@ -140,6 +140,8 @@ def _points(row: PoolCost, metric: str, costs: Costs) -> list[Point]:
         latencies = costs.metrics.column(metric).reindex(option.delivery.rows).dropna()
         if len(latencies) and (latency := float(np.median(latencies))) > 0:
             unlimited = replace(option, rates=np.array([option.unlimited_rate]), figures={})
-            if deal := offers.best_deal([option if option.qualifies else unlimited], row.entry.offer):
+            if deal := offers.best_deal(
+                [option if option.qualifies else unlimited], row.entry.offer, offers.Demand()
+            ):
                 found.append(Point(latency, deal.per_item * 1e6, option))
     return sorted(found, key=lambda point: point.latency)

@@ -8,7 +8,7 @@ from typing import cast
 from fleetmark.orchestrator import VERSION
 from fleetmark.orchestrator.analysis.acceptance.fleet_results import DEFAULT_MAX_AGE
 from fleetmark.orchestrator.analysis.compare.pool_result import PoolResult
-from fleetmark.orchestrator.analysis.procurement.costs import Demand
+from fleetmark.orchestrator.analysis.procurement.offers import Demand
 from fleetmark.orchestrator.analysis.procurement.ranking import RankOptions
 from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.inputs.criteria import Criterion

@@ -129,7 +129,11 @@ def _purchase(analyses: Analyses) -> Answer | None:
     """Say which pool to pay for. With one pool there is no choice, but its work may still have a cost."""
     ranking, costs = analyses.ranking, analyses.costs
     # The ranking knows nothing of limits and demand, so with either the costs are the answer.
-    if costs and costs.rows and (costs.demand.is_stated or not analyses.has_several_pools):
+    if (
+        costs
+        and costs.rows
+        and (costs.demand.limits or costs.demand.has_bill or not analyses.has_several_pools)
+    ):
         return _cost(costs, analyses)
     if not analyses.has_several_pools:
         return None

@@ -46,8 +46,10 @@ def payback_cells(row: Row) -> dict[str, str | None]:
 def other_offers(rows: Sequence[Row], expenses: Sequence[float]) -> list[str]:
     """Set the other offers of the first row's pool against it, and say whether to own or rent that pool."""
     own = [(row, expense) for row, expense in zip(rows, expenses, strict=True) if row.pool == rows[0].pool]
-    others = listed(f"{digits(expense / expenses[0])}× for '{row.offer}'" for row, expense in own[1:])
-    sentences = [f"The other offers of {rows[0].pool} cost more: {others}."] if others else []
+    others = listed(
+        f"{digits(expense / expenses[0])}× as much under '{row.offer}'" for row, expense in own[1:]
+    )
+    sentences = [f"{rows[0].pool} costs {others}."] if others else []
     purchase = next((row for row, _ in own if row.payback), None) or next(
         (r for r in rows if r.payback), None
     )
@@ -56,18 +58,21 @@ def other_offers(rows: Sequence[Row], expenses: Sequence[float]) -> list[str]:
 
 def _own_or_rent(row: Row, rows: Sequence[Row]) -> str:
     assert row.payback
-    rental, utilization, months, stated, years = row.payback
+    rental, utilization, months, cheapest, stated, years = row.payback
     is_cheapest = next(one for one in rows if one.pool == row.pool) is row
-    if isinstance(row, PoolCost) and row.monthly_cost and is_cheapest != (utilization <= stated):
+    if isinstance(row, PoolCost) and row.total_cost and not is_cheapest:
+        return f"Rent {row.pool} for this job alone, as a purchase is paid in full."
+    if isinstance(row, PoolCost) and row.devices_needed and is_cheapest != (utilization <= stated):
         return f"{'Own' if is_cheapest else 'Rent'} {row.pool} at this demand, as you pay for whole machines."
     if utilization > 1:
         return f"Rent {row.pool}: even in constant use, owning it costs more than '{rental}'."
     above = f"it beats '{rental}' " + (f"above {utilization:.0%} use" if utilization else "at any use")
     if utilization > stated:
         return f"Rent {row.pool} at {stated:.0%} use. If you own it, {above}."
+    against = "" if cheapest == rental else f", against '{cheapest}'"
     return (
         f"Own {row.pool} rather than rent it: {above}. At {stated:.0%} use it pays for itself after "
-        f"{count(math.ceil(months), 'month')} of its {years * 12:g}."
+        f"{count(math.ceil(months), 'month')} of its {years * 12:g}{against}."
     )
 
 

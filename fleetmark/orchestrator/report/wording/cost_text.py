@@ -43,7 +43,8 @@ def overall(works: Sequence[WorkCost]) -> list[str]:
         return [f"The cheapest depends on the work: {' or '.join(wins)}."]
     ((name, won),) = wins.items()
     share = "all the work" if won == len(works) else f"{won:,} of the {len(works):,} pieces of work"
-    return [f"{name} is the cheapest for {share}."]
+    is_partial = any(row.deal and not row.rank for one in contested for row in one.pools)
+    return [f"{name} is the cheapest{' of the pools with a price' if is_partial else ''} for {share}."]
 
 
 def conclusion(costed: WorkCost, costs: Costs) -> str:
@@ -66,7 +67,7 @@ def _answer(costed: WorkCost, costs: Costs) -> str:
     if not others or not others[0].rank:
         sentence = f"{name} runs {work} for {amount}."
         if unpriced:
-            return f"{sentence} There is no price for {unpriced} to compare that with."
+            return f"{sentence} There is no price that fits {unpriced} to compare that with."
         return f"{sentence} No other pool does." if others else sentence
     among = " of the pools with a price" if unpriced else ""
     second = others[0]
@@ -80,8 +81,11 @@ def _answer(costed: WorkCost, costs: Costs) -> str:
     if at_full_load.pool != best.pool and (at_full_load.cost_per_million or 0) < best.cost_per_million:
         sentence += (
             f" At full load {buying_text.name(at_full_load, costed.rows)} is cheaper, but you pay for whole "
-            "machines."
+            f"machines{' and terms' if best.total_cost else ''}."
         )
+    measured = [row for row in costed.pools if row.rank and not row.imported]
+    if best.imported and measured:
+        sentence += f" That rests on imported figures. Of the measured pools, {measured[0].pool} is first."
     return sentence + buying_text.reasons(costed.doubts)
 
 
@@ -92,12 +96,14 @@ def _doubt(costed: WorkCost) -> str:
 
 
 def _expense(row: PoolCost) -> float:
-    return row.monthly_cost or row.cost_per_million or math.nan
+    return row.monthly_cost or row.total_cost or row.cost_per_million or math.nan
 
 
 def _amount(row: PoolCost, costed: WorkCost, costs: Costs) -> str:
     amount = f"{money(row.cost_per_million or 0, costs.currency)} per million {items(costed)}"
     devices = count(row.devices_needed or 0, "device")
+    if row.monthly_cost and row.deal and row.deal.utilization < 1:
+        devices += f" at {row.deal.utilization:.0%} use"
     if row.monthly_cost:
         return f"{money(row.monthly_cost, costs.currency)} a month on {devices} ({amount})"
     if row.total_cost and row.hours:

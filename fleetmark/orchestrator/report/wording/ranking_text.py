@@ -48,7 +48,14 @@ def cautions(ranking: Ranking) -> list[str]:
 
 def cases_not_counted(ranking: Ranking) -> list[str]:
     """Say which cases are not in the ranking, and why."""
-    return [_not_counted(why, cases) for why, cases in ranking.left_out.items()]
+    chosen = (
+        f"{row.pool} at {deal.option.result.case}"
+        for row in ranking.pools
+        for deal in row.deals
+        if row.has_choices and deal.option.settings
+    )
+    best = [f"Each pool counts at its best setting: {names}."] if (names := listed(chosen)) else []
+    return best + [_not_counted(why, cases) for why, cases in ranking.left_out.items()]
 
 
 def price_sources(ranking: Ranking) -> list[str]:
@@ -75,7 +82,7 @@ def conclusion(ranking: Ranking) -> list[str]:
     if ranking.conclusion == Conclusion.ONLY_ONE_POOL or ranking.lead is None:
         if any(row.score for row in others):
             return [
-                f"Only {best.pool} has a price, so the pools can't be ranked by value for money.",
+                f"Only {best.pool} has a price that fits, so the pools can't be ranked by value for money.",
                 *offers,
             ]
         if len(priced) > 1:
@@ -94,6 +101,7 @@ def conclusion(ranking: Ranking) -> list[str]:
     asked = money(second.price_per_hour or 0, ranking.options.currency)
     break_even = money(second.break_even_price or 0, ranking.options.currency)
     among = " of the pools with a price" if any(row.score and not row.rank for row in others) else ""
+    among = among or (" of the measured pools" if ranking.unranked_imports else "")
     rival = buying_text.name(second, ranking.rows)
     answer = f"{name} does the most work for the money{among}: {lead}× as much as {rival}"
     if unsure:

@@ -6,6 +6,7 @@ from fleetmark.orchestrator.analysis.acceptance.assessment import check
 from fleetmark.orchestrator.analysis.compare import caveats, comparison
 from fleetmark.orchestrator.analysis.procurement import costs, ranking
 from fleetmark.orchestrator.analysis.procurement.limits import Limit
+from fleetmark.orchestrator.analysis.procurement.offers import Demand
 from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.inputs.prices.reader import read_prices
 from fleetmark.orchestrator.inputs.sweeps.durations import in_seconds
@@ -74,11 +75,9 @@ def _read_prices(asked: options.Prices, file_warnings: list[str]) -> ranking.Ran
     return ranking.RankOptions(prices=prices, file_warnings=file_warnings, per_kwh=asked.electricity)
 
 
-def read_demand(asked: options.Load) -> costs.Demand:
+def read_demand(asked: options.Load) -> Demand:
     """Parse the limits, and the load or the job."""
     seconds = asked.within and in_seconds(asked.within)
     if asked.within is not None and not seconds:
         raise InputError(f"--within must be a time such as 12h or 30d, not '{asked.within}'.")
-    return costs.Demand(
-        [Limit.parse(text) for text in asked.limit], asked.demand, asked.total, seconds or None
-    )
+    return Demand([Limit.parse(text) for text in asked.limit], asked.demand, asked.total, seconds or None)

@@ -46,7 +46,7 @@ def _result(request: ImportRequest, row: Record) -> OutsideResult:
     params = {
         "concurrency": 1 if kind == "synchronous" else number(row, *strategy("streams")),
         "request_rate": float(f"{number(row, *strategy('rate')):.3g}"),
-        "config": "" if kind in ("synchronous", "concurrent") else kind,
+        "deployment": "" if kind in ("synchronous", "concurrent") else kind,
         "prompt_tokens": length("prompt"),
         "output_tokens": length("output"),
         "gpus": rows.stated_gpus(request, row),

@@ -32,7 +32,7 @@ def _result(request: ImportRequest, row: Record) -> OutsideResult:
         "precision": first(row, "precision").lower(),
         "engine": first(row, "framework"),
         "gpus": gpus,
-        "config": _config(row),
+        "deployment": _deployment(row),
     }
     outcome = rows.served(_output_rate(row, gpus), rows.latencies(row, LATENCIES, 1))
     device = rows.published_device(request, "inferencex", _pool(first(row, "hardware") or row.text("hw")))
@@ -73,7 +73,7 @@ def _output_rate(row: Record, gpus: float) -> float:
     return row.number("tput_per_gpu") * gpus * number(row, "osl") / (number(row, "isl") + number(row, "osl"))
 
 
-def _config(row: Record) -> str:
+def _deployment(row: Record) -> str:
     """Describe the setup, such as `tp8-ep8+mtp`, or `prefill-2xtp4+decode-1xtp16` on several nodes."""
 
     def layout(role: str) -> str:

@@ -63,7 +63,7 @@ def _table_result(request: ImportRequest, row: Record) -> OutsideResult:
         "division": "open" * is_open,
         "benchmark": benchmark * (model != benchmark),  # which sets the accuracy to reach
         "gpus": float(per_node) * nodes,
-        "config": "/".join(
+        "deployment": "/".join(
             filter(
                 None, [first(row, "organization", "submitter"), first(row, "platform"), first(row, "version")]
             )

@@ -38,7 +38,7 @@ def _result(request: ImportRequest, row: Record) -> OutsideResult:
         # `--metadata` adds such fields.
         **{name: first(row, name, f"server_info_{name}_size") for name in ("tp", "pp", "ep", "dp")},
         **{name: first(row, name) for name in ("engine", "precision")},
-        "config": first(row, "config", "label", "tag"),
+        "deployment": first(row, "deployment", "label", "tag"),
     }
     outcome = rows.served(
         row.number("output_throughput"), rows.latencies(row, LATENCIES, 1e-3), passed, failed
