@@ -54,6 +54,11 @@ def test_a_large_demand_names_the_pool_that_is_cheapest_both_ways_with_its_bill(
     assert Page(tmp_path, *options).answers[0] == answer
 
 
+def test_the_bars_are_relative_to_the_second_pool_and_not_to_the_winners_second_offer(tmp_path, run):
+    prices = saved(tmp_path / "offers.csv", "pool,price_per_hour,spot_price", "T4,1,", "A100,4,2")
+    assert "where T4 (on demand) = 1" in Page(tmp_path, run, "--prices", prices).summary
+
+
 def test_the_report_names_no_pool_if_the_cheapest_differs_by_workload(tmp_path, split_run, prices):
     page = Page(tmp_path, split_run, "--prices", prices, "--demand", 1950)
     assert page.answers[0] == "The cheapest depends on the work: T4 or A100."

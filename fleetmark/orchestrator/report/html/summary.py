@@ -140,6 +140,7 @@ def _purchase(analyses: Analyses) -> Answer | None:
 
     sentence, *support = ranking_text.conclusion(ranking)
     is_priced = any(row.price_per_hour and row.rank for row in ranking.rows)
+    unit = buying_text.name(ranking.pools[1], ranking.rows)
     cautions = ranking_text.cautions(ranking)
     cautions += caveat_text.sentences(
         one for one in analyses.caveats if isinstance(one, caveats.SingleHostPools)
@@ -151,7 +152,7 @@ def _purchase(analyses: Analyses) -> Answer | None:
         question="Which pool should we pay for?" if is_priced else "Which pool is the fastest?",
         sentence=sentence,
         bars=_bars(ranking),
-        bar_title="Work for the money" if is_priced else "Speed of one device",
+        bar_title=f"{'Work for the money' if is_priced else 'Speed of one device'}, where {unit} = 1",
         support=support,
         cautions=cautions,
     )
