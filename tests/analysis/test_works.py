@@ -51,6 +51,11 @@ def test_what_changes_the_work_gets_a_row_of_its_own(parameter):
     assert "depends on the work" in cost_text.overall(costs_of(runs, EQUAL).works)[0]
 
 
+@pytest.mark.parametrize("unit", ["fps", "QPS", "k tok/s"])
+def test_a_rate_counts_items_however_it_is_spelt(unit):
+    assert winners([served("A", {"net[batch=1]": 1, "net[batch=8]": 2}, unit=unit)]) == {"net": "A"}
+
+
 def test_a_rate_of_steps_is_compared_batch_by_batch():
     rates = {"A": (20, 5), "B": (16, 2.2)}
     labels = "train[batch=8]", "train[batch=64]"

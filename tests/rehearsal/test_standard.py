@@ -34,10 +34,8 @@ def test_only_the_launches_that_time_the_host_are_host_bound_and_no_rank_counts_
         "launch_latency[mode=queued]": 3,
         "launch_latency[mode=synchronized]": 3,
     }
-    assert (
-        "they time the host's CPU more than the GPU: launch_latency"
-        in fleetmark("rank", standard.folder).stdout
-    )
+    ranked = fleetmark("rank", standard.folder, "--case", "launch_latency", "--format", "json")
+    assert {row["cases"] for row in json.loads(ranked.stdout)} == {1}
 
 
 def test_the_layers_of_a_forward_pass_add_up_to_it(standard):

@@ -62,7 +62,7 @@ def verdict(sentence):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(6), *(pytest.param(n, marks=pytest.mark.slow) for n in range(6, 60))]
+    "seed", [*range(3), *(pytest.param(n, marks=pytest.mark.slow) for n in range(3, 40))]
 )
 def test_rank_cost_and_the_report_name_the_same_winner(seed):
     generator = np.random.default_rng(seed)

@@ -39,7 +39,15 @@ NOT_ITEMS = ("flop/s", "b/s", "bit/s", "gop/s", "top/s", "io/s")
 STEPS = re.compile(r"(steps?|its?|iters?|iterations?|batch(es)?|calls?|updates?)/s")
 # An imported pool with such a name may be of whole machines.
 MACHINE = re.compile(r"\b(dgx(?! spark)|node|system|server(?! edition))\b|\b\d+ ?x ?\d+\s", re.IGNORECASE)
-UNIT_SPELLINGS = {"tok/s": "tokens/s", "token/s": "tokens/s", "img/s": "images/s", "req/s": "requests/s"}
+UNIT_SPELLINGS = {
+    "tok/s": "tokens/s",
+    "token/s": "tokens/s",
+    "img/s": "images/s",
+    "req/s": "requests/s",
+    "fps": "frames/s",
+    "qps": "queries/s",
+    "rps": "requests/s",
+}
 
 
 @dataclass(frozen=True)
@@ -201,7 +209,7 @@ def _parameter(fact: str) -> str:
 def _rate_unit(result: PoolResult) -> str | None:
     """Return the base unit of a result's rate, such as `tokens/s`, if it has one."""
     unit = units.base((result.unit if result.higher_is_better else result.rate_unit) or "").unit
-    return UNIT_SPELLINGS.get(unit, unit) if unit.endswith("/s") else None
+    return UNIT_SPELLINGS.get(unit, unit if unit.endswith("/s") else None)
 
 
 def _work_facts(result: PoolResult, unit: str | None) -> frozenset[str]:
