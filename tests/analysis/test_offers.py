@@ -158,6 +158,16 @@ def test_a_bill_is_sure_unless_a_slower_device_would_need_another_machine(prices
     assert cost_text.conclusion(costed.works[0], costed).startswith("T4 is the cheapest") == is_sure
 
 
+@pytest.mark.parametrize(("demand", "lacks_headroom"), [(600, False), (1000, True)])
+def test_a_clear_lead_that_one_more_machine_would_undo_is_named_with_that_risk(
+    prices, demand, lacks_headroom
+):
+    runs = served("T4", {"serve": 1000}), served("L4", {"serve": 2000})
+    costed = costs_of(runs, prices("pool,price_per_hour\nT4,1\nL4,1.5"), items_per_second=demand)
+    assert costed.works[0].lacks_headroom == lacks_headroom
+    assert cost_text.conclusion(costed.works[0], costed).startswith("T4 is the cheapest")
+
+
 def test_a_small_demand_does_not_justify_a_whole_bought_machine(prices):
     offers = prices("pool,price_per_hour,purchase_price,years,gpus\nT4,1,,,1\nT4,,87660,5,8")
     for demand, offer, advice in (500, "on demand", "Rent T4"), (8000, "owned", "Own T4"):

@@ -16,6 +16,7 @@ from fleetmark.orchestrator.analysis.procurement.ranking import RankOptions
 from fleetmark.orchestrator.analysis.procurement.works import Work
 from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.analysis.statistics import arrays, ratios
+from fleetmark.orchestrator.analysis.statistics.thresholds import SURE_WINNER
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +67,8 @@ class WorkCost:
     rows: list[PoolCost]
     lead: float | None = None  # the first pool's merit over the second's
     doubts: Sequence[Doubt] = ()
+    # Whether the first pool's lead is sure, unless a slightly lower speed takes one more machine.
+    lacks_headroom: bool = False
     unused_imports: Sequence[str] = ()  # the pools that have measured figures too, which count
 
     @property
@@ -186,7 +189,15 @@ def _cost_work(
     rows.sort(key=lambda row: (row.rank or np.inf, row.deal.per_item if row.deal else np.inf, row.pool))
     if len(race.finalists) < 2:
         return WorkCost(work=work, rows=rows)
-    return WorkCost(work=work, rows=rows, lead=race.merit(*race.finalists[:2]), doubts=race.doubts())
+    first, second, *_ = race.finalists
+    is_unsure = demand.has_bill and chances[first] < SURE_WINNER
+    return WorkCost(
+        work=work,
+        rows=rows,
+        lead=race.merit(first, second),
+        doubts=race.doubts(),
+        lacks_headroom=is_unsure and race.chances_of_best(by_whole_machines=False)[first] >= SURE_WINNER,
+    )
 
 
 def _billed(row: PoolCost, deal: Deal, demand: Demand, rejected: Collection[str]) -> PoolCost:

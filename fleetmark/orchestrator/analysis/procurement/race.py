@@ -157,7 +157,7 @@ class Race:
         """Return each pool's best entry, the best first."""
         return first_of_each_pool(self.places)
 
-    def chances_of_best(self) -> dict[Entry, float]:
+    def chances_of_best(self, by_whole_machines: bool = True) -> dict[Entry, float]:
         """Return how often each entry would come first with other hosts and devices of its kind."""
         if len(self.finalists) < 2:
             return {}
@@ -168,7 +168,7 @@ class Race:
         factors = ratios.draw_factors([self._error(entry, best) for entry in self.finalists])
         chances = ratios.chances_of_best(
             [
-                merit * entry.gain(own)
+                merit * (entry.gain(own) if by_whole_machines else own)
                 for merit, entry, own in zip(merits, self.finalists, factors, strict=True)
             ]
         )

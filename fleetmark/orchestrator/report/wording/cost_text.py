@@ -77,6 +77,8 @@ def _answer(costed: WorkCost, costs: Costs) -> str:
         sentence = f"{doubt}: {name} runs {work} for {amount}, and {rival}."
     else:
         sentence = f"{name} is the cheapest{among} for {work}, at {amount}. {rival}."
+    if costed.lacks_headroom:
+        sentence += " A few percent in speed could change the number of machines, and with it the answer."
     at_full_load = min(costed.rows, key=lambda row: row.cost_per_million or math.inf)
     if at_full_load.pool != best.pool and (at_full_load.cost_per_million or 0) < best.cost_per_million:
         sentence += (
@@ -90,9 +92,8 @@ def _answer(costed: WorkCost, costs: Costs) -> str:
 
 
 def _doubt(costed: WorkCost) -> str:
-    return buying_text.opening(
-        costed.lead, costed.rows[0].chance_best, bool(costed.doubts) or costed.fails_by_bursts
-    )
+    chance = 1 if costed.lacks_headroom else costed.rows[0].chance_best
+    return buying_text.opening(costed.lead, chance, bool(costed.doubts) or costed.fails_by_bursts)
 
 
 def _expense(row: PoolCost) -> float:
