@@ -8,6 +8,8 @@ IMPLEMENTATION = "serve"  # of every row that a server gave
 # Version 1 sent equal requests in bursts, and 2 measures the steady state.
 METHOD_VERSION = 2
 UNIT = "tokens/s"
+# Beyond this share of failed requests, the others no longer show what the server does under the load.
+MAX_FAILED_SHARE = 0.05
 
 
 @dataclass(frozen=True, kw_only=True)

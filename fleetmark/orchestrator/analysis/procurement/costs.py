@@ -26,7 +26,6 @@ class PoolCost:
     entry: Entry
     options: Sequence[LimitedOption]  # all the pool's cases of the work
     memory_gb: int | None
-    deal: Deal | None  # None if no case qualifies, or none fits the offer
     rank: int | None = None
     chance_best: float | None = None
     payback: Payback | None = None
@@ -49,6 +48,16 @@ class PoolCost:
     @property
     def offer(self) -> str | None:
         return self.entry.label
+
+    @property
+    def deal(self) -> Deal | None:
+        """Return the cheapest way to do the work, or None if no case qualifies or fits the offer."""
+        return next(iter(self.entry.deals.values()), None)
+
+    @property
+    def runs(self) -> bool:
+        """Say whether the pool does the work within the limits, whatever the offer."""
+        return any(option.qualifies for option in self.options)
 
     @property
     def best(self) -> LimitedOption | None:
@@ -178,9 +187,8 @@ def _cost_work(
     prices.refuse_doubts(would_win)
     chances, rows = race.chances_of_best(), []
     for entry in entries:
-        deal = entry.deals.get(work)
-        row = PoolCost(entry=entry, options=options[entry.pool], memory_gb=memory[entry.pool], deal=deal)
-        if deal:
+        row = PoolCost(entry=entry, options=options[entry.pool], memory_gb=memory[entry.pool])
+        if deal := row.deal:
             row = replace(row, rank=race.places.get(entry), chance_best=chances.get(entry))
             row = _billed(replace(row, payback=race.payback(entry)), deal, demand, rejected)
         elif entry.offer and not entry.is_purchase:

@@ -115,7 +115,7 @@ class Ranking:
     @property
     def has_findings(self) -> bool:
         """Say whether no pool has a rank, only one of several has a price, or a rank is conditional."""
-        ranked, scored = (sum(bool(getattr(row, name)) for row in self.pools) for name in ("rank", "score"))
+        ranked, scored = sum(bool(row.rank) for row in self.pools), sum(bool(row.score) for row in self.pools)
         return not ranked or ranked == 1 < scored or any(row.conditional for row in self.rows)
 
 
@@ -196,7 +196,7 @@ def rank(
 
     ranked = [entry.pool for entry in race.finalists]
     unranked = [scored(fastest[pool]) for pool in comparable if pool not in ranked]
-    unscored = [_at_least_price(row, prices) for pool, row in rows.items() if pool not in comparable]
+    unscored = [_with_cheapest_rental(row, prices) for pool, row in rows.items() if pool not in comparable]
     workloads = {work.workload: None for entry in others for work in scores.weights(first.pool, entry.pool)}
     return replace(
         ranking,
@@ -276,7 +276,7 @@ def _unranked(
     )
 
 
-def _at_least_price(row: PoolRank, prices: pricing.PoolPrices) -> PoolRank:
+def _with_cheapest_rental(row: PoolRank, prices: pricing.PoolPrices) -> PoolRank:
     """Give a pool without a score the price of its cheapest rental."""
     rentals = [
         price for offer in prices.offers.get(row.pool, ()) for price in offer.prices if not price.purchase

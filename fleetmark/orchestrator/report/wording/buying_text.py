@@ -11,7 +11,6 @@ from fleetmark.orchestrator.analysis.procurement.ranking import PoolRank
 from fleetmark.orchestrator.analysis.statistics.thresholds import SURE_WINNER
 from fleetmark.orchestrator.model.formatting import count, digits, listed
 
-TOO_CLOSE = "Too close to call"
 # A smaller lead would be written as 1.00×.
 MIN_VISIBLE_LEAD = 1.005
 MAX_UNUSED_PRICES = 20  # each may be a misspelt name
@@ -51,7 +50,7 @@ def other_offers(rows: Sequence[Row], expenses: Sequence[float]) -> list[str]:
     )
     sentences = [f"{rows[0].pool} costs {others}."] if others else []
     purchase = next((row for row, _ in own if row.payback), None) or next(
-        (r for r in rows if r.payback), None
+        (row for row in rows if row.payback), None
     )
     return [*([_own_or_rent(purchase, rows)] if purchase else []), *sentences]
 
@@ -79,7 +78,7 @@ def _own_or_rent(row: Row, rows: Sequence[Row]) -> str:
 def opening(lead: float | None, chance_best: float | None, has_doubts: bool) -> str:
     """Return the words that open a conclusion whose winner is not sure, or else nothing."""
     if (chance_best or 0) < SURE_WINNER or (lead or 1) < MIN_VISIBLE_LEAD:
-        return TOO_CLOSE
+        return "Too close to call"
     return "Not certain" if has_doubts else ""
 
 

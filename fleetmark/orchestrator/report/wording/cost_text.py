@@ -58,12 +58,10 @@ def _answer(costed: WorkCost, costs: Costs) -> str:
     best, *others = costed.pools
     work = costed.work.label + (" within the limits" if costs.demand.limits else "")
     if best.cost_per_million is None:
-        runs = any(option.qualifies for row in costed.rows for option in row.options)
+        runs = any(row.runs for row in costed.rows)
         return f"No pool that runs {work} has a price." if runs else f"No pool runs {work}."
     name, amount = buying_text.name(best, costed.rows), _amount(best, costed, costs)
-    unpriced = listed(
-        row.pool for row in others if not row.rank and any(option.qualifies for option in row.options)
-    )
+    unpriced = listed(row.pool for row in others if not row.rank and row.runs)
     if not others or not others[0].rank:
         sentence = f"{name} runs {work} for {amount}."
         if unpriced:
@@ -96,10 +94,6 @@ def _doubt(costed: WorkCost) -> str:
     return buying_text.opening(costed.lead, chance, bool(costed.doubts) or costed.fails_by_bursts)
 
 
-def _expense(row: PoolCost) -> float:
-    return row.monthly_cost or row.total_cost or row.cost_per_million or math.nan
-
-
 def _amount(row: PoolCost, costed: WorkCost, costs: Costs) -> str:
     amount = f"{money(row.cost_per_million or 0, costs.currency)} per million {items(costed)}"
     devices = count(row.devices_needed or 0, "device")
@@ -115,12 +109,11 @@ def _amount(row: PoolCost, costed: WorkCost, costs: Costs) -> str:
 def notes(costed: WorkCost, costs: Costs) -> list[str]:
     """Say what qualifies the costs of one piece of work."""
     ranked = [row for row in costed.rows if row.rank]
-    sentences = buying_text.other_offers(ranked, [*map(_expense, ranked)]) if ranked else []
+    expenses = [row.deal.expense(costs.demand) for row in ranked if row.deal]
+    sentences = buying_text.other_offers(ranked, expenses) if ranked else []
     sentences += [sentence for row in costed.pools for sentence in _pool_notes(row, costed, costs)]
     sentences += [
-        buying_text.too_small(row.pool, row.offer)
-        for row in costed.rows
-        if not row.deal and any(option.qualifies for option in row.options)
+        buying_text.too_small(row.pool, row.offer) for row in costed.rows if not row.deal and row.runs
     ]
     if costed.unused_imports:
         sentences.append(
@@ -167,7 +160,7 @@ def general_notes(costs: Costs) -> list[str]:
 def _pool_notes(row: PoolCost, costed: WorkCost, costs: Costs) -> list[str]:
     best = row.best
     if best is None:
-        return [] if any(option.qualifies for option in row.options) else [_why_no_case(row, costed)]
+        return [] if row.runs else [_why_no_case(row, costed)]
     sentences = ranking_text.basis_notes(best.delivery, best.delivery.doubted)
     if row.rejects:
         sentences.append(_rejects(row, len(best.rates), costs.currency))

@@ -20,14 +20,13 @@ from fleetmark.orchestrator.inputs.importers.registry import SERVING_PARAMS
 from fleetmark.orchestrator.inputs.sheets.layout import Layout
 from fleetmark.orchestrator.inputs.sheets.record import Record
 from fleetmark.orchestrator.inputs.sheets.sheet import read_table
-from fleetmark.orchestrator.model import identity
+from fleetmark.orchestrator.model import identity, serving
 from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.model.flags import Flag
 from fleetmark.orchestrator.model.formatting import count
 from fleetmark.orchestrator.model.status import Status
 
 LATENCIES = ("ttft_p50_s", "ttft_p99_s", "tpot_p50_s", "tpot_p99_s")
-MAX_FAILED_SHARE = 0.05  # as for a server that Fleetmark measures
 # Lengths that people ask for. A tokenizer or a chat template moves the measured mean by a few tokens.
 USUAL_LENGTHS = [base << shift for base in (2, 3) for shift in range(20)] + [
     base * 10**power for base in (10, 15, 20, 25, 30, 40, 50, 60, 80) for power in range(5)
@@ -111,11 +110,11 @@ def latencies(row: Record, keys: Sequence[str], seconds: float) -> dict[str, flo
 def served(rate: float, metrics: dict[str, float], passed: float = 0, failed: float = 0) -> Figure | NoFigure:
     """Judge a load by its output tokens per second, and its requests where the tool counts them."""
     message = f"{failed:.0f} of {passed + failed:.0f} requests failed." if failed > 0 else None
-    if failed > MAX_FAILED_SHARE * (passed + failed) or not 0 < rate < math.inf:
+    if failed > serving.MAX_FAILED_SHARE * (passed + failed) or not 0 < rate < math.inf:
         return NoFigure(Status.ERROR, message or "The server gave no tokens.")
     if passed:
         metrics = metrics | {"requests": passed + failed, "failed_requests": failed}
-    return Figure(rate, "tokens/s", True, metrics, Flag.FAILED_REQUESTS if message else None, message)
+    return Figure(rate, serving.UNIT, True, metrics, Flag.FAILED_REQUESTS if message else None, message)
 
 
 def result_of(

@@ -6,14 +6,12 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from fleetmark.orchestrator.model.serving import Load
+from fleetmark.orchestrator.model.serving import MAX_FAILED_SHARE, Load
 from fleetmark.orchestrator.node.hardware import host
 from fleetmark.orchestrator.node.modes.serve.client import Client, Request
 from fleetmark.orchestrator.node.modes.serve.endpoint import Endpoint
 from fleetmark.orchestrator.node.modes.serve.reply import Reply
 
-# Beyond this share of failed requests, the others no longer show what the server does under the load.
-MAX_FAILED_SHARE = 0.05
 MAX_FAILURES_IN_A_ROW = 20  # or the concurrency, if that is more; then the load is given up
 # A server that cuts a prompt to fit its context does less work than was asked.
 MIN_PROMPT_SHARE = 0.8
