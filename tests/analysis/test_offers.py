@@ -188,6 +188,19 @@ def test_a_job_pays_for_a_purchase_or_a_reservation_in_full(prices, total, first
     assert {row.offer: row.total_cost for row in rows} == pytest.approx(bills) and rows[0].offer == first
 
 
+def test_the_summary_of_several_pieces_of_work_is_no_surer_than_their_own_answers(prices):
+    def summary(other, text="pool,price_per_hour\nT4,1\nL4,1.5", **demand):
+        runs = [served("T4", {"a": 1000, "b": 1000}), *other]
+        return cost_text.overall(costs_of(runs, prices(text), **demand).works)[0]
+
+    l4 = served("L4", {"a": 1000, "b": 1000})
+    assert summary([l4], items_per_second=600) == "T4 is the cheapest for all the work."
+    assert summary([l4], items_per_second=1000).startswith("No pool is surely")
+    assert "imported" in summary([served("L4", {"a": 9000, "b": 9000}, implementation="imported")])
+    server = served("H100", {"a[gpus=8]": 1e6, "b[gpus=8]": 1e6}, 1, implementation="imported")
+    assert "with a price" in summary([l4, server], "pool,price_per_hour,gpus\nT4,1,1\nL4,1.5,1\nH100,9,4")
+
+
 def test_a_job_takes_one_machine_unless_it_has_a_deadline(prices):
     offer = prices("pool,price_per_hour,gpus\nT4,8,8")
     slow, quick = (

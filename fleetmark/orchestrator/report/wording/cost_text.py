@@ -36,15 +36,22 @@ def overall(works: Sequence[WorkCost]) -> list[str]:
     if not contested:
         is_apart = all(len(one.pools) == 1 for one in works) and len({one.rows[0].pool for one in works}) > 1
         return ["The pools can't be compared, as no two did the same work."] if is_apart else []
-    wins = Counter(buying_text.name(one.rows[0], one.rows) for one in contested if not _doubt(one))
+    sure = [one for one in contested if not (_doubt(one) or one.lacks_headroom)]
+    wins = Counter(buying_text.name(one.rows[0], one.rows) for one in sure)
     if not wins:
         return ["No pool is surely the cheapest for any of the work."]
     if len(wins) > 1:
         return [f"The cheapest depends on the work: {' or '.join(wins)}."]
     ((name, won),) = wins.items()
     share = "all the work" if won == len(works) else f"{won:,} of the {len(works):,} pieces of work"
-    is_partial = any(row.deal and not row.rank for one in contested for row in one.pools)
-    return [f"{name} is the cheapest{' of the pools with a price' if is_partial else ''} for {share}."]
+    is_partial = any(row.runs and not row.rank for one in contested for row in one.pools)
+    among = " of the pools with a price" if is_partial else ""
+    basis = ", by imported figures" if any(map(_import_beats_measured, sure)) else ""
+    return [f"{name} is the cheapest{among} for {share}{basis}."]
+
+
+def _import_beats_measured(costed: WorkCost) -> bool:
+    return costed.rows[0].imported and any(row.rank and not row.imported for row in costed.pools)
 
 
 def conclusion(costed: WorkCost, costs: Costs) -> str:
@@ -83,9 +90,9 @@ def _answer(costed: WorkCost, costs: Costs) -> str:
             f" At full load {buying_text.name(at_full_load, costed.rows)} is cheaper, but you pay for whole "
             f"machines{' and terms' if best.total_cost else ''}."
         )
-    measured = [row for row in costed.pools if row.rank and not row.imported]
-    if best.imported and measured:
-        sentence += f" That rests on imported figures. Of the measured pools, {measured[0].pool} is first."
+    if _import_beats_measured(costed):
+        measured = next(row for row in costed.pools if not row.imported)
+        sentence += f" That rests on imported figures. Of the measured pools, {measured.pool} is first."
     return sentence + buying_text.reasons(costed.doubts)
 
 
