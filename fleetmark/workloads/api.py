@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, overload
@@ -11,7 +12,8 @@ from fleetmark.workloads import precision
 if TYPE_CHECKING:
     import torch as pytorch
 
-GROUPS = ("node", "gpu_pairs", "pairs", "pool")
+GROUPS = ("device", "node", "gpu_pairs", "pairs", "pool", "growing")
+NODES = re.compile(r"([2-9]|[1-9][0-9]{1,5})_nodes")  # the other groups: 2_nodes, 3_nodes and so on
 
 
 class Unsupported(Exception):
@@ -158,8 +160,9 @@ def workload(
     `axes` are the values swept by default, and `cpu_axes` replace them on a CPU.
     `preload` names slow imports to make once per device instead of once per case, and `cpu_preload`
     those that only a CPU needs. `threads` and `cpu_time_budget` hold unless the sweep sets them.
-    With `group`, one or more of "node", "gpu_pairs", "pairs" and "pool", it runs on every device of such a
-    group, with `torch.distributed` set up.
+    With `group`, one or more of "node", "gpu_pairs", "pairs", "pool" and any "N_nodes", it runs on every
+    device of such a group, with `torch.distributed` set up. "device" is one device, without that.
+    "growing" stands for "device", "node", "2_nodes", "4_nodes" and so on, up to all of a pool's nodes.
     """
     if not isinstance(version, int) or not 0 <= version < 2**31:
         raise TypeError(f"a workload's version must be a whole number, not {version!r}")
@@ -167,10 +170,11 @@ def workload(
         raise ValueError(f"a workload's threads must be a whole number from 1 up, not {threads!r}")
     if cpu_time_budget is not None and not 0 < cpu_time_budget < float("inf"):
         raise ValueError(f"a workload's cpu_time_budget must be above 0, not {cpu_time_budget!r}")
-    if not isinstance(group, Sequence) or not {*([group] if isinstance(group, str) else group)} <= {*GROUPS}:
-        raise ValueError(f"a workload's group must be among {', '.join(GROUPS)}, not {group!r}")
-    always, on_cpu, groups = (
-        (names,) if isinstance(names, str) else tuple(names) for names in (preload, cpu_preload, group)
+    groups = tuple(group) if isinstance(group, Sequence) and not isinstance(group, str) else (group,)
+    if not all(name in GROUPS or NODES.fullmatch(str(name)) for name in groups):
+        raise ValueError(f"a workload's group must be among {', '.join(GROUPS)} and N_nodes, not {group!r}")
+    always, on_cpu = (
+        (names,) if isinstance(names, str) else tuple(names) for names in (preload, cpu_preload)
     )
     limits = {key: value for key, value in (("threads", threads), ("time_budget", cpu_time_budget)) if value}
 

@@ -3,6 +3,7 @@
 import enum
 import inspect
 import math
+import re
 import types
 import typing
 from collections.abc import Mapping
@@ -10,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from fleetmark.workloads.api import GROUPS, Workload
+from fleetmark.workloads.api import GROUPS, NODES, Workload
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Parameter:
     default: Any = None
     optional: bool = False
     choices: tuple[Any, ...] = ()
+    pattern: re.Pattern[str] | None = None  # for further choices, of which `choices` has an example
     minimum: float | None = None
     file: InputFile = field(default_factory=InputFile)
 
@@ -83,7 +85,7 @@ def describe(workload: Workload) -> Description:
     for name in (*workload.axes, *workload.cpu_axes):
         if name not in declared:
             raise TypeError(f"{workload.name} has an axis '{name}' but no parameter of that name")
-    scope = {"group": Parameter("group", "str", required=True, choices=GROUPS)} if workload.groups else {}
+    scope = {"group": _group(workload)} if workload.groups else {}
     scopes = {"group": workload.groups} if workload.groups else {}
     return Description(
         name=workload.name,
@@ -123,6 +125,13 @@ def _declared(workload: Workload) -> dict[str, inspect.Parameter]:
     if not named:
         raise TypeError(f"{workload.name} must take the device as its first argument")
     return {item.name: item for item in named[1:]}
+
+
+def _group(workload: Workload) -> Parameter:
+    """A workload runs on one device only if it says so, since `torch.distributed` is not set up there."""
+    runs_alone = not {"device", "growing"}.isdisjoint(workload.groups)
+    choices = tuple(name for name in (*GROUPS, "2_nodes") if runs_alone or name != "device")
+    return Parameter("group", "str", required=True, choices=choices, pattern=NODES)
 
 
 def _values(axis: Any) -> list[Any]:

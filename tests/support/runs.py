@@ -54,7 +54,8 @@ def key_of(row, *more):
 
 
 def planned(case):
-    return case_columns(case) | {"limits": vars(case.limits)}
+    skipped = {} if case.skipped_pools is None else {"skipped_pools": list(case.skipped_pools)}
+    return case_columns(case) | {"limits": vars(case.limits)} | skipped
 
 
 def start_run(folder, devices, cases, **options):

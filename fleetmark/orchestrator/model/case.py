@@ -9,6 +9,7 @@ from fleetmark.orchestrator.model import identity
 from fleetmark.orchestrator.model.device import DeviceInfo
 from fleetmark.orchestrator.model.masking import Secrets
 from fleetmark.orchestrator.model.serving import Server
+from fleetmark.workloads.api import NODES
 
 Address = tuple[str, int]  # host and port
 Parser = Literal["wall-time", "regex", "json", "google-benchmark", "nccl-tests"]
@@ -110,12 +111,20 @@ class Case:
     command: Command | None = None
     server: Server | None = None
     preload: tuple[str, ...] = ()  # modules to import once, before any case process is forked
-    group: str | None = None  # node, gpu_pairs, pairs or pool, for a case that spans devices
+    # For a case that spans devices: node, gpu_pairs, pairs, N_nodes or pool, or growing until it is planned.
+    group: str | None = None
+    skipped_pools: tuple[str, ...] | None = None  # for a size of a growing case: the pools that lack it
     rank_info: RankInfo | None = None  # set by the scheduler for each rank of a group
 
     @cached_property
     def canonical_params(self) -> str:
         return identity.canonical(self.params | identity.burn_in(self.limits.duration))
+
+    @property
+    def nodes(self) -> int | None:
+        """Return N, if the group is `N_nodes`."""
+        match = NODES.fullmatch(self.group or "")
+        return int(match[1]) if match else None
 
     @property
     def needs_torch(self) -> bool:
@@ -126,6 +135,9 @@ class Case:
     def is_one_program_per_node(self) -> bool:
         """Tell whether one server or command gets all of a node's devices."""
         return self.group is not None and not self.needs_torch
+
+    def is_for(self, pool: str) -> bool:
+        return pool not in (self.skipped_pools or ())
 
     def files(self) -> list[ShippedFile]:
         """List the files that a node needs to run this case."""

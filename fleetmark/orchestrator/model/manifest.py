@@ -16,6 +16,7 @@ class PlannedCase(TypedDict, total=False):
     case_id: str
     node_load: str
     group_scope: str | None
+    skipped_pools: list[str]  # those that don't have this size of a growing case, and so get no row
     limits: dict[str, Any]  # the fields of Limits
     files: dict[str, str]  # the digest of each file that it uses, by name
 
@@ -68,5 +69,5 @@ def case_columns(case: Case) -> PlannedCase:
         "case": case.label,
         "case_id": case.case_id,
         "node_load": case.limits.node_load,
-        "group_scope": case.group,
+        "group_scope": "pool" if case.nodes else case.group,
     }

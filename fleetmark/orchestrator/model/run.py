@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 from typing import TypeVar
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from fleetmark.orchestrator.model import times
 from fleetmark.orchestrator.model.gpus.names import LABEL_SEPARATOR
@@ -66,6 +68,16 @@ class Run:
     @property
     def case_ids(self) -> list[str]:
         return [case["case_id"] for case in self.planned_cases]
+
+    @property
+    def is_planned(self) -> NDArray[np.bool_]:
+        """Say for each device (a row) and planned case (a column) whether the device is to run the case."""
+        pools = [self.stored_pool(pool) for pool in self.devices["pool"].to_pylist()]
+        is_planned = np.ones((len(pools), len(self.planned_cases)), bool)
+        for column, case in enumerate(self.planned_cases):
+            if skipped := case.get("skipped_pools"):
+                is_planned[:, column] = ~np.isin(pools, skipped)
+        return is_planned
 
     @property
     def progress(self) -> Progress:

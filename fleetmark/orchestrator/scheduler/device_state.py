@@ -28,7 +28,7 @@ class DeviceState:
 
     def needs(self, case: Case) -> bool:
         """Return whether this driver is to measure the case on the device."""
-        return self.is_selected and case.case_id not in self.done_before
+        return self.is_selected and case.is_for(self.info.pool) and case.case_id not in self.done_before
 
     def refusal_of(self, case: Case) -> Measurement | None:
         """Return the row that the device gets in place of running the case, if it can't run it."""

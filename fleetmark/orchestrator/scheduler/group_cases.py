@@ -1,4 +1,4 @@
-"""Forms the groups of a case that spans devices: each node, each pool, or rounds of pairs."""
+"""Forms the groups of a case that spans devices: each node, so many nodes, each pool, or rounds of pairs."""
 
 import asyncio
 import itertools
@@ -13,7 +13,7 @@ from fleetmark.orchestrator.model.case import Case
 from fleetmark.orchestrator.model.measurement import Measurement, failure
 from fleetmark.orchestrator.model.run import Run
 from fleetmark.orchestrator.model.status import NOT_ATTEMPTED, AttemptReason, Status
-from fleetmark.orchestrator.scheduler import events, pairing
+from fleetmark.orchestrator.scheduler import events, growing, pairing
 from fleetmark.orchestrator.scheduler.device_state import (
     DeviceState,
     Group,
@@ -30,6 +30,7 @@ NO_PARTNER = {
     "pairs": "No other node of the pool has as many devices as this one.",
     "pool": "The pool has no other device.",
 }
+TOO_FEW_NODES = "The pool has too few nodes with as many devices as this one."
 
 
 @dataclass
@@ -46,6 +47,7 @@ class GroupCase:
         """Measure the case in every group that lacks it."""
         for group_id, number in self.history.attempts.items():
             self.measurer.group_attempts[self.case.case_id, group_id] = number
+        devices = [device for device in devices if self.case.is_for(device.info.pool)]
         if self.case.group == "node":
             await asyncio.gather(*(self._measure_together(node) for node in by_pool_and_node(devices)))
         elif self.case.group == "gpu_pairs":
@@ -55,6 +57,8 @@ class GroupCase:
             for pool in by_pool(devices):  # one at a time, as pools may share the network
                 if self.case.group == "pool":
                     await self._measure_together(pool)
+                elif self.case.nodes:
+                    await self._measure_groups_of_nodes(pool, self.case.nodes)
                 else:
                     await self._measure_pairs(pool)
         self.emit(events.Completed(sum(device.needs(self.case) for device in devices)))
@@ -70,6 +74,39 @@ class GroupCase:
             self._record_no_partner(usable, had_partners=len(members) > 1)
         elif any(device.needs(self.case) for device in usable):
             await self.measurer.measure(Assignment(self.case, [usable], self.reason))
+
+    async def _measure_groups_of_nodes(self, pool: Group, size: int) -> None:
+        """Measure all groups of `size` nodes at once, then those left over, with borrowed partners."""
+        if not any(device.needs(self.case) for device in pool):
+            return
+        for nodes in await self._like_nodes(pool, at_least=size):
+            parts, left_over = growing.cut(nodes, size)
+            groups = [tuple(itertools.chain(*part)) for part in parts]
+            waiting = [group for group in groups if any(device.needs(self.case) for device in group)]
+            done = [group for group in groups if group not in waiting]  # a resume loads the network as much
+            results = await self.measurer.measure(Assignment(self.case, waiting, self.reason, done))
+            if any(device.needs(self.case) for device in itertools.chain(*left_over)):
+                failed = {
+                    device for group, ranks in results.items() if not ranks[0].is_ok for device in group
+                }
+                racks = {node[0].info.rack for node in left_over}
+                partners = sorted(
+                    itertools.chain(*parts),
+                    key=lambda node: (node[0] in failed, node[0].info.rack not in racks),
+                )
+                last = tuple(itertools.chain(*[*left_over, *partners][:size]))
+                await self.measurer.measure(Assignment(self.case, [last], self.reason))
+
+    async def _like_nodes(self, pool: Group, at_least: int) -> list[list[Group]]:
+        """Sort a pool's nodes by their number of usable devices. Where too few are alike, record that."""
+        nodes_by_size = defaultdict(list)
+        for node in by_node(await self._reserve_usable(pool)):
+            nodes_by_size[len(node)].append(node)
+        planned_sizes = {node[0].info.node_id: len(node) for node in by_node(pool)}
+        for node in itertools.chain(*(nodes for nodes in nodes_by_size.values() if len(nodes) < at_least)):
+            planned_alike = list(planned_sizes.values()).count(planned_sizes[node[0].info.node_id])
+            self._record_no_partner(node, had_partners=planned_alike >= at_least)
+        return [nodes for nodes in nodes_by_size.values() if len(nodes) >= at_least]
 
     async def _measure_gpu_pairs(self, members: Group) -> None:
         """Measure every pair of a node's usable GPUs, in rounds in which no GPU is in two pairs."""
@@ -108,17 +145,9 @@ class GroupCase:
 
     async def _measure_pairs(self, pool: Group) -> None:
         """Pair each node with others that have as many usable devices."""
-        nodes_by_size: dict[int, dict[str, Group]] = defaultdict(dict)
-        for node in by_node(await self._reserve_usable(pool)):
-            nodes_by_size[len(node)][node_name(device.id for device in node)] = node
-        planned_sizes = {node[0].info.node_id: len(node) for node in by_node(pool)}
-        for size, nodes in nodes_by_size.items():
-            if len(nodes) > 1:
-                await self._measure_rounds(nodes, self.history.links(pool[0].info.pool, 2 * size))
-                continue
-            (node,) = nodes.values()
-            planned_alike = list(planned_sizes.values()).count(planned_sizes[node[0].info.node_id])
-            self._record_no_partner(node, had_partners=planned_alike > 1)
+        for nodes in await self._like_nodes(pool, at_least=2):
+            named = {node_name(device.id for device in node): node for node in nodes}
+            await self._measure_rounds(named, self.history.links(pool[0].info.pool, 2 * len(nodes[0])))
 
     async def _measure_rounds(self, nodes: dict[str, Group], links: dict[Pair, Link]) -> None:
         """Measure round after round. Each result goes into `links`, from which the next round is chosen."""
@@ -161,7 +190,7 @@ class GroupCase:
                 why = "The other devices that this case needs can't be used."
                 self._record_if_missing(device, failure(Status.ABORTED, why))
             elif device.needs(self.case):
-                outcome = failure(Status.UNSUPPORTED, NO_PARTNER[self.case.group or ""])
+                outcome = failure(Status.UNSUPPORTED, NO_PARTNER.get(self.case.group or "", TOO_FEW_NODES))
                 self.measurer.record_extra_row(device, self.case, outcome, self.reason)
 
     def _record_if_missing(self, device: DeviceState, outcome: Measurement) -> None:

@@ -102,7 +102,8 @@ def match_devices(
         matched.to_store.append(replace(to_store, run_id=run_id))
         matched.to_use.append(replace(to_use, run_id=run_id, pool=to_store.pool, host=to_store.host))
 
-    for stored, done in zip(planned, run.progress.done, strict=True):
+    for stored, progress, is_planned in zip(planned, run.progress.done, run.is_planned, strict=True):
+        done = progress[is_planned]
         current = present_by_id.get(stored.device_id)
         is_replaced = stored.device_id in run.replaced_by
         if current is None and not is_replaced and (successor := _in_same_slot(stored, newcomers)):

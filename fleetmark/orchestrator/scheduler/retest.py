@@ -38,7 +38,7 @@ def outliers_to_retest(run: Run, pools: Sequence[str]) -> set[tuple[str, str]]:
 def on_node(node: Group, cases: Sequence[Case], outliers: set[tuple[str, str]]) -> list[tuple[Case, Group]]:
     """List one node's re-tests, each as a case and the devices that are to run it again."""
     retests = []
-    for case in cases:
+    for case in (case for case in cases if not case.nodes):  # one node can't repeat what several did
         suspects = {device for device in node if (device.id, case.case_id) in outliers}
         if case.is_one_program_per_node:
             for group in by_pool(node):

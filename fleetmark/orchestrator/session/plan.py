@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib.metadata
+import json
 import os
 import platform
 from collections import defaultdict
@@ -13,7 +14,7 @@ from fleetmark.orchestrator.inputs.sweeps.expand import Expansion
 from fleetmark.orchestrator.model import masking
 from fleetmark.orchestrator.model.case import Case
 from fleetmark.orchestrator.model.device import DeviceInfo, Fleet
-from fleetmark.orchestrator.model.errors import ClusterError
+from fleetmark.orchestrator.model.errors import ClusterError, InputError
 from fleetmark.orchestrator.model.formatting import count, listed
 from fleetmark.orchestrator.model.manifest import Launch, Manifest, PlannedCase, case_columns
 from fleetmark.orchestrator.model.masking import without_secrets
@@ -21,7 +22,7 @@ from fleetmark.orchestrator.model.options import OnBusy, RunOptions
 from fleetmark.orchestrator.model.run import Run
 from fleetmark.orchestrator.ray_backend.shipping import JOB_VARIABLE
 from fleetmark.orchestrator.report.console import say, warn
-from fleetmark.orchestrator.scheduler import resuming, selection
+from fleetmark.orchestrator.scheduler import growing, resuming, selection
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,8 @@ def for_new_run(
     devices = [
         replace(device, run_id=run_id) for device in selection.choose(options.selection, fleet.devices, warn)
     ]
+    if not (cases := growing.sized_cases(cases, devices)):
+        raise InputError(f"The sweep '{sweep.name}' needs two devices of one pool, and no pool has them.")
     options = with_absolute_paths(options)
     on_busy = _on_busy(options, fleet)
     secrets = masking.joined((case.secrets for case in cases), sweep.variables.values())
@@ -108,6 +111,9 @@ def for_new_run(
 def for_resume(run: Run, options: RunOptions, fleet: Fleet, cases: list[Case]) -> Plan:
     """Plan the completion of a stored run, with its own devices and in its own order of cases."""
     original = RunOptions.from_manifest(run.manifest)
+    grown = [case for case in run.planned_cases if "skipped_pools" in case]
+    skipping = {json.loads(case["params"])["group"]: tuple(case["skipped_pools"]) for case in grown}
+    cases = growing.with_groups(cases, skipping)
     # A suite may have grown since, which is no change of the user's. The stored plan says what to run.
     is_suite = not options.workloads and options.sweep in (None, *loader.SUITES)
     if is_suite and _suite_options(options) == _suite_options(original):
@@ -188,4 +194,7 @@ def _as_planned(case: Case) -> PlannedCase:
     files = {file.name: file.digest for file in case.files()}
     if case.source and case.source.imports:
         files[f"what {case.source.name} imports"] = hashlib.sha256(case.source.imports).hexdigest()
-    return case_columns(case) | {"limits": asdict(case.limits), "files": files}
+    planned = case_columns(case) | {"limits": asdict(case.limits), "files": files}
+    if case.skipped_pools is not None:
+        planned["skipped_pools"] = list(case.skipped_pools)
+    return planned

@@ -87,7 +87,7 @@ def check_resume(run: reader.StoredRun) -> None:
     check_report(run.folder, page.NAME)
     for loss in run.losses:
         is_of_rows = loss.startswith("measurements.parquet") and edits.LOST_COLUMNS not in loss
-        is_measured_again = is_of_rows and not run.progress.done.all()
+        is_measured_again = is_of_rows and not run.progress.done[run.is_planned].all()
         if loss.endswith(edits.MAY_DIFFER) and not is_measured_again:
             raise InputError(f"{loss} A resume would hide that. Resume the original, or start a new run.")
     for table, declared in {**schema.GROWING, "devices": schema.DEVICES}.items():

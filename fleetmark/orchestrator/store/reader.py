@@ -138,7 +138,7 @@ def _with_pending_rows(run: Run) -> pa.Table:
 
 def _not_run_rows(run: Run, message: str) -> pa.Table:
     """Make a row for each planned measurement that has none."""
-    device_indexes, case_indexes = np.nonzero(run.progress.attempts == 0)
+    device_indexes, case_indexes = np.nonzero(run.is_planned & (run.progress.attempts == 0))
     blank = vars(failure(Status.NOT_RUN, message))
     one_per_case = [
         blank | {name: value for name, value in case.items() if name in blank} for case in run.planned_cases

@@ -42,7 +42,8 @@ def gaps_of(record: Record) -> list[Gap]:
     )
     for number, rows in missing.groupby("run_number"):
         run, devices = record.runs[number], rows.drop_duplicates("device_id")
-        if planned := (run.devices.num_rows - len(run.replaced_by)) * len(run.planned_cases):
+        is_in_use = [name not in run.replaced_by for name in run.devices["device_id"].to_pylist()]
+        if planned := int(run.is_planned[is_in_use].sum()):
             statuses = tuple(Counter(rows["status"]).most_common())
             names = tuple(zip(devices["stored_id"], devices["host"], strict=True))
             gaps.append(MissingMeasurements(run.location, len(rows), planned, statuses, names))

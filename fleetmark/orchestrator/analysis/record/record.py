@@ -18,6 +18,7 @@ from fleetmark.orchestrator.analysis.record import (
     comparability,
     conditions,
     counting,
+    group_sizes,
     imported_cases,
     numbering,
     recency,
@@ -297,6 +298,7 @@ class Record:
         status, in_run = failures["status"], [*TEST, "run_number"]
         answers = rows[rows["plausible"] | is_beyond_hardware(rows)]
         is_retested = self.is_cleared(failures, answers[~_shares(answers, failures, in_run)], TEST)
+        is_retested |= group_sizes.is_passed_at_like_size(failures, answers)
         is_moot = status.isin(NOT_ATTEMPTED) & _shares(failures, answers, TEST)
         is_moot &= (status != Status.LOST) | _shares(failures, answers, in_run)
         standing = failures[(status == Status.WRONG_RESULT) | ~(is_retested | is_moot)]

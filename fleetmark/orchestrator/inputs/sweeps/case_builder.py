@@ -54,7 +54,7 @@ def workload_case(
         params=params,
         defaults=frozenset(params.keys() - in_id.keys()),
         limits=limits,
-        group=params["group"] if workload.is_group else None,
+        group=params["group"] if workload.is_group and params["group"] != "device" else None,
         inputs=inputs,
         source=source,
         preload=preload,

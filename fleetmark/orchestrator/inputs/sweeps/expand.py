@@ -205,6 +205,12 @@ class Expansion:
                 raise node.error(f"{workload.name}'s axis '{name}' has no values.")
             if name not in selected.given_values:
                 axes[name] = [self._convert_declared(selected, parameter, value) for value in values]
+        if (
+            workload.is_group
+            and "growing" in axes["group"]
+            and "device" in workload.parameters["group"].choices
+        ):
+            axes["group"] = ["device", *axes["group"]]  # the plan adds the sizes that depend on the cluster
         _refuse_too_many(axes, node, max_cases)
         for combination in itertools.product(*axes.values()):
             values_by_name = dict(zip(axes, combination, strict=True))

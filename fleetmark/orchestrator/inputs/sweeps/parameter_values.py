@@ -54,6 +54,8 @@ def _choice(node: YamlNode, parameter: Parameter) -> Any:
     if isinstance(node.value, str) and (name := match_name(node.value, by_name)) is not None:
         return by_name[name]
     value = infer(node)
+    if parameter.pattern and parameter.pattern.fullmatch(str(value)):
+        return value
     if any(same(value, choice) for choice in parameter.choices) or (value is None and parameter.optional):
         return value
     raise node.error(f"{parameter.name} can't be '{value}'. {suggest(str(value), by_name)}")

@@ -87,7 +87,7 @@ def _default(parameter: Parameter) -> list[Any]:
 
 def _accepts(parameter: Parameter) -> str:
     if parameter.choices:
-        return _values(parameter.choices)
+        return _values(parameter.choices) + (", ..." if parameter.pattern else "")
     if parameter.kind != "file":
         return KINDS[parameter.kind]
     accepted = ["a file", *parameter.file.downloads]

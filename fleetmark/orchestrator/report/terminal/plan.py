@@ -19,6 +19,7 @@ def result(fleet: Fleet, cases: Sequence[Case]) -> Result:
         {"pool": pool, "devices": size, "case": case.label, "case_id": case.case_id} | vars(case.limits)
         for pool, size in sorted(pools.items())
         for case in cases
+        if case.is_for(pool)
     ]
     sizes = [[[pool], [f"{size:,}"]] for pool, size in sorted(pools.items())]
     tables = [

@@ -17,6 +17,7 @@ from fleetmark.orchestrator.analysis.acceptance.findings import (
     Verdict,
 )
 from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetResults
+from fleetmark.orchestrator.analysis.record import group_sizes
 from fleetmark.orchestrator.analysis.record.record import Record, is_beyond_hardware
 from fleetmark.orchestrator.model import units
 from fleetmark.orchestrator.model.formatting import count
@@ -61,6 +62,8 @@ def missing_figures(fleet: FleetResults) -> Iterator[Finding]:
     is_imported = rows["implementation"] == IMPORTED
     imported_devices = set(rows.loc[is_imported, "device_id"].unique())
     measured_cases = set(rows.loc[~is_imported, "case"].unique())
+    # Nor can it give a size that the pool had only while that device was away.
+    measured_cases -= set(rows.loc[group_sizes.nodes_of(rows).notna(), "case"].unique())
     for device_id in of_peers.keys() | of_predecessors.keys():
         lacked = dict.fromkeys([*of_peers[device_id], *of_predecessors[device_id]])
         if cases := [one for one in lacked if device_id in imported_devices or one in measured_cases]:
