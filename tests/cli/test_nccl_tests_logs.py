@@ -30,7 +30,7 @@ def test_a_node_is_held_to_published_figures(check, busbw, verdict, dtype):
 
 
 def test_several_nodes_are_not_held_to_one_nodes_figure_nor_passed_as_their_own_peers(check):
-    assert check(output(40, hosts=["a", "b"], gpus=4)) == {None: ("warn", "none")}
+    assert check(output(40, hosts=["a", "b"], gpus=4)) == dict.fromkeys("ab", ("warn", "none"))
 
 
 def test_wrong_values_fail_a_fast_node(check):
@@ -52,6 +52,6 @@ def test_an_a100_of_40_gb_has_a_figure(check):
 def test_a_real_log_passes(check, tmp_path):
     ((verdict, basis),) = check(REAL_LOG.read_text()).values()
     assert verdict == "pass" and "published" in basis
-    rows = load(tmp_path / "run").set_index("case")
+    rows = load(tmp_path / "run").query("group_rank == 0").set_index("case")
     assert len(rows) == 32 and set(rows["status"]) == {"ok"}
     assert dict(rows.loc["all_reduce[gpus=8,group=node,kib=262144]", "metrics"])["busbw"] == 222.40

@@ -96,7 +96,7 @@ def test_unnamed_machines_that_differ_are_not_merged(imported):
 
 def test_a_log_s_timestamps_date_its_runs(imported):
     rows = imported("".join(prefixed(f"2026-03-0{day}T12:00:00Z ", output()) for day in (1, 2)), "a.log")
-    assert [row.started_at for row in rows[::3]] == [
+    assert [row.started_at for row in rows[::24]] == [
         datetime(2026, 3, day, 12, tzinfo=timezone.utc) for day in (1, 2)
     ]
 

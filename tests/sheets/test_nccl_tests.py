@@ -19,11 +19,14 @@ def warnings():
 
 @pytest.fixture
 def imported(tmp_path, warnings):
+    """Return a function that gives a log's rows of rank 0, and keeps all the rows in its `ranks`."""
+
     def read(text, name="vendor.log", encoding="utf-8", **constants):
         path = tmp_path / name
         path.write_bytes(text.encode(encoding))
         results = default_for(path).read(ImportRequest(path, constants, columns={}, warn=warnings.append))
-        return measurements_of(to_tables(results, "run", warnings.append))
+        read.ranks = measurements_of(to_tables(results, "run", warnings.append))
+        return [row for row in read.ranks if row.group_rank == 0]
 
     return read
 
@@ -87,7 +90,7 @@ def test_a_run_that_broke_off_keeps_its_rows_and_has_an_error(imported, warnings
     assert statuses(imported(whole_rows)) == ["ok"] * 3 and "cut short" in warnings.pop()
     assert statuses(imported(whole_rows[:-20])) == ["ok", "ok", "error"]
     rows = imported(whole_rows + "node1: Test NCCL failure common.cu:961 'unhandled system error'\n")
-    assert statuses(rows) == ["ok", "ok", "ok", "error"] and "unhandled system error" in rows[-1].message
+    assert statuses(rows) == ["ok", "ok", "error"] and "unhandled system error" in rows[-1].message
     never_began = output(hosts=["node2"]).partition("#   size")[0]
     assert statuses(imported(never_began + output())) == ["error", "ok", "ok", "ok"]
 
@@ -130,13 +133,67 @@ def test_a_collective_that_the_log_leaves_open_must_be_named(imported):
         imported(text, workload="all_reduce")
 
 
-def test_each_set_of_gpus_is_one_device(imported):
-    def devices(text, name="vendor.log"):
-        return {row.device_id for row in imported(text, name)}
+def test_each_rank_has_a_row_and_they_go_node_by_node(imported):
+    imported(output(hosts=["b", "a"], gpus=2, sizes=[MIB]) + output(hosts=["a", "b"], gpus=2, sizes=[MIB]))
+    assert [(row.group_rank, row.host, row.device_id) for row in imported.ranks] == [
+        (0, "a", "a:0000:0b:00"),
+        (1, "a", "a:0000:1b:00"),
+        (2, "b", "b:0000:0b:00"),
+        (3, "b", "b:0000:1b:00"),
+    ]
+    (shared,) = {(row.group_id, row.group_size, row.bytes, len(row.samples)) for row in imported.ranks}
+    assert shared[1:] == (4, MIB, 2)
 
-    assert len(devices(output() + output(hosts=["node2"]) + output().replace("[0x", "[0xf"))) == 3
-    assert devices(output(), "first.log") == devices(output(), "again.log")
-    assert devices(output(hosts=["localhost"]), "a.log") != devices(output(hosts=["localhost"]), "b.log")
+
+@pytest.mark.parametrize(
+    ("text", "scope"),
+    [
+        (output(gpus=2), "node"),
+        (output(gpus=[0, 1]) + output(gpus=[1, 2]), "node"),
+        (output(gpus=[0, 1]) + output(gpus=[1, 2]) + output(gpus=[0, 2]), "gpu_pairs"),
+        (output(hosts="ab"), "pairs"),
+        (
+            re.sub(
+                r"(Rank +(\d).*Group) +0",
+                lambda m: f"{m[1]} {int(m[2]) % 2}",
+                output(hosts="ab", gpus=2, factor=1),
+            ),
+            "pairs",
+        ),
+        (re.sub(r"0 (Pid 4711 on +b)", r"1 \1", output(hosts="ab", gpus=2, factor=1)), "pool"),
+        (output(hosts="ab", gpus=2).replace("b device  0 [0x0b]", "a device  2 [0x2b]"), "pool"),
+        (output(hosts="abc"), "pool"),
+    ],
+)
+def test_the_scope_follows_from_the_hosts(imported, text, scope):
+    assert {row.group_scope for row in imported(text)} == {scope}
+
+
+def test_a_gpu_is_the_same_device_in_every_test(imported):
+    def devices(text, name="vendor.log"):
+        imported(text, name)
+        return {row.device_id for row in imported.ranks}
+
+    newer = re.sub(r"\[0x(..)\]", r"[0000:\1:00]", output())
+    assert devices(output(gpus=4) + output(gpus=[2, 7]) + newer, "again.log") == devices(output())
+    unnamed = output(hosts=["localhost"])
+    assert devices(unnamed, "a.log").isdisjoint(devices(unnamed, "b.log"))
+    without_buses = re.sub(r"\[0x..\]", "[0x00]", output())
+    for text in (without_buses, re.sub(r"device +\d", "device 0", without_buses)):
+        assert devices(text) == {f"node1:gpu{n}" for n in range(8)}
+
+
+def test_set_names_a_single_host_and_never_joins_several(imported, warnings):
+    for host in ("localhost", "node1"):
+        row = imported(output(hosts=[host]), host="rack7", device_id="box", pool="P")[0]
+        assert (row.host, row.device_id, row.pool) == ("rack7", "box:0000:0b:00", "P")
+    rows = imported(output(hosts="a") + output(hosts="b"), host="rack7")
+    assert {row.host for row in rows} == {"a", "b"} and "several hosts" in warnings[0]
+
+
+def test_a_test_of_mixed_models_is_no_peer_of_the_others(imported):
+    mixed = output(hosts="ab", gpus=1, model="H100").replace("H100", "T4", 1)
+    assert {row.pool for row in imported(mixed + output(hosts="b", model="H100"))} == {"H100 + T4", "H100"}
 
 
 def test_what_is_left_out_or_unchecked_is_named(imported, warnings):

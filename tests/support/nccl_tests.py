@@ -18,12 +18,15 @@ def output(
     check="0",
     old=False,
 ):
-    """`wrong` counts the wrong in-place values by size. An `old` layout has no program, root or #wrong."""
+    """Write one test. `busbw` may be given by size, and `gpus` as a list of each host's indexes.
+
+    `wrong` counts the wrong in-place values by size. An `old` layout has no program, root or #wrong.
+    """
     wrong = wrong or {}
-    ranks = [(host, index) for host in hosts for index in range(gpus)]
+    ranks = [(host, index) for host in hosts for index in (range(gpus) if isinstance(gpus, int) else gpus)]
     factor = factor or 2 * (len(ranks) - 1) / len(ranks)
     lines = [f"# Collective test starting: {program}"] if program and not old else []
-    lines += [f"# nThread 1 nGpus {gpus} minBytes {sizes[0]} maxBytes {sizes[-1]} step: 2(factor)", "#"]
+    lines += [f"# nThread 1 nGpus 1 minBytes {sizes[0]} maxBytes {sizes[-1]} step: 2(factor)", "#"]
     for rank, (host, index) in enumerate(ranks):
         group = "" if old else "Group  0 "
         lines.append(f"#  Rank {rank:2} {group}Pid 4711 on {host:>10} device {index:2} [0x{index}b] {model}")
@@ -31,7 +34,7 @@ def output(
     lines.append(f"#   size count type redop {'' if old else 'root'} {figures} {figures}")
     lines.append("#    (B) (elements)  (us) (GB/s) (GB/s)  (us) (GB/s) (GB/s)")
     for size in sizes:
-        seconds = max(size * factor / busbw / 1e9, 20e-6)
+        seconds = max(size * factor / (busbw[size] if isinstance(busbw, dict) else busbw) / 1e9, 20e-6)
         algbw = size / seconds / 1e9
         cells = f"{seconds * 1e6:8.2f} {algbw:7.2f} {algbw * factor:7.2f}"
         start = f"{size:12} {size // 4:12}  float {op:>6} {'' if old else '    -1'}"

@@ -12,7 +12,7 @@ COLUMNS_LINE = re.compile(r"\bsize\s+count\s+type\s.*\balgbw\s+busbw\b")
 START_LINE = re.compile(r"#\s*(?:Collective test starting:\s*(?P<program>\S+)|nThread \d+ nGpus \d+)")
 RANK_LINE = re.compile(
     r"#\s*Rank\s+(?P<rank>\d+)\s+(?:Group\s+(?P<group>\d+)\s+)?Pid\s+\d+\s+on\s+(?P<host>\S+)\s+"
-    r"device\s+\d+\s+\[(?P<bus>[^\]]*)\]\s*(?P<model>.*)"
+    r"device\s+(?P<index>\d{1,9})\s+\[(?P<bus>[^\]]*)\]\s*(?P<model>.*)"
 )
 SETTING = re.compile(r"\b(minBytes|maxBytes|step|agg iters|graph|unalign):? (\d{1,20})(\(factor\))?")
 # Any logger's prefix may come before a row, so long as the row's type is a known one.
@@ -49,6 +49,7 @@ class Rank:
     """One GPU of a test."""
 
     host: str
+    index: int  # among the GPUs that its process could see
     bus: str  # its PCI address, as far as it is printed
     model: str
     group: int  # NCCL_TESTS_SPLIT runs several groups at once
@@ -153,7 +154,8 @@ class _TableReader:
             }
         elif rank := RANK_LINE.search(line):
             self._line = self._line if self._ranks else number
-            gpu = Rank(rank["host"], rank["bus"], rank["model"].strip(), int(rank["group"] or 0))
+            index, group = int(rank["index"]), int(rank["group"] or 0)
+            gpu = Rank(rank["host"], index, rank["bus"], rank["model"].strip(), group)
             if self._ranks.setdefault(rank["rank"], gpu) != gpu:
                 raise NotNcclTests(INTERLEAVED)
         elif COLUMNS_LINE.search(line):

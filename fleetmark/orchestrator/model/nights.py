@@ -54,6 +54,6 @@ def split(run: Run) -> Iterator[tuple[datetime, Run]]:
 
 
 def _places(table: pa.Table) -> pa.ChunkedArray:
-    """Join each row's id and host, since an import may have one id on several hosts."""
-    ids, hosts = (table[name].cast(pa.string()) for name in ("device_id", "host"))
-    return pc.binary_join_element_wise(ids, hosts.fill_null(""), "\n")
+    """Join each row's id, host and pool, since an import may have one id in several of those."""
+    parts = (table[name].cast(pa.string()).fill_null("") for name in ("device_id", "host", "pool"))
+    return pc.binary_join_element_wise(*parts, "\n")

@@ -47,7 +47,7 @@ def import_file(asked: options.Import) -> StoredRun:
         "sweep": {"name": file.name},
     }
     run = write_whole_run(folder, manifest, tables.devices, tables.measurements, comparison_of_run)
-    if len(results.value) <= MAX_REPORTED_RESULTS:
+    if max(len(results.value), run.measurements.num_rows) <= MAX_REPORTED_RESULTS:
         from fleetmark.orchestrator.report.html import page
 
         page.save(run)

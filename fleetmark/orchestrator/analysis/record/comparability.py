@@ -6,6 +6,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from fleetmark.orchestrator.model import serving
+from fleetmark.orchestrator.model.measurement import IMPORTED
 
 
 class CaseKey(NamedTuple):
@@ -88,8 +89,11 @@ def _launch_gaps(frame: pd.DataFrame) -> pd.Series:
 
 
 def _group_sizes(frame: pd.DataFrame) -> pd.Series:
-    """Tag each group's rows with its number of ranks. A device that found no group gets its pool's."""
-    spanning = frame[frame["group_scope"].notna()]
+    """Tag each group's rows with its number of ranks. A device that found no group gets its pool's.
+
+    An import has the number in its label.
+    """
+    spanning = frame[frame["group_scope"].notna() & (frame["implementation"] != IMPORTED)]
     sizes = spanning["group_size"]
     sizes = sizes.fillna(sizes.groupby([spanning["pool"], spanning["case_id"]]).transform("max")).dropna()
     tags = _no_tags(frame)

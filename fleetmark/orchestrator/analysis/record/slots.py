@@ -104,10 +104,15 @@ class Roster:
 
     @cached_property
     def by_slot(self) -> dict[Slot, list[Card]]:
-        """Return the cards by their address, and by their index too. MIG slices share an address."""
+        """Return the cards by their address, and by their index too. MIG slices share an address.
+
+        An import names a slot and not its card, so it replaces none.
+        """
         found: dict[Slot, list[Card]] = {}
         for card in self.cards:
-            for place in {card.pci_address, card.index} - {None, ""} if card.host else ():
+            for place in (
+                {card.pci_address, card.index} - {None, ""} if card.host and not card.is_imported else ()
+            ):
                 found.setdefault((card.host, place), []).append(card)
         return found
 
@@ -185,7 +190,7 @@ class Slots:
                 continue
             # A host that came back under another name, as a pod does, has the same slots.
             host = card.host if card.host in roster.hosts else new_hosts.get(card.host)
-            if successor := _successor(card, seen_in, host, roster):
+            if not card.is_imported and (successor := _successor(card, seen_in, host, roster)):
                 self.missing.pop(card.identity, None)
                 if successor.gpu != card.gpu:
                     self.replaced[card.identity] = Replacement(card, successor, number)

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from fleetmark.orchestrator.inputs.importers.outside_result import OutsideGroup
 from fleetmark.orchestrator.inputs.importers.result_columns import (
     UNKNOWN,
     Floats,
@@ -116,8 +117,32 @@ def to_tables(results: ResultColumns, run_id: str, warn: Callable[[str], None]) 
     if times is not None:
         latest = pd.Series(times).groupby(groups).max()
         columns["started_at"] = pa.array(latest).cast(pa.timestamp("us", tz="UTC"))
-    device_columns = _device_columns(results, device_rows, run_id)
-    return ImportedTables(pa.table(device_columns | {"name": device_columns["pool"]}), pa.table(columns))
+    if results.bytes is not None:
+        columns["bytes"] = _nullable(results.bytes[rows])
+    listed, measurements = pa.table(_device_columns(results, device_rows, run_id)), pa.table(columns)
+    if results.groups:
+        listed, measurements = _by_rank(measurements, results.groups, run_id)
+    return ImportedTables(listed.append_column("name", listed["pool"]), measurements)
+
+
+def _by_rank(of_groups: pa.Table, groups: dict[str, OutsideGroup], run_id: str) -> tuple[pa.Table, pa.Table]:
+    """Return the groups' devices, and a copy of each group's measurements for each of its ranks."""
+    members = [
+        {"run_id": run_id, **vars(rank)}
+        | {"group_id": one.group_id, "group_rank": at, "group_size": len(one.ranks), "group_scope": one.scope}
+        for one in groups.values()
+        for at, rank in enumerate(one.ranks)
+    ]
+    ranks = pa.Table.from_pylist(members)
+    devices = ranks.group_by(["run_id", "device_id", "host", "pool", "pci_address"], use_threads=False)
+
+    sizes = np.array([len(one.ranks) for one in groups.values()])
+    numbers = pc.index_in(of_groups["device_id"], pa.array(list(groups))).to_numpy()
+    copied = np.repeat(np.arange(len(numbers)), sizes[numbers])
+    places = np.arange(len(copied)) + (sizes.cumsum()[numbers] - sizes[numbers].cumsum())[copied]
+    columns = {name: ranks[name].take(places) for name in ranks.column_names if name != "pci_address"}
+    shared = {name: of_groups[name].take(copied) for name in of_groups.column_names if name not in columns}
+    return devices.aggregate([]), pa.table(columns | shared)
 
 
 def _times(results: ResultColumns, warn: Callable[[str], None]) -> NDArray[np.datetime64] | None:

@@ -9,6 +9,7 @@ from datetime import datetime, timezone
 from functools import cached_property
 from pathlib import Path
 
+from fleetmark.orchestrator.model import identity
 from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.model.flags import Flag
 from fleetmark.orchestrator.model.measurement import PASS_UNIT
@@ -24,6 +25,28 @@ class OutsideDevice:
     device_id: str
     pool: str
     host: str | None = None
+    pci_address: str | None = None
+
+
+@dataclass(frozen=True)
+class OutsideGroup:
+    """Devices of one pool that gave a result together. Each of them gets a row of it."""
+
+    ranks: tuple[OutsideDevice, ...]  # node by node
+    scope: str  # as the column `group_scope`
+
+    def __hash__(self) -> int:
+        return hash(self.group_id)  # far quicker than that of a thousand ranks
+
+    @cached_property
+    def group_id(self) -> str:
+        return identity.group_id(rank.device_id for rank in self.ranks)
+
+    @cached_property
+    def as_device(self) -> OutsideDevice:
+        """Return the device that stands for the group while its repeats are gathered."""
+        pool = self.ranks[0].pool
+        return OutsideDevice(f"{self.group_id} {self.scope} {pool}", pool)
 
 
 @dataclass(frozen=True)
@@ -69,17 +92,17 @@ class ImportRequest:
     def single_device(self) -> OutsideDevice:
         """Describe the device of a file that names none, from `--set` or else from the file's name."""
         pool = self.constants.get("pool", self.path.stem)
-        device_id = self.constants.get("device_id", f"{pool}:{self._path_hash}")
+        device_id = self.constants.get("device_id", f"{pool}:{self.path_hash}")
         return OutsideDevice(device_id, pool, self.constants.get("host"))
 
     def numbered_device(self, number: int, model: str | None) -> OutsideDevice:
         """Describe one GPU of a file that covers one host, and doesn't name it."""
         host = self.constants.get("host")
-        device_id = f"{host or f'{self.path.stem}:{self._path_hash}'}:gpu{number}"
+        device_id = f"{host or f'{self.path.stem}:{self.path_hash}'}:gpu{number}"
         return OutsideDevice(device_id, self.constants.get("pool", model or self.path.stem), host)
 
     @property
-    def _path_hash(self) -> str:
+    def path_hash(self) -> str:
         """Tell two files of one name apart, as they are of two devices."""
         return hashlib.sha256(os.fsencode(self.path.absolute())).hexdigest()[:6]
 
@@ -107,15 +130,16 @@ class NoFigure:
 
 @dataclass(frozen=True, kw_only=True)
 class OutsideResult:
-    """One result of one case on one device. The repeated results of a device and case are its samples."""
+    """One result of one case on a device or a group. Its repeats are the samples of one measurement."""
 
     location: str  # the file and line, for messages
-    device: OutsideDevice
+    device: OutsideDevice | OutsideGroup
     case: str  # the label
     workload: str | None = None  # by default, the label up to its `[`
     params: Mapping[str, str] = field(default_factory=dict)
     outcome: Figure | NoFigure
     time: datetime | None = None  # when it was measured
+    bytes: int | None = None  # of one call
 
 
 PASSED = Figure(1, PASS_UNIT, higher_is_better=True)

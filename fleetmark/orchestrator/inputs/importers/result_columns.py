@@ -7,7 +7,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fleetmark.orchestrator.inputs.importers.outside_result import Figure, NoFigure, OutsideResult
+from fleetmark.orchestrator.inputs.importers.outside_result import (
+    Figure,
+    NoFigure,
+    OutsideGroup,
+    OutsideResult,
+)
 from fleetmark.orchestrator.model import identity
 from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.model.status import Status
@@ -37,6 +42,8 @@ class ResultColumns:
     time: NDArray[np.datetime64] | None = None  # in UTC
     readings: dict[str, Floats] = field(default_factory=dict)  # of sensors, by their stored columns
     metrics: dict[str, Floats] = field(default_factory=dict)
+    bytes: Floats | None = None
+    groups: dict[str, OutsideGroup] = field(default_factory=dict)  # by the `device_id` that stands for each
 
     def error(self, row: int, problem: str) -> InputError:
         return InputError(f"{self.locate(row)}: {problem}")
@@ -49,11 +56,13 @@ def columns_of(results: Sequence[OutsideResult]) -> ResultColumns:
     statuses = [outcome.status if isinstance(outcome, NoFigure) else Status.OK for outcome in outcomes]
     metric_names = sorted({name for figure in figures for name in figure.metrics})
     times = pd.to_datetime([result.time for result in results], utc=True)
+    sources = [result.device for result in results]
+    devices = [one.as_device if isinstance(one, OutsideGroup) else one for one in sources]
     return ResultColumns(
         locate=lambda row: results[row].location,
-        device_id=pd.Categorical([result.device.device_id for result in results]),
-        pool=pd.Categorical([result.device.pool for result in results]),
-        host=pd.Categorical([result.device.host for result in results]),
+        device_id=pd.Categorical([device.device_id for device in devices]),
+        pool=pd.Categorical([device.pool for device in devices]),
+        host=pd.Categorical([device.host for device in devices]),
         case=pd.Categorical([result.case for result in results]),
         workload=pd.Categorical([result.workload for result in results]),
         params=pd.Categorical([identity.canonical(result.params) for result in results]),
@@ -67,6 +76,8 @@ def columns_of(results: Sequence[OutsideResult]) -> ResultColumns:
         metrics={
             name: np.array([figure.metrics.get(name) for figure in figures], float) for name in metric_names
         },
+        bytes=np.array([result.bytes for result in results], float),
+        groups={one.as_device.device_id: one for one in sources if isinstance(one, OutsideGroup)},
     )
 
 

@@ -73,8 +73,12 @@ def missing_figures(fleet: FleetResults) -> Iterator[Finding]:
 
 
 def _lacked_of_peers(record: Record) -> dict[str, list[str]]:
-    members = record.rows[["pool", "device_id"]].drop_duplicates().groupby("pool")["device_id"].agg(set)
-    rows = record.expected_rows
+    # A log has whichever groups someone tried, and a test that hung has a row of its own.
+    planned, rows = (
+        rows[rows["group_id"].isna() | (rows["implementation"] != IMPORTED)]
+        for rows in (record.rows, record.expected_rows)
+    )
+    members = planned[["pool", "device_id"]].drop_duplicates().groupby("pool")["device_id"].agg(set)
     rows = rows.loc[rows["status"] != Status.UNSUPPORTED, ["pool", "case", "device_id"]]
     lacked = defaultdict(list)
     for (pool, case), ran in rows.groupby(["pool", "case"])["device_id"].nunique().items():
