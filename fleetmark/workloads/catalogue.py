@@ -9,6 +9,7 @@ from fleetmark.workloads.api import Workload
 from fleetmark.workloads.collectives import all_gather, all_reduce, all_to_all, send_recv
 from fleetmark.workloads.gemm import gemm
 from fleetmark.workloads.launch_latency import launch_latency
+from fleetmark.workloads.llm_train import llm_train
 from fleetmark.workloads.local import local
 from fleetmark.workloads.memcpy import memcpy
 from fleetmark.workloads.memory_test import memory_test
@@ -27,6 +28,7 @@ BUILT_IN = {
         launch_latency,
         resnet50,
         transformer,
+        llm_train,
         spconv_net,
         local,
         adjust_contrast,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from fleetmark.workloads.api import Benchmark
 
@@ -22,6 +23,9 @@ class BuiltIn(Benchmark):
     implementation_version: int = 1
     # Verifies once more after the samples, and raises WrongResult.
     recheck: Callable[[], object] | None = None
+    # Of a training step: makes one, calls the given function as each span of this rank's own computing
+    # starts and ends, and returns what those calls returned.
+    own_work: Callable[[Callable[[], Any]], list[Any]] | None = None
     # `verify` holds for the first call alone. The later ones agree with each other.
     checks_once: bool = False
     # The time is the host's by design, whatever share of it the GPU is seen to work.

@@ -6,13 +6,11 @@ from torch import Tensor, nn
 from fleetmark.workloads import verification
 from fleetmark.workloads.api import Benchmark, Device
 from fleetmark.workloads.extras import BuiltIn
-from fleetmark.workloads.training import Step
+from fleetmark.workloads.training import TOLERANCES, Step
 from fleetmark.workloads.transformer import reference
 from fleetmark.workloads.transformer.model import Gpt
 from fleetmark.workloads.transformer.shape import Shape
 from fleetmark.workloads.verification import Verified, compare_one
-
-TOLERANCES = {"f32": 2e-4, "tf32": 3e-2, "f16": 3e-2, "bf16": 0.2}
 
 
 def training(device: Device, shape: Shape, batch: int, dtype: str) -> Benchmark:

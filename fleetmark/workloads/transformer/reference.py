@@ -39,7 +39,7 @@ def forward(
         entries.append(torch.stack([key, value]).detach())
         if past is not None:
             key, value = torch.cat([past[layer].to(x.dtype), entries[-1]], dim=2)
-        attention = _chances((query @ key.mT / shape.head_size**0.5).masked_fill(later, -torch.inf))
+        attention = chances((query @ key.mT / shape.head_size**0.5).masked_fill(later, -torch.inf))
         x = x + linear((attention @ value).transpose(0, 1).reshape(x.shape), f"{block}.project")
         wide = linear(norm(x, f"{block}.norm2"), f"{block}.up")
         x = x + linear(wide * (1 + torch.erf(wide / 2**0.5)) / 2, f"{block}.down")
@@ -51,10 +51,10 @@ def logits(weights: Weights, hidden: Tensor) -> Tensor:
 
 
 def loss(weights: Weights, shape: Shape, tokens: Tensor, targets: Tensor) -> Tensor:
-    chances = _chances(logits(weights, forward(weights, shape, tokens)[0]))
-    return -chances.gather(1, targets[:, None]).log().mean()
+    predicted = chances(logits(weights, forward(weights, shape, tokens)[0]))
+    return -predicted.gather(1, targets[:, None]).log().mean()
 
 
-def _chances(scores: Tensor) -> Tensor:
+def chances(scores: Tensor) -> Tensor:
     powers = (scores - scores.detach().amax(dim=-1, keepdim=True)).exp()
     return powers / powers.sum(dim=-1, keepdim=True)

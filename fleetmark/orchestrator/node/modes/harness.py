@@ -35,7 +35,7 @@ from fleetmark.orchestrator.node.process.protocol import (
     SamplingStarts,
     SamplingStops,
 )
-from fleetmark.orchestrator.node.timing import doubts
+from fleetmark.orchestrator.node.timing import doubts, training
 from fleetmark.orchestrator.node.timing.clock import Clock
 from fleetmark.orchestrator.node.timing.sampler import Sampler
 from fleetmark.workloads import bits, catalogue, parameters, precision, verification
@@ -58,6 +58,7 @@ class Harness:
     def build(self, device: Device) -> Benchmark:
         """Build the benchmark with seeded inputs, and report what work it does."""
         self.memory = self.backend.memory_meter()
+        self._ranks = device.world_size
         self.benchmark = _build(self._job, device)
         self._reporter.send(Columns(_work_columns(self.benchmark)))
         return self.benchmark
@@ -118,6 +119,10 @@ class Harness:
         )
         if isinstance(benchmark, BuiltIn) and benchmark.yardstick:
             measurement = self._compare_with(benchmark.yardstick, measurement)
+        if isinstance(benchmark, BuiltIn) and benchmark.own_work:
+            limits, step = self._job.case.limits, statistics.median(seconds)
+            metrics = training.metrics(benchmark, self.backend, limits, self._ranks, step)
+            measurement = replace(measurement, metrics=metrics)
         if isinstance(benchmark, BuiltIn) and benchmark.recheck:
             benchmark.recheck()
         return measurement, activity

@@ -25,8 +25,8 @@ class GroupMode(Mode):
             sampler = Sampler(clock, job.case.limits, clock.now)
             measurement, activity = harness.sample(clock, sampler, clock.largest)
             assert measurement.value is not None
-            measurement = replace(measurement, metrics=_bandwidths(benchmark, measurement.value))
-            measurement = library.add_transport(measurement)
+            metrics = measurement.metrics | _bandwidths(benchmark, measurement.value)
+            measurement = library.add_transport(replace(measurement, metrics=metrics))
             reporter.send(activity)
             reporter.send(Results([measurement]))
 
