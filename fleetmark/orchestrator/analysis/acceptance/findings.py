@@ -47,6 +47,7 @@ class Doubt(enum.Enum):
     LARGE_GROUP = "many devices are as slow, which cooling or the site's settings may explain"
     WIDE_SPREAD = "the pool's devices vary widely"
     ONE_NIGHT = "the gap is small, and only its newest run of this one case shows it"
+    SOME_SIZES = "a faulty link would slow all the largest messages too"
     OTHER_SOFTWARE = "its peers were measured with other software"
     OTHER_LOAD = "its peers were measured with another load on their hosts"
 

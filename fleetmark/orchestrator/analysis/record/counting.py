@@ -126,7 +126,8 @@ def middle_groups(frame: pd.DataFrame) -> pd.DataFrame:
     device_best = measured.groupby([*device_case, "group_size"])["value"].transform("min")
     group_key = [measured[name] for name in ("run_id", "case_id", "group_id")]
     slowest_member = device_best.groupby(group_key).transform("max")
-    is_node = measured["group_scope"] == "node"  # a device is in one such group, whose value may be no time
+    # In a run, a device is in one `node` group, whose value may be no time.
+    is_node = (measured["group_scope"] == "node") & (measured["implementation"] != IMPORTED)
     measured = measured[is_node | (slowest_member <= SLOW_GROUP_RATIO * device_best)]
 
     # The better of two middle values, so that one slow link in two does not count against the device.

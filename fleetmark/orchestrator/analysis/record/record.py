@@ -317,7 +317,11 @@ class Record:
             return failures
         is_repaired = self.is_cleared(failures, figures, TEST) & (failures["status"] != Status.WRONG_RESULT)
         # Where a node works in other pairs, the rule for pairs of nodes says what one pair's failure means.
-        is_pair = failures["group_scope"].isin(["pairs", "gpu_pairs"]) & _shares(failures, figures, TEST)
+        works = _shares(failures, figures, TEST)
+        # A log's tests of one node may each have been given other GPUs of it.
+        is_logged = (failures["implementation"] == IMPORTED) & (failures["group_scope"] == "pairs")
+        works |= is_logged & _shares(failures, figures, ["host", "case_id"])
+        is_pair = failures["group_scope"].isin(["pairs", "gpu_pairs"]) & works
         return failures[~(failures["is_group_fault"] & (is_repaired | is_pair))]
 
     @cached_property

@@ -79,6 +79,7 @@ class Night:
     retested: Indexes  # a card for each slow attempt that its re-test did not bear out
     counters: Rows
     firmware: dict[tuple[str, str], set[str]]  # the versions, by pool and signal
+    widest_test: int  # as in `Roster`
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,7 @@ def reduce(runs: Iterable[Run], as_given: bool = False) -> Reduced:
     cards = _cards(reducer.cards.keys)
     lists = {id(night.cards): night.cards for night in all_nights}
     shared = {key: [cards[number] for number in numbers.tolist()] for key, numbers in lists.items()}
-    rosters = [Roster(night.run, shared[id(night.cards)]) for night in all_nights]
+    rosters = [Roster(night.run, shared[id(night.cards)], night.widest_test) for night in all_nights]
     series = pd.DataFrame(reducer.series.keys, columns=[*SERIES_COLUMNS, "has_gaps"])
     return Reduced(ordered, all_nights, rosters, cards, series, reducer.counters.keys, reducer.outputs())
 
@@ -305,6 +306,7 @@ class _Reducer:
             ],
             counters=counters,
             firmware=firmware,
+            widest_test=_widest_test(table) if run.is_imported else 0,
         )
         return night, is_news
 
@@ -357,6 +359,13 @@ def _owners(run: Run) -> Indexes:
     row_of = {tuple(row.values()): n for n, row in enumerate(run.devices.select(key).to_pylist())}
     numbers, distinct = numbering.distinct_rows(table.select(key))
     return np.array([row_of.get(row, -1) for row in distinct], np.int32)[numbers]
+
+
+def _widest_test(table: pa.Table) -> int:
+    """Count the most ranks that any group has on one host."""
+    ranks = table.select(["group_id", "host", "device_id"]).filter(table["group_id"].is_valid())
+    counts = ranks.group_by(["group_id", "host"]).aggregate([("device_id", "count_distinct")])
+    return pc.max(counts["device_id_count_distinct"]).as_py() or 0
 
 
 def _flag_bits(table: pa.Table) -> Indexes:

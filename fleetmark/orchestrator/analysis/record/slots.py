@@ -69,6 +69,7 @@ class Roster:
 
     run: Run
     cards: list[Card]
+    widest_test: int = 0  # of an imported log: the most GPUs that one of its tests took on one host
 
     @cached_property
     def selection(self) -> Selection | None:
@@ -242,6 +243,8 @@ class Slots:
         """Say whether a run that lacks a card was meant to have it."""
         if roster.selection is not None or self._is_one_fleet:
             return True
+        if 0 < roster.widest_test <= roster.host_sizes[card.host]:  # no test needed more GPUs of the host
+            return False
         self._times_lacked[card.identity] += repeated_share >= 0.5
         return (
             repeated_share >= MIN_REPEATED_SHARE or self._times_lacked[card.identity] >= MIN_PARTIAL_IMPORTS

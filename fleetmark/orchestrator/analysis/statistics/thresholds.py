@@ -22,6 +22,8 @@ FAULT_GAP = log(1.125)
 GLARING_GAP = log(1.5)
 # No noise costs so much: it is half the speed, less room for noise.
 GROSS_GAP = log(1.8)
+# Messages within this ratio of sizes load a link alike, so a fault of the link slows both.
+NEAR_SIZE_RATIO = 4
 
 # How sure a test must be
 

@@ -8,6 +8,7 @@ import pandas as pd
 from fleetmark.orchestrator.analysis.acceptance.findings import (
     TOO_FAST,
     Basis,
+    Doubt,
     Finding,
     Gravity,
     Numbers,
@@ -16,9 +17,9 @@ from fleetmark.orchestrator.analysis.acceptance.findings import (
 )
 from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetResults
 from fleetmark.orchestrator.analysis.acceptance.limits import SKIPPED_WORK, Limit
+from fleetmark.orchestrator.analysis.acceptance.message_sizes import one_per_test
 from fleetmark.orchestrator.analysis.acceptance.published.bars import MAX_PEAK_SHARE, Bar, Origin
 from fleetmark.orchestrator.analysis.acceptance.published.standings import Standing
-from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.model import formatting
 from fleetmark.orchestrator.model.device import MIN_POWER_LIMIT_SHARE
 from fleetmark.orchestrator.model.flags import Effect, Flag, with_effect
@@ -37,14 +38,25 @@ MAX_DIRECTION_RATIO = 3.0
 
 def off_published(fleet: FleetResults) -> Iterator[Finding]:
     """Yield each figure that is under its bar, or far over its datasheet."""
-    for standing in fleet.published:
-        unit = PUBLISHED_UNITS[standing.case.task.workload][0]
-        yield from _too_slow(standing, unit, fleet.record)
-        yield from _too_fast(standing, unit)
+    if not fleet.published:
+        return
+    limits = list(map(_limit, fleet.published))
+    figures = pd.concat(
+        one.figures.assign(standing=number, is_slow=limits[number].is_missed_by(one.figures["rate"]))
+        for number, one in enumerate(fleet.published)
+    )
+    slow = one_per_test(figures[figures["is_slow"]].assign(fails=True).sort_values("rate"), figures)
+    flags = fleet.record.flags_by_row(slow, DOUBTFUL_FLAGS)
+    for row in slow.sort_values("standing", kind="stable").itertuples():
+        doubts = [*(flag.meaning for flag in flags[row.Index]), *_doubts(fleet.published[row.standing], row)]
+        yield limits[row.standing].finding(row, row.rate, doubts)
+    for standing, limit in zip(fleet.published, limits, strict=True):
+        yield from _too_fast(standing, limit.unit)
 
 
-def _too_slow(standing: Standing, unit: str, record: Record) -> Iterator[Finding]:
-    limit = Limit(
+def _limit(standing: Standing) -> Limit:
+    unit = PUBLISHED_UNITS[standing.case.task.workload][0]
+    return Limit(
         basis=Basis.PUBLISHED,
         unit=unit,
         fail_at=standing.bar.fail_under,
@@ -52,13 +64,6 @@ def _too_slow(standing: Standing, unit: str, record: Record) -> Iterator[Finding
         tolerance=ROUNDING,
         grounds=_grounds(standing.bar, unit),
     )
-    slow = standing.figures[limit.is_missed_by(standing.figures["rate"])]
-    if slow.empty:
-        return
-    flags = record.flags_by_row(slow, DOUBTFUL_FLAGS)
-    for row in slow.itertuples():
-        doubts = [*(flag.meaning for flag in flags[row.Index]), *_doubts(standing, row)]
-        yield limit.finding(row, row.rate, doubts)
 
 
 def _grounds(bar: Bar, unit: str) -> str:
@@ -86,6 +91,8 @@ def sources(published: PublishedRange) -> str:
 
 def _doubts(standing: Standing, row: Any) -> Iterator[str]:
     """Yield the reasons, other than flags, why a slow figure is no proof."""
+    if row.is_of_some_sizes:
+        yield Doubt.SOME_SIZES.value
     if not standing.case.is_size_known:
         yield "the case's name gives no size"
     if "NCCL_P2P_" in str(row.nccl_settings):  # they may keep the traffic off NVLink

@@ -22,6 +22,7 @@ from fleetmark.orchestrator.analysis.acceptance.findings import (
 )
 from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetResults
 from fleetmark.orchestrator.analysis.acceptance.limits import SKIPPED_WORK, Limit
+from fleetmark.orchestrator.analysis.acceptance.message_sizes import one_per_test
 from fleetmark.orchestrator.analysis.acceptance.reference import speed_share
 from fleetmark.orchestrator.analysis.statistics.thresholds import (
     LARGE_GAP,
@@ -59,8 +60,9 @@ def off_reference(fleet: FleetResults) -> Iterator[Finding]:
     slow = _slow_figures(figures)
     flags = fleet.record.flags_by_row(slow, DOUBTFUL_FLAGS)
     slow = slow.assign(fails=slow["unproven"].isna() & ~fleet.record.has_flag(slow, DOUBTFUL_FLAGS))
+    slow = one_per_test(slow.sort_values(["fails", "speed"], ascending=[False, True]), figures)
+    slow["unproven"] = slow["unproven"].mask(slow["is_of_some_sizes"], Doubt.SOME_SIZES)
     # One more than a device shows, so that it can say that there are more.
-    slow = slow.sort_values(["fails", "speed"], ascending=[False, True])
     for row in slow.groupby("device_id").head(MAX_FINDINGS + 1).itertuples():
         doubts = [] if row.fails else [flag.meaning for flag in flags[row.Index]] or [row.unproven.value]
         yield _slower(row, max(row.noise, MIN_WARNING_LOSS), max(row.noise, MIN_FAILING_LOSS), doubts)

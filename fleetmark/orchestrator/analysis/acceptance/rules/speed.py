@@ -27,6 +27,7 @@ from fleetmark.orchestrator.analysis.acceptance.findings import (
     only_a_warning,
 )
 from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetResults
+from fleetmark.orchestrator.analysis.acceptance.message_sizes import one_per_test
 from fleetmark.orchestrator.analysis.acceptance.outliers import PAIRED_OR_POOL
 from fleetmark.orchestrator.analysis.record.counting import drop_displaced
 from fleetmark.orchestrator.analysis.record.record import FIGURE, Record
@@ -65,15 +66,16 @@ def slow_devices(fleet: FleetResults) -> Iterator[Finding]:
     slow = slow.assign(is_of_one_night=_is_of_one_night(slow, record))
     is_proven &= ~slow["is_of_one_night"]
     slow = slow.assign(fails=is_proven & ~record.has_flag(slow, doubtful_flags))
+    slow = one_per_test(slow.sort_values(["fails", "worse"], ascending=False), fleet.judged)
     # One more than a device shows, so that it can say that there are more.
-    slow = slow.sort_values(["fails", "worse"], ascending=False).groupby("device_id").head(MAX_FINDINGS + 1)
+    slow = slow.groupby("device_id").head(MAX_FINDINGS + 1)
     slow = slow.assign(is_gravest=~slow["device_id"].duplicated())
 
     flags = record.flags_by_row(slow, doubtful_flags)
     missed_retests = record.missed_retests(slow)
     for row in slow.itertuples():
         doubt = None if row.fails else _doubt(row, flags[row.Index])
-        causes = fleet.causes.of_row(row.Index) if row.is_gravest else ()
+        causes = fleet.causes.of_row(row.Index) if row.is_gravest and not row.is_of_some_sizes else ()
         yield _slow_device(row, _bar(row), doubt, causes, missed_retests.get(row.Index))
 
 
@@ -123,6 +125,8 @@ def _doubt(row: Any, flags: list[Flag]) -> Flag | Doubt:
         return flags[0]
     if isinstance(row.unlike, Doubt):
         return row.unlike
+    if row.is_of_some_sizes:
+        return Doubt.SOME_SIZES
     if row.is_of_one_night:
         return Doubt.ONE_NIGHT
     if row.doubt:

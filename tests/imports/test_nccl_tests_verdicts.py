@@ -1,0 +1,130 @@
+"""What `check` makes of the nccl-tests logs of a cluster."""
+
+import itertools
+from collections import defaultdict
+
+import pytest
+
+from fleetmark.orchestrator.analysis.acceptance.assessment import check
+from fleetmark.orchestrator.analysis.record.record import Record
+from fleetmark.orchestrator.session import importing
+from fleetmark.orchestrator.session.commands import options
+from fleetmark.orchestrator.store.reader import read_run
+from tests.support import runs
+from tests.support.nccl_tests import MIB, output
+
+HOSTS = [f"n{number}" for number in range(1, 8)]
+SIZES = [size * MIB for size in (64, 256, 512, 1024, 2048)]
+
+
+@pytest.fixture
+def record(tmp_path, monkeypatch):
+    """Return a function that imports each text as a run, the oldest first."""
+    monkeypatch.setattr(importing, "MAX_REPORTED_RESULTS", 0)
+    numbers = itertools.count()
+
+    def imported(text):
+        path = tmp_path / f"{next(numbers)}.log"
+        path.write_text(text)
+        return importing.import_file(options.Import(file=path, output=str(path.with_suffix(""))))
+
+    return lambda *texts: Record.of([imported(text) for text in texts])
+
+
+def by_host(assessment):
+    """Return the verdicts of each host that has one other than `pass`."""
+    found = defaultdict(set)
+    for one in assessment.judgements:
+        found[one.device and one.device.host].add(str(one.verdict))
+    return {host: "/".join(sorted(own)) for host, own in found.items() if own != {"pass"}}
+
+
+def node(host, slow_sizes=(), **settings):
+    speed = 440 + HOSTS.index(host)
+    busbw = {size: speed / (3 if size in slow_sizes else 1) for size in settings.get("sizes", SIZES)}
+    return output(busbw, **{"hosts": [host], "sizes": SIZES} | settings)
+
+
+def pair(a, b, busbw=40, **settings):
+    settings = {"gpus": 2, "sizes": SIZES[-2:]} | settings
+    return output(busbw * (1 + (HOSTS.index(a) + HOSTS.index(b)) / 1000), hosts=[a, b], **settings)
+
+
+def hung(text):
+    return text.partition("#   size")[0]
+
+
+def test_tests_of_different_gpus_and_collectives_leave_nothing_missing(record):
+    log = "".join(node(host, gpus=4) + node(host) for host in HOSTS[:3]) + node("n4", sizes=SIZES[:2])
+    log += "".join(node(host, program="alltoall_perf", factor=7 / 8) for host in HOSTS[:3])
+    assert by_host(check(record(log))) == {}
+
+
+@pytest.mark.slow
+def test_newer_tests_of_half_a_host_leave_the_other_half_present(record):
+    assert by_host(check(record(node("n1"), *[node("n1", gpus=4)] * 3))) == {}
+    found = check(record(node("n1") + node("n2"), node("n1", gpus=7) + node("n2")))
+    assert [one.card.device_id for one in found.fleet.absences] == ["n1:0000:7b:00"]
+
+
+@pytest.mark.parametrize(
+    ("basis", "slow_sizes", "verdict"),
+    [
+        *(("peers", [size], "warn") for size in SIZES[3:]),
+        ("peers", SIZES[3:], "fail"),
+        *((basis, SIZES[1:2], "warn") for basis in ("peers", "published", "reference")),
+        *((basis, SIZES, "fail") for basis in ("peers", "published", "reference")),
+    ],
+)
+def test_only_the_largest_messages_fail_a_node_and_in_one_finding(record, basis, slow_sizes, verdict):
+    model = {} if basis == "published" else {"model": "Unlisted"}
+    peers = "".join(node(host, **model) for host in HOSTS[1:]) if basis == "peers" else ""
+    reference = record(node("n1", **model)) if basis == "reference" else None
+    found = check(record(node("n1", slow_sizes, **model) + peers), reference=reference)
+    assert by_host(found).items() - {(None, "warn")} == {("n1", verdict)}
+    assert len(found.judgements[0].findings) == 1
+
+
+def test_a_size_that_only_the_slow_node_ran_does_not_excuse_it(record):
+    sizes = [*SIZES, 16384 * MIB]
+    log = node("n1", sizes, sizes=sizes, model="X") + "".join(node(host, model="X") for host in HOSTS[1:])
+    assert by_host(check(record(log))) == {"n1": "fail"}
+
+
+@pytest.mark.parametrize(
+    "label", ["all_gather[group=node,kib={}]", "nccl[benchmark=all_gather/gpus:2/kib:{}]"]
+)
+@pytest.mark.parametrize(("slow_kib", "verdict"), [(16384, "warn"), (262144, "fail")])
+def test_the_same_holds_for_a_run_s_own_nodes(tmp_path, label, slow_kib, verdict):
+    devices = [runs.device(f"{host}-{gpu}", host=host) for host in HOSTS for gpu in range(2)]
+    rows = [
+        runs.result(
+            device,
+            kib * (1 + number // 2 / 1000) * (2 if (device["host"], kib) == ("n1", slow_kib) else 1) / 1e9,
+            runs.case(label.format(kib), group="node"),
+            group_id=device["host"],
+            group_rank=number % 2,
+            group_size=2,
+        )
+        for kib in (16384, 262144)
+        for number, device in enumerate(devices)
+    ]
+    run = read_run(runs.write_run(tmp_path, devices, rows))
+    assert by_host(check(Record.of([run]))) == {"n1": verdict}
+
+
+def test_a_bad_gpu_is_found_among_overlapping_groups(record):
+    def group(host, gpus):
+        return node(host, SIZES if host == "n1" and 0 in gpus else (), gpus=gpus, model="X")
+
+    log = "".join(group(host, gpus) for host in HOSTS for gpus in itertools.combinations(range(4), 3))
+    assert check(record(log)).rejected_ids == {"n1:0000:0b:00"}
+
+
+def test_a_node_that_hangs_with_every_partner_leaves_them_passing(record):
+    def test_of(a, b):
+        text = pair(a, b).replace(f"maxBytes {SIZES[-1]}", f"maxBytes {64 * SIZES[-1]}")  # more than fits
+        return hung(text) if a == "n1" else text
+
+    found = by_host(check(record("".join(itertools.starmap(test_of, itertools.combinations(HOSTS, 2))))))
+    assert found in ({"n1": "fail"}, {"n1": "not_measured"})
