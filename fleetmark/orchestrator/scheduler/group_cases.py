@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from fleetmark.orchestrator.analysis.network import gpu_pairs
 from fleetmark.orchestrator.analysis.network.group_history import GroupHistory
 from fleetmark.orchestrator.analysis.network.links import Link, Pair, node_name, pair_of
+from fleetmark.orchestrator.analysis.network.racks import Layout
 from fleetmark.orchestrator.model.case import Case
 from fleetmark.orchestrator.model.measurement import Measurement, failure
 from fleetmark.orchestrator.model.run import Run
@@ -151,8 +152,9 @@ class GroupCase:
 
     async def _measure_rounds(self, nodes: dict[str, Group], links: dict[Pair, Link]) -> None:
         """Measure round after round. Each result goes into `links`, from which the next round is chosen."""
-        racks = {name: node[0].info.rack for name, node in nodes.items()}
-        rounds = pairing.rounds(list(nodes), links, self.case.limits.pairing == "exhaustive", racks)
+        hosts = {name: str(node[0].info.host) for name, node in nodes.items()}
+        layout = Layout(hosts, {name: node[0].info.rack for name, node in nodes.items()})
+        rounds = pairing.rounds(layout, links, self.case.limits.pairing == "exhaustive")
         for number, (pairs, is_retest) in enumerate(rounds, start=self.history.rounds + 1):
             self.emit(events.RoundStarted(self.case.label, number, len(pairs), is_retest))
             reason = AttemptReason.RETEST if is_retest else self.reason

@@ -1,106 +1,122 @@
 """Chooses which nodes are paired in each round. No node is in two pairs of one round."""
 
-import itertools
 import random
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import combinations, pairwise, zip_longest
 
-from fleetmark.orchestrator.analysis.network.links import Diagnosis, Link, Pair, Racks, diagnose, pair_of
+from fleetmark.orchestrator.analysis.network.diagnosis import FEW_RACKS, Diagnosis, diagnose
+from fleetmark.orchestrator.analysis.network.links import Link, Pair, pair_of
+from fleetmark.orchestrator.analysis.network.racks import Layout
 
 FIRST_ROUNDS = 3  # with a few slow nodes in a pool, three partners almost always include a good one
-RETEST_ROUNDS = 3  # with the first rounds, enough for the four good partners that confirm a slow node
-RACK_ROUNDS = 2  # before those, where racks are labelled: within a rack, no uplink can hide a slow node
+MAX_FOLLOW_UPS = 32  # rounds. A node whose rack is not found by then only gets a warning
+MAX_RETESTS = 3  # of a node, with partners that can't show its rack. With the first rounds, these confirm it
 MAX_FAILURES = 3  # of a node that has never worked, since each failure may cost a whole timeout
 
 
-def rounds(
-    nodes: Sequence[str], links: Mapping[Pair, Link], exhaustive: bool, racks: Racks | None = None
-) -> Iterator[tuple[list[Pair], bool]]:
+def rounds(layout: Layout, links: Mapping[Pair, Link], exhaustive: bool) -> Iterator[tuple[list[Pair], bool]]:
     """Yield each round's pairs, and whether they are re-tests. The caller adds each result to `links`."""
-    racks = racks or {}
-    first_rounds = tournament(nodes, len(nodes) if exhaustive else FIRST_ROUNDS)
-    for planned in first_rounds if exhaustive else (*_within_racks(nodes, racks), *first_rounds):
+    for planned in _round_robin(_seats(layout), len(layout.nodes) if exhaustive else FIRST_ROUNDS):
         given_up = nodes_that_never_work(links)
         if pairs := [pair for pair in planned if pair not in links and given_up.isdisjoint(pair)]:
             yield pairs, False
-    for _ in range(RETEST_ROUNDS):
-        if pairs := _retest_pairs(nodes, links, racks):
-            yield pairs, True
+    tries: Counter[Pair] = Counter()  # a pair whose devices are busy may leave no link
+    for _ in range(MAX_FOLLOW_UPS):
+        if not (pairs := _follow_ups(layout, links, tries)):
+            return
+        tries.update(pairs)
+        yield pairs, True
 
 
 def tournament(nodes: Sequence[str], max_rounds: int) -> Iterator[list[Pair]]:
     """Yield the rounds of a round robin, in which no two nodes meet twice."""
-    # Shuffled, as neighbours in a list often share a switch. Seeded, so that a resume gets the same rounds.
-    ring: list[str | None] = list(random.Random(0).sample(sorted(nodes), len(nodes)))
-    if len(ring) % 2:
-        ring.append(None)  # its partner sits the round out
+    # Seeded, so that a resume gets the same rounds.
+    return _round_robin(random.Random(0).sample(sorted(nodes), len(nodes)), max_rounds)
+
+
+def _seats(layout: Layout) -> list[str | None]:
+    """Seat the nodes so that neighbours meet first, and then nodes drawn at random.
+
+    Neighbours mostly share a rack, where no uplink can hide a slow node. The other rounds cross the uplinks.
+    """
+    pairs = _disjoint(pair for pair in pairwise(layout.nodes) if not layout.are_apart(*pair))
+    rest = sorted(set(layout.nodes).difference(*pairs))
+    facing: list[tuple[str, str | None]] = [*pairs, *zip_longest(rest[::2], rest[1::2])]
+    random.Random(0).shuffle(facing)
+    return [*(a for a, _ in facing), *(b for _, b in reversed(facing))]
+
+
+def _round_robin(seats: Sequence[str | None], max_rounds: int) -> Iterator[list[Pair]]:
+    ring = [*seats, None] if len(seats) % 2 else [*seats]  # the partner of None sits the round out
     for _ in range(min(max_rounds, len(ring) - 1)):
         facing = zip(ring[: len(ring) // 2], reversed(ring), strict=False)
         yield [pair_of(a, b) for a, b in facing if a is not None and b is not None]
         ring.insert(1, ring.pop())
 
 
-def _within_racks(nodes: Sequence[str], racks: Racks) -> list[list[Pair]]:
-    """Make the rounds in which each node meets others of its rack. There are none without two racks."""
-    by_rack = defaultdict(list)
-    for node in nodes:
-        by_rack[racks.get(node)].append(node)
-    if len(by_rack) < 2:
-        return []
-    tournaments = (tournament(members, RACK_ROUNDS) for members in by_rack.values())
-    rounds_of_racks = itertools.zip_longest(*tournaments, fillvalue=[])
-    return [list(itertools.chain(*pairs_of_racks)) for pairs_of_racks in rounds_of_racks]
-
-
-def _retest_pairs(nodes: Sequence[str], links: Mapping[Pair, Link], racks: Racks) -> list[Pair]:
-    """Choose the pairs that best settle which nodes and links are slow."""
-    diagnosis = diagnose(links.values(), racks)
-    free_good_nodes = diagnosis.good.intersection(nodes)
-    pairs = _pair_doubtful_with_good(nodes, links, diagnosis, free_good_nodes)
-    pairs += _pair_slow_with_slow(nodes, diagnosis)
-    for link in diagnosis.slow_links:
-        if not link.is_retest and free_good_nodes.issuperset(link.pair):
-            free_good_nodes.difference_update(link.pair)
-            pairs.append(link.pair)
-    return pairs
-
-
-def _pair_doubtful_with_good(
-    nodes: Sequence[str], links: Mapping[Pair, Link], diagnosis: Diagnosis, free_good_nodes: set[str]
-) -> list[Pair]:
-    """Give each node that is neither cleared nor confirmed a partner, taken out of `free_good_nodes`."""
-    settled = diagnosis.good | diagnosis.slow_nodes.keys() | nodes_that_never_work(links, by_own_fault=True)
-    retests = Counter(node for link in links.values() if link.is_retest for node in link.pair)
-    slow_links = Counter(node for link in diagnosis.slow_links for node in link.pair)
-    generator = random.Random(len(links))  # the first good nodes of a list may all be in one rack
-    pairs = []
+def _follow_ups(layout: Layout, links: Mapping[Pair, Link], tries: Counter[Pair]) -> list[Pair]:
+    """Choose the pairs that best settle which nodes share a rack, and which nodes and links are slow."""
+    diagnosis = diagnose(links.values(), layout, trusts_fastest=True)
+    done = {pair for pair, link in links.items() if link.is_retest} | tries.keys()
+    retests = Counter(node for pair in done for node in pair)
+    given_up = nodes_that_never_work(links, by_own_fault=True)
     # Where good partners are few, the nodes with the fewest re-tests choose first.
-    for node in sorted(set(nodes) - settled, key=lambda node: (retests[node], node)):
-        candidates = []
-        for partner in sorted(free_good_nodes):
-            earlier = links.get(pair_of(node, partner))
-            if earlier is None or not earlier.is_retest:
-                # Best is a partner of its rack, then one that it has not met, then one with few slow links.
-                is_far = diagnosis.racks.get(partner) != diagnosis.racks.get(node)
-                candidates.append(
-                    (is_far, earlier is not None, slow_links[partner], generator.random(), partner)
-                )
-        if candidates:
-            *_, partner = min(candidates)
-            free_good_nodes.remove(partner)
-            pairs.append(pair_of(node, partner))
-    return pairs
+    doubtful = sorted(set(layout.nodes) - diagnosis.good - diagnosis.slow_nodes.keys() - given_up)
+    doubtful.sort(key=retests.__getitem__)
+
+    def distance(pair: Pair) -> int:
+        return layout.distance(*pair)
+
+    searches = [(node, other) for node in doubtful for other in diagnosis.possible_mates(node)]
+    searches.sort(key=distance)
+    usable = set(layout.nodes) - given_up
+    wanted = (
+        *searches,
+        *(
+            (node, partner)
+            for node in doubtful
+            if retests[node] < MAX_RETESTS or diagnosis.lacks_near_partner(node)
+            for partner in _partners(node, diagnosis, links)
+        ),
+        *sorted(_between_unmet_racks(diagnosis), key=distance),
+    )
+
+    def open_among(pairs: Iterable[Pair]) -> list[Pair]:
+        return _disjoint(pair for pair in pairs if usable.issuperset(pair) and pair_of(*pair) not in done)
+
+    # Slow links come last, so that other pairs don't load their switches.
+    return open_among(wanted) or open_among(link.pair for link in diagnosis.slow_links)
 
 
-def _pair_slow_with_slow(nodes: Sequence[str], diagnosis: Diagnosis) -> list[Pair]:
-    """Pair slow nodes that have not met. Two that are fast together are only far from the rest."""
-    slow = {node for node, links in diagnosis.slow_nodes.items() if not any(link.fault for link in links)}
-    unmet = [
-        node
-        for node in nodes
-        if node in slow and slow.isdisjoint(link.other(node) for link in diagnosis.by_node[node])
-    ]
-    return [pair_of(a, b) for a, b in zip(unmet[::2], unmet[1::2], strict=False)]
+def _partners(node: str, diagnosis: Diagnosis, links: Mapping[Pair, Link]) -> list[str]:
+    """List the partners that can confirm or clear a node: those of its likeliest rack, and then new ones."""
+    best = diagnosis.best_partner(node)
+    rack = diagnosis.rack_of.get(best or "", ())
+    good = sorted(diagnosis.good)
+    random.Random(f"{node} {len(links)}").shuffle(good)
+    good.sort(key=lambda partner: (partner not in rack, pair_of(node, partner) in links))
+    # Two suspects that are best with each other may have had one unlucky attempt.
+    return [best, *good] if best and not rack and diagnosis.is_paired_off(node) else good
+
+
+def _between_unmet_racks(diagnosis: Diagnosis) -> Iterator[Pair]:
+    """Yield pairs that would show whether two racks are one. Of many racks, only neighbours are tried."""
+    racks = diagnosis.racks
+    for first, second in combinations(racks, 2) if len(racks) <= FEW_RACKS else pairwise(racks):
+        if diagnosis.may_be_one(first, second):
+            yield first.nodes[-1], second.nodes[0]
+
+
+def _disjoint(pairs: Iterable[Pair]) -> list[Pair]:
+    """Take each pair whose nodes are still free."""
+    taken: set[str] = set()
+    chosen = []
+    for pair in pairs:
+        if taken.isdisjoint(pair):
+            taken.update(pair)
+            chosen.append(pair_of(*pair))
+    return chosen
 
 
 def nodes_that_never_work(links: Mapping[Pair, Link], by_own_fault: bool = False) -> set[str]:

@@ -12,18 +12,15 @@ from functools import cached_property
 import numpy as np
 import pyarrow.compute as pc
 
-from fleetmark.orchestrator.analysis.network.links import (
-    MIN_PARTNERS,
-    PROOF_MARGIN,
-    Link,
-    Pair,
-    lower_quartile,
-    pair_of,
-)
+from fleetmark.orchestrator.analysis.network.links import Link, Pair, pair_of
 from fleetmark.orchestrator.analysis.network.mesh import counted_ranks, groups_that_failed
-from fleetmark.orchestrator.analysis.record.counting import SLOW_GROUP_RATIO
-from fleetmark.orchestrator.analysis.statistics.arrays import scaled_mad
-from fleetmark.orchestrator.analysis.statistics.thresholds import OUTLIER_MADS
+from fleetmark.orchestrator.analysis.statistics.arrays import lower_quartile, scaled_mad
+from fleetmark.orchestrator.analysis.statistics.thresholds import (
+    MIN_PARTNERS,
+    OUTLIER_MADS,
+    PROOF_MARGIN,
+    SLOW_GROUP_RATIO,
+)
 from fleetmark.orchestrator.model.flags import Flag
 from fleetmark.orchestrator.model.gpus.names import has_uniform_nvlinks
 from fleetmark.orchestrator.model.run import Run

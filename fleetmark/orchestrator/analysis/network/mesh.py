@@ -7,7 +7,9 @@ from functools import cached_property
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fleetmark.orchestrator.analysis.network.links import Diagnosis, Link, Pair, Racks, diagnose
+from fleetmark.orchestrator.analysis.network.diagnosis import Diagnosis, diagnose
+from fleetmark.orchestrator.analysis.network.links import Link, Pair
+from fleetmark.orchestrator.analysis.network.racks import Labels, Layout
 from fleetmark.orchestrator.analysis.record import counting
 from fleetmark.orchestrator.model.flags import Flag
 from fleetmark.orchestrator.model.measurement import Measurement
@@ -32,7 +34,7 @@ class Mesh:
     group_size: int  # the devices of two nodes
     ranks: dict[Pair, list[Measurement]] = field(default_factory=dict)  # in order of rank
     ever_failed: set[Pair] = field(default_factory=set)  # in any attempt, with no rank to blame
-    racks: Racks = field(default_factory=dict)
+    labels: Labels = field(default_factory=dict)
 
     @cached_property
     def links(self) -> dict[Pair, Link]:
@@ -40,7 +42,7 @@ class Mesh:
 
     @cached_property
     def diagnosis(self) -> Diagnosis:
-        return diagnose(self.links.values(), self.racks)
+        return diagnose(self.links.values(), Layout(self.hosts, self.labels))
 
     @cached_property
     def is_host_bound(self) -> bool:
@@ -53,7 +55,8 @@ class Mesh:
         """Return the diagnosis that can fail hardware. In a host-bound case, only failures count."""
         if not self.is_host_bound:
             return self.diagnosis
-        return diagnose(replace(link, seconds=1.0 if link.seconds else None) for link in self.links.values())
+        alike = (replace(link, seconds=1.0 if link.seconds else None) for link in self.links.values())
+        return diagnose(alike, self.diagnosis.layout)
 
     @cached_property
     def devices(self) -> dict[str, list[Measurement]]:
@@ -86,13 +89,13 @@ class Mesh:
         return None
 
 
-def racks_of(run: Run) -> Racks:
+def racks_of(run: Run) -> Labels:
     """Return the rack of each device that has one. A node goes by the id of one of its devices."""
     devices = run.devices.select(["device_id", "rack"]).drop_null().to_pydict()
     return dict(zip(devices["device_id"], devices["rack"], strict=True))
 
 
-def meshes_of(measurements: pa.Table, racks: Racks | None = None) -> list[Mesh]:
+def meshes_of(measurements: pa.Table, labels: Labels | None = None) -> list[Mesh]:
     """Gather the attempts that count of each pair of nodes, by run, pool, case and size of node."""
     paired = measurements.filter((pc.field("group_scope") == "pairs") & pc.field("group_id").is_valid())
     if not paired.num_rows:
@@ -106,7 +109,7 @@ def meshes_of(measurements: pa.Table, racks: Racks | None = None) -> list[Mesh]:
             continue
         key = (first.run_id, first.pool, first.case_id, len(ranks))
         mesh = meshes.setdefault(
-            key, Mesh(first.pool, first.case, first.case_id, len(ranks), racks=racks or {})
+            key, Mesh(first.pool, first.case, first.case_id, len(ranks), labels=labels or {})
         )
         pair = Link.of(ranks).pair
         mesh.ranks[pair] = ranks

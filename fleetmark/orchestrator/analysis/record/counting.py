@@ -19,6 +19,7 @@ from fleetmark.orchestrator.analysis.record import numbering
 from fleetmark.orchestrator.analysis.record.numbering import Mask
 from fleetmark.orchestrator.analysis.statistics import noise
 from fleetmark.orchestrator.analysis.statistics.arrays import Values
+from fleetmark.orchestrator.analysis.statistics.thresholds import SLOW_GROUP_RATIO
 from fleetmark.orchestrator.model.flags import Effect, Flag, with_effect
 from fleetmark.orchestrator.model.measurement import IMPORTED
 from fleetmark.orchestrator.model.status import NOT_ATTEMPTED, Status
@@ -28,8 +29,6 @@ ATTEMPT_COLUMNS = [
     *("attempt", "status", "node_peers"),
 ]
 CASE_COLUMNS = ["case", "workload", "workload_version", "params"]
-# A group is slow from this ratio of times on. It is wider than for single devices, as routes differ too.
-SLOW_GROUP_RATIO = 1.15
 
 
 def counts(measurements: pa.Table) -> Mask:

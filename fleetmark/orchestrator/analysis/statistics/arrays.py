@@ -93,3 +93,8 @@ def by_host(values: Values, hosts: Indexes) -> Values:
     grouped = np.full((*values.shape[:-1], len(sizes), sizes.max()), np.nan, values.dtype)
     grouped[..., hosts[order], place] = values[..., order]
     return grouped
+
+
+def lower_quartile(values: list[float]) -> float:
+    """Return the value that a quarter of them reach or better."""
+    return sorted(values)[(len(values) - 1) // 4]

@@ -87,6 +87,28 @@ MAX_LONE_LEAD = log(4)
 # The same for any minority, verified or not. A PCIe link that trains down can cost a factor of 30.
 MAX_LEAD = log(50)
 
+# Pairs of nodes or of GPUs. These are ratios of times.
+
+# A group is slow from here on. It is wider than for single devices, as routes differ too.
+SLOW_GROUP_RATIO = 1.15
+# A time is proof only this far over that bar, so that a node right at the bar fails nothing.
+PROOF_MARGIN = 1.05
+# It must also be this unlikely for a healthy pair, by a t test on the fast pairs.
+PROOF_CHANCE = 0.005
+# This is proof, however few or scattered the fast pairs are.
+GLARING_RATIO = 1.75
+# Pairs between racks share uplinks, so one may take this much longer than any that was seen.
+UPLINK_RATIO = 1.5
+# Good partners that a node must be slow with to fail. With one, it could be the link.
+MIN_PARTNERS = 2
+# The same, in a pool that has so many: a few slow links at one node should not fail it.
+WANTED_PARTNERS = 4
+# Each fast pair speaks for the node, and takes this many more slow ones to outweigh.
+SLOW_PAIRS_PER_FAST = 3
+# So many slow pairs within a rack, and such a share of all such pairs, are congestion and not faults.
+MIN_UNEVEN_LINKS = 3
+MIN_UNEVEN_SHARE = 0.12
+
 # A reference run. These are shares of its speed.
 
 # A reference that varies widely raises the loss that counts, but only this far: a good run varies less.

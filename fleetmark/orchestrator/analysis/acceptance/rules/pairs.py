@@ -18,8 +18,9 @@ from fleetmark.orchestrator.analysis.acceptance.findings import (
 )
 from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetResults
 from fleetmark.orchestrator.analysis.network.gpu_pairs import GpuMesh
-from fleetmark.orchestrator.analysis.network.links import WANTED_PARTNERS, Link, Pair, pair_of
+from fleetmark.orchestrator.analysis.network.links import Link, Pair, pair_of
 from fleetmark.orchestrator.analysis.network.mesh import Mesh
+from fleetmark.orchestrator.analysis.statistics.thresholds import WANTED_PARTNERS
 from fleetmark.orchestrator.model.flags import Flag
 from fleetmark.orchestrator.model.formatting import at_least_or_most, count, listed, outcome, pair_speed
 from fleetmark.orchestrator.model.status import Status

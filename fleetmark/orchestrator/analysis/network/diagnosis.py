@@ -1,0 +1,294 @@
+"""Tells slow nodes from slow links and slow uplinks, given the times of pairs of nodes.
+
+A pair is as slow as the worst of its two nodes and the path between them. So a node that is slow with its
+partners may only be in another rack, until it has met all that it could share one with. See docs/network.md.
+"""
+
+import math
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import groupby
+
+import numpy as np
+from scipy.special import stdtrit
+
+from fleetmark.orchestrator.analysis.network.links import Link
+from fleetmark.orchestrator.analysis.network.racks import Layout, Rack, clusters
+from fleetmark.orchestrator.analysis.statistics.arrays import MAD_TO_SIGMA, lower_quartile
+from fleetmark.orchestrator.analysis.statistics.thresholds import (
+    GLARING_GAP,
+    GLARING_RATIO,
+    MIN_PARTNERS,
+    MIN_UNEVEN_LINKS,
+    MIN_UNEVEN_SHARE,
+    OUTLIER_MADS,
+    PROOF_CHANCE,
+    PROOF_MARGIN,
+    SLOW_GROUP_RATIO,
+    SLOW_PAIRS_PER_FAST,
+    UPLINK_RATIO,
+    WANTED_PARTNERS,
+)
+
+# Each step takes in the times near the last estimate of a healthy pair's. A fixed number bounds the search.
+WIDENING_STEPS = 6
+# So few racks can all be tried, at a round each. With more, host names help to place a node.
+FEW_RACKS = 8
+
+
+@dataclass
+class Diagnosis:
+    """Which nodes are good, slow or still in doubt, their racks, and the slow links. Times are in seconds."""
+
+    links: list[Link]
+    layout: Layout
+    typical: float | None = None  # the time of a healthy pair
+    bar: float = np.inf  # a pair over it is slow
+    proof: float = np.inf  # a pair over it can fail a node or a link
+    quickest: float | None = None  # the time without congestion, where `typical` is with it
+
+    good: set[str] = field(default_factory=set)
+    racks: list[Rack] = field(default_factory=list)  # of the good nodes, in the layout's order
+    rack_of: dict[str, Rack] = field(default_factory=dict)  # of each good node
+    between: list[Link] = field(default_factory=list)  # the slow pairs of good nodes in two racks
+    slow_links: list[Link] = field(default_factory=list)  # the other slow or failed pairs of good nodes
+    slow_nodes: dict[str, list[Link]] = field(default_factory=dict)  # each with its slow links to good nodes
+    suspects: dict[str, list[Link]] = field(default_factory=dict)  # the same, for those not yet confirmed
+    partners: Counter[str] = field(default_factory=Counter)  # how many judged each node that is not good
+    _strays: dict[str, Rack] = field(default_factory=dict)  # of each other node that has a time
+
+    def __post_init__(self) -> None:
+        self.by_node: dict[str, list[Link]] = defaultdict(list)
+        for link in self.links:
+            for node in link.pair:
+                self.by_node[node].append(link)
+        self._find_racks()
+        for node in sorted(self.by_node.keys() - self.good):
+            against = [link for link in self._with_good(node) if self.is_slow(link)]
+            (self.slow_nodes if self._is_confirmed(node, against) else self.suspects)[node] = against
+            self.partners[node] = len(against) + sum(map(self.is_fast, self.by_node[node]))
+
+    def is_slow(self, link: Link) -> bool:
+        """Say whether a pair failed, or is over the bar even at the best end of its interval."""
+        return bool(link.fault) or (link.seconds or 0) / (1 + link.uncertainty) > self.bar
+
+    def is_fast(self, link: Link) -> bool:
+        """Say whether a pair has a clean time within the bar."""
+        return link.seconds is not None and link.seconds <= self.bar
+
+    def usual(self, node: str, without: Link | None = None) -> float:
+        """Return a good node's median time within its rack."""
+        links = [link for link in self.by_node[node] if link.other(node) in self.rack_of[node]]
+        times = [link.seconds for link in links if link.seconds and link is not without]
+        return statistics.median_low(times or [self.bar])
+
+    def is_proven(self, link: Link) -> bool:
+        """Say whether a slow link is confirmed. It must stand out at both ends, or one may be the cause."""
+        if self._may_be_uplinks(link.seconds):  # unless both ends are firmly in one rack
+            first, second = (
+                {one.other(node) for one in self.by_node[node] if self.is_fast(one)} for node in link.pair
+            )
+            if len(first & second) < MIN_PARTNERS:
+                return False
+        slower_end = max(self.usual(node, link) for node in link.pair)
+        return link.is_retest and (link.seconds or np.inf) > max(self.proof, SLOW_GROUP_RATIO * slower_end)
+
+    def may_be_one(self, first: Rack, second: Rack) -> bool:
+        """Say whether two racks have not met, and do alike with the others."""
+        if first is second or second in first.met or self.layout.are_apart(first.nodes[0], second.nodes[0]):
+            return False
+        return not (first.times and second.times) or (
+            first.times[0] <= UPLINK_RATIO * second.times[-1]
+            and second.times[0] <= UPLINK_RATIO * first.times[-1]
+        )
+
+    def possible_mates(self, node: str) -> Iterator[str]:
+        """Yield a node of each rack, and each stray, that a slow node may yet be fast with."""
+        own = self._strays.get(node)
+        if own and not self._is_placed(node):
+            for rack in (*self.racks, *self._strays.values()):
+                if self.may_be_one(own, rack):
+                    yield from sorted(rack, key=lambda other: self.layout.distance(node, other))[
+                        :MIN_PARTNERS
+                    ]
+
+    def best_partner(self, node: str) -> str | None:
+        """Return the partner with which a node was fastest. Of two as fast, that is the good one."""
+        links = self.by_node[node] if self.is_paired_off(node) else self._with_good(node)
+        best = min((link for link in links if link.seconds), key=lambda link: link.seconds or 0, default=None)
+        return best.other(node) if best else None
+
+    def is_paired_off(self, node: str) -> bool:
+        """Say whether a node is clearly best with another stray. Either may then be slow, or their switch."""
+        best = min((link.seconds for link in self.by_node[node] if link.seconds), default=np.inf)
+        with_good = [link.seconds for link in self._with_good(node) if link.seconds]
+        return bool(with_good) and SLOW_GROUP_RATIO * best < min(with_good)
+
+    def lacks_near_partner(self, node: str) -> bool:
+        """Say whether one pair alone shows a node at its best, so that it could be that link's doing."""
+        return len(self._near(node)) == 1
+
+    def _with_good(self, node: str) -> list[Link]:
+        return [link for link in self.by_node[node] if link.other(node) in self.good]
+
+    def _near(self, node: str) -> list[Link]:
+        """Return a node's best slow pairs with good nodes. Its slower ones may be the uplinks' doing."""
+        timed = {link: link.seconds for link in self._with_good(node) if link.seconds and self.is_slow(link)}
+        best = min(timed.values(), default=0)
+        return [link for link, seconds in timed.items() if seconds <= SLOW_GROUP_RATIO * best]
+
+    @cached_property
+    def _uplink_times(self) -> list[float]:
+        return sorted(link.seconds or 0 for link in self.between)
+
+    def _find_racks(self) -> None:
+        """Fill in the good nodes, their racks, the strays, and the slow pairs of good nodes."""
+        fast, slow = (list(filter(test, self.links)) for test in (self.is_fast, self.is_slow))
+        found = clusters(fast, (link.pair for link in slow if link.seconds))
+        cluster_of = {node: number for number, nodes in enumerate(found) for node in nodes}
+        # One fast pair shows that a node can be fast. Slow ones in its rack, and failures, count against it.
+        votes = Counter(node for link in fast for node in link.pair)
+        for link in slow:
+            a, b = (cluster_of.get(node) for node in link.pair)
+            if a is not None and b is not None and (a == b or link.fault):
+                votes.subtract(link.pair)
+        self.good = {node for node in cluster_of if votes[node] >= 0}
+        self._place([[node for node in nodes if node in self.good] for nodes in found])
+        if alone := [node for node in self._strays if self._is_alone_and_well(node)]:
+            self.good.update(alone)
+            self._place([*(rack.nodes for rack in self.racks), *([node] for node in alone)])
+
+    def _place(self, racks: list[list[str]]) -> None:
+        def position(node: str) -> int:
+            return self.layout.positions.get(node, 0)
+
+        self.racks = [Rack(sorted(nodes, key=position)) for nodes in racks if nodes]
+        self.racks.sort(key=lambda rack: position(rack.nodes[0]))
+        self.rack_of = {node: rack for rack in self.racks for node in rack}
+        timed = {node for link in self.links if link.seconds for node in link.pair}
+        self._strays = {node: Rack([node]) for node in sorted(timed - self.good)}
+        places = self.rack_of | self._strays
+        self.between, self.slow_links = [], []
+        for link in self.links:
+            first, second = (places.get(node) for node in link.pair)
+            if self.is_slow(link) and self.good.issuperset(link.pair):
+                (self.between if link.seconds and first is not second else self.slow_links).append(link)
+            if first and second and first is not second and (link.seconds or link.fault):
+                for own, other in ((first, second), (second, first)):
+                    own.met.add(other)
+                    own.times += [link.seconds] if link.seconds and other.nodes[0] in self.good else []
+        for rack in (*self.racks, *self._strays.values()):
+            rack.times.sort()
+
+    def _is_alone_and_well(self, node: str) -> bool:
+        """Say whether a node is the only one with its label, and does as well as pairs between racks do."""
+        others = (other for other in self.by_node if other != node)
+        is_alone = all(self.layout.are_apart(node, other) for other in others)
+        works = not any(link.fault for link in self._with_good(node))
+        return is_alone and works and self._may_be_uplinks(self._strays[node].best)
+
+    def _may_be_uplinks(self, seconds: float | None) -> bool:
+        """Say whether pairs between racks can take so long."""
+        return bool(seconds and self.between and seconds <= UPLINK_RATIO * self._uplink_times[-1])
+
+    @cached_property
+    def _names_follow_racks(self) -> bool:
+        """Say whether there are several racks, and each is one run of host names."""
+        runs = groupby(self.rack_of[node] for node in self.layout.nodes if node in self.good)
+        return sum(1 for _ in runs) == len(self.racks) > 1
+
+    def _is_placed(self, node: str) -> bool:
+        """Say whether a stray is known to have been slow within its own rack."""
+        near = [link.other(node) for link in self._near(node)]
+        if any(self.layout.are_together(node, other) for other in near):
+            return True
+        if len(self.racks) <= FEW_RACKS or not self._names_follow_racks:
+            return False
+        # It is nearer to its neighbour's rack than any other rack is.
+        neighbours = (self.rack_of[other] for other in near if self.layout.distance(node, other) == 1)
+        return any(SLOW_GROUP_RATIO * self._strays[node].best < rack.best for rack in neighbours)
+
+    def _may_be_far(self, node: str) -> bool:
+        """Say whether a stray's times could be those of a good node whose rack has no other good one."""
+        if self._is_placed(node):
+            return False
+        labels = {self.layout.labels.get(other) for other in self.good}
+        if self.layout.labels.get(node) not in (None, *labels) and len(labels) == 1:
+            return True  # nothing shows what the uplinks cost
+        others = (other for other in self._strays if other != node and not self.layout.are_apart(node, other))
+        return self.is_paired_off(node) or any(self._may_be_behind(node, other) for other in others)
+
+    def _may_be_behind(self, node: str, other: str) -> bool:
+        """Say whether a stray may share a rack with another one, and be slow within it only for that."""
+        if self.is_paired_off(other) and self.best_partner(other) == node:
+            return True
+        best = self._strays[node].best
+        if not self.between or self._is_placed(other) or UPLINK_RATIO * self._strays[other].best < best:
+            return False
+        if self._names_follow_racks:
+            return self.layout.distance(node, other) == 1
+        return self._may_be_uplinks(best) and SLOW_GROUP_RATIO * best >= self._uplink_times[0]
+
+    def _is_confirmed(self, node: str, against: list[Link]) -> bool:
+        """Say whether a node's slow pairs are its own fault, and conclusive."""
+        fast = [link for link in self.by_node[node] if self.is_fast(link)]
+        needed = max(MIN_PARTNERS + SLOW_PAIRS_PER_FAST * len(fast), min(WANTED_PARTNERS, len(self.good) - 1))
+        is_repeated = len(against) >= WANTED_PARTNERS or any(link.is_retest for link in against)
+        if len(against) < needed or not is_repeated or any(one.other(node) not in self.good for one in fast):
+            return False
+        if 2 * sum(bool(link.fault) for link in against) >= len(against):  # no uplink explains a failure
+            return True
+        near = [link.seconds or 0 for link in self._near(node)]
+        return (
+            len(near) >= MIN_PARTNERS
+            and not (fast and self._may_be_uplinks(min(near)))
+            and statistics.median(near) > self.proof
+            and not any(self.possible_mates(node))
+            and not self._may_be_far(node)
+        )
+
+
+def diagnose(links: Iterable[Link], layout: Layout, trusts_fastest: bool = False) -> Diagnosis:
+    """Estimate a healthy pair's time, and judge each node and link by it.
+
+    It is the time that a quarter of the nodes reach. With `trusts_fastest`, one far faster pair is enough:
+    that can't judge a node, but it shows that there are racks to look for.
+    """
+    links = list(links)
+    times: dict[str, list[float]] = defaultdict(list)
+    for link in links:
+        for node in link.pair:
+            times[node] += [link.seconds] if link.seconds else []
+    # The median won't do: one slow node of four is in half the pairs, and most pairs may span racks.
+    if not (best := [min(own) for own in times.values() if own]):
+        return Diagnosis(links, layout)
+    all_times = [link.seconds for link in links if link.seconds]
+    typical, bar, proof = _thresholds(all_times, lower_quartile(best))
+    if trusts_fastest and min(best) * proof < typical**2:
+        typical, bar, proof = _thresholds(all_times, min(best))
+    diagnosis = Diagnosis(links, layout, typical, bar, proof)
+
+    slow_times = [link.seconds for link in diagnosis.slow_links if link.seconds]
+    within = sum(diagnosis.good.issuperset(link.pair) for link in links) - len(diagnosis.between)
+    if len(slow_times) < max(MIN_UNEVEN_LINKS, MIN_UNEVEN_SHARE * within):
+        return diagnosis
+    # Pairs are slow with no pattern, so all are held to the slower time.
+    congested = _thresholds([time for time in all_times if time > bar], statistics.median_low(slow_times))
+    return Diagnosis(links, layout, *congested, quickest=typical)
+
+
+def _thresholds(times: list[float], start: float) -> tuple[float, float, float]:
+    """Widen from `start` to the cluster of times around it. Return its median, the bar and the proof."""
+    log_times, typical, to_bar = np.log(times), np.log(start), np.log(SLOW_GROUP_RATIO)
+    for _ in range(WIDENING_STEPS):
+        # Times far to either side are of faults or of other paths, and are no noise.
+        fast = log_times[abs(log_times - typical) <= to_bar]
+        typical = np.quantile(fast, 0.5, method="lower")
+        deviation = MAD_TO_SIGMA * np.median(abs(fast - typical))
+        to_bar = np.clip(OUTLIER_MADS * deviation, np.log(SLOW_GROUP_RATIO), GLARING_GAP)
+    by_chance = np.inf if len(fast) < 2 else -stdtrit(len(fast) - 1, PROOF_CHANCE) * fast.std(ddof=1)
+    to_proof = max(to_bar + np.log(PROOF_MARGIN), min(by_chance, np.log(GLARING_RATIO)))
+    return math.exp(typical), math.exp(typical + to_bar), math.exp(typical + to_proof)
