@@ -73,8 +73,8 @@ class Servers:
         )
 
 
-def racked(sizes, uplink=2.0, slow=(), seed=0):
-    """Labelled racks of these sizes. A pair between two is up to `uplink` times slower."""
+def racked(sizes, uplink=2.0, slow=(), seed=0, labelled=True, run_id="run"):
+    """Racks of these sizes. A pair between two is up to `uplink` times slower."""
     racks = [rack for rack, size in enumerate(sizes) for _ in range(size)]
     draw = random.Random(seed).uniform
     apart = {
@@ -83,8 +83,9 @@ def racked(sizes, uplink=2.0, slow=(), seed=0):
         for b in range(a)
         if racks[a] != racks[b]
     }
-    network = Network(len(racks), slow=apart | dict(slow), seed=seed)
-    network.devices = [
-        replace(device, rack=f"r{rack}") for device, rack in zip(network.devices, racks, strict=True)
-    ]
+    network = Network(len(racks), slow=apart | dict(slow), seed=seed, run_id=run_id)
+    if labelled:
+        network.devices = [
+            replace(device, rack=f"r{rack}") for device, rack in zip(network.devices, racks, strict=True)
+        ]
     return network

@@ -11,7 +11,7 @@ from fleetmark.orchestrator.analysis.network.racks import Layout
 
 FIRST_ROUNDS = 3  # with a few slow nodes in a pool, three partners almost always include a good one
 MAX_FOLLOW_UPS = 32  # rounds. A node whose rack is not found by then only gets a warning
-MAX_RETESTS = 3  # of a node, with partners that can't show its rack. With the first rounds, these confirm it
+MAX_RETESTS = 3  # of a node with good partners, beyond the search for its rack. These confirm a slow one
 MAX_FAILURES = 3  # of a node that has never worked, since each failure may cost a whole timeout
 
 
@@ -59,7 +59,7 @@ def _follow_ups(layout: Layout, links: Mapping[Pair, Link], tries: Counter[Pair]
     """Choose the pairs that best settle which nodes share a rack, and which nodes and links are slow."""
     diagnosis = diagnose(links.values(), layout, trusts_fastest=True)
     done = {pair for pair, link in links.items() if link.is_retest} | tries.keys()
-    retests = Counter(node for pair in done for node in pair)
+    retests = Counter(node for pair in done if diagnosis.good.intersection(pair) for node in pair)
     given_up = nodes_that_never_work(links, by_own_fault=True)
     # Where good partners are few, the nodes with the fewest re-tests choose first.
     doubtful = sorted(set(layout.nodes) - diagnosis.good - diagnosis.slow_nodes.keys() - given_up)

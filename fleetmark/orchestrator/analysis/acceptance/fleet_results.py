@@ -18,7 +18,7 @@ from fleetmark.orchestrator.analysis.acceptance.published.standings import (
 from fleetmark.orchestrator.analysis.acceptance.reference import beside_reference
 from fleetmark.orchestrator.analysis.health import fleet_health, gathering
 from fleetmark.orchestrator.analysis.network import gpu_pairs
-from fleetmark.orchestrator.analysis.network.mesh import Mesh, meshes_of, racks_of
+from fleetmark.orchestrator.analysis.network.mesh import Mesh, meshes_over
 from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.analysis.record.slots import Absence, Slots
 from fleetmark.orchestrator.inputs.criteria import VERSIONS, Criterion
@@ -134,7 +134,7 @@ class FleetResults:
     @cached_property
     def meshes(self) -> list[Mesh]:
         """Return the measurements of pairs of nodes, the oldest run's first."""
-        return [mesh for run in self.runs for mesh in meshes_of(run.measurements, racks_of(run))]
+        return meshes_over(self.runs)
 
     @cached_property
     def gpu_meshes(self) -> list[gpu_pairs.GpuMesh]:

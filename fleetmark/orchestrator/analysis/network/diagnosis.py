@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, permutations
 
 import numpy as np
 from scipy.special import stdtrit
@@ -22,6 +22,7 @@ from fleetmark.orchestrator.analysis.statistics.thresholds import (
     GLARING_GAP,
     GLARING_RATIO,
     MIN_PARTNERS,
+    MIN_PEERS,
     MIN_UNEVEN_LINKS,
     MIN_UNEVEN_SHARE,
     OUTLIER_MADS,
@@ -129,12 +130,44 @@ class Diagnosis:
 
     def lacks_near_partner(self, node: str) -> bool:
         """Say whether one pair alone shows a node at its best, so that it could be that link's doing."""
-        return len(self._near(node)) == 1
+        return len(self.near(node)) == 1
+
+    def rack_mates(self, node: str) -> list[str]:
+        """List the good nodes that are known to share a node's rack, the nearest by name first."""
+        if node in self.good:
+            mates = self.rack_of[node].nodes
+        elif self.between or self.layout.labels.get(node) or any(self.possible_mates(node)):
+            mates = [other for other in self.good if self.layout.are_together(node, other)]
+        else:
+            mates = list(self.good)
+        return sorted(mates, key=lambda other: (self.layout.distance(node, other), other))
+
+    def alibis(self, node: str) -> list[str]:
+        """List the strays that may be all of a stray's rack, so that it need not be slow itself."""
+        if node not in self._strays or self._is_placed(node):
+            return []
+        others = (other for other in self._strays if other != node and not self.layout.are_apart(node, other))
+        return [other for other in others if self._may_be_behind(node, other)]
+
+    @property
+    def between_racks(self) -> float | None:
+        """Return the median time of the pairs between racks."""
+        return statistics.median(self._uplink_times) if self.between else None
+
+    @cached_property
+    def slowest_rack(self) -> Rack | None:
+        """Return the rack that is far slower with each of the others than they are among themselves."""
+        racks = [rack for rack in self.racks if rack.times]
+        if len(racks) < MIN_PEERS:
+            return None
+        worst = max(racks, key=lambda rack: rack.best)
+        rest = [one.seconds or 0 for one in self.between if not any(node in worst for node in one.pair)]
+        return worst if rest and worst.best > UPLINK_RATIO * statistics.median(rest) else None
 
     def _with_good(self, node: str) -> list[Link]:
         return [link for link in self.by_node[node] if link.other(node) in self.good]
 
-    def _near(self, node: str) -> list[Link]:
+    def near(self, node: str) -> list[Link]:
         """Return a node's best slow pairs with good nodes. Its slower ones may be the uplinks' doing."""
         timed = {link: link.seconds for link in self._with_good(node) if link.seconds and self.is_slow(link)}
         best = min(timed.values(), default=0)
@@ -202,7 +235,7 @@ class Diagnosis:
 
     def _is_placed(self, node: str) -> bool:
         """Say whether a stray is known to have been slow within its own rack."""
-        near = [link.other(node) for link in self._near(node)]
+        near = [link.other(node) for link in self.near(node)]
         if any(self.layout.are_together(node, other) for other in near):
             return True
         if len(self.racks) <= FEW_RACKS or not self._names_follow_racks:
@@ -211,19 +244,14 @@ class Diagnosis:
         neighbours = (self.rack_of[other] for other in near if self.layout.distance(node, other) == 1)
         return any(SLOW_GROUP_RATIO * self._strays[node].best < rack.best for rack in neighbours)
 
-    def _may_be_far(self, node: str) -> bool:
-        """Say whether a stray's times could be those of a good node whose rack has no other good one."""
-        if self._is_placed(node):
-            return False
+    def _is_only_far_one(self, node: str) -> bool:
+        """Say whether all good nodes have one other label, so that nothing shows what the uplinks cost."""
         labels = {self.layout.labels.get(other) for other in self.good}
-        if self.layout.labels.get(node) not in (None, *labels) and len(labels) == 1:
-            return True  # nothing shows what the uplinks cost
-        others = (other for other in self._strays if other != node and not self.layout.are_apart(node, other))
-        return self.is_paired_off(node) or any(self._may_be_behind(node, other) for other in others)
+        return self.layout.labels.get(node) not in (None, *labels) and len(labels) == 1
 
     def _may_be_behind(self, node: str, other: str) -> bool:
         """Say whether a stray may share a rack with another one, and be slow within it only for that."""
-        if self.is_paired_off(other) and self.best_partner(other) == node:
+        if any(self.is_paired_off(a) and self.best_partner(a) == b for a, b in permutations((node, other))):
             return True
         best = self._strays[node].best
         if not self.between or self._is_placed(other) or UPLINK_RATIO * self._strays[other].best < best:
@@ -241,13 +269,13 @@ class Diagnosis:
             return False
         if 2 * sum(bool(link.fault) for link in against) >= len(against):  # no uplink explains a failure
             return True
-        near = [link.seconds or 0 for link in self._near(node)]
+        near = [link.seconds or 0 for link in self.near(node)]
         return (
             len(near) >= MIN_PARTNERS
             and not (fast and self._may_be_uplinks(min(near)))
             and statistics.median(near) > self.proof
             and not any(self.possible_mates(node))
-            and not self._may_be_far(node)
+            and not (self.alibis(node) or self._is_only_far_one(node))
         )
 
 

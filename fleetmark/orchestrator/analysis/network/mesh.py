@@ -1,6 +1,7 @@
 """Gathers a run's measurements of pairs of nodes."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -21,6 +22,7 @@ RANK_COLUMNS = [
     *GROUP_COLUMNS,
     *("pool", "case", "group_size", "group_rank", "device_id", "host"),
     *("status", "warnings", "value", "uncertainty", "attempt_reason", "metrics", "nccl_transport"),
+    *("workload", "bytes"),
 ]
 
 
@@ -35,6 +37,8 @@ class Mesh:
     ranks: dict[Pair, list[Measurement]] = field(default_factory=dict)  # in order of rank
     ever_failed: set[Pair] = field(default_factory=set)  # in any attempt, with no rank to blame
     labels: Labels = field(default_factory=dict)
+    has_own_labels: bool = True  # or else they stand for an earlier run's racks
+    is_small: bool = False  # whether the run has a larger message of the same collective
 
     @cached_property
     def links(self) -> dict[Pair, Link]:
@@ -52,8 +56,8 @@ class Mesh:
 
     @cached_property
     def hardware_diagnosis(self) -> Diagnosis:
-        """Return the diagnosis that can fail hardware. In a host-bound case, only failures count."""
-        if not self.is_host_bound:
+        """Return the diagnosis that can fail hardware. For small messages, only failures count."""
+        if not (self.is_host_bound or self.is_small):
             return self.diagnosis
         alike = (replace(link, seconds=1.0 if link.seconds else None) for link in self.links.values())
         return diagnose(alike, self.diagnosis.layout)
@@ -89,10 +93,23 @@ class Mesh:
         return None
 
 
-def racks_of(run: Run) -> Labels:
-    """Return the rack of each device that has one. A node goes by the id of one of its devices."""
-    devices = run.devices.select(["device_id", "rack"]).drop_null().to_pydict()
-    return dict(zip(devices["device_id"], devices["rack"], strict=True))
+def meshes_over(runs: Sequence[Run]) -> list[Mesh]:
+    """Gather each run's meshes, the oldest first. A run on a few hosts knows a larger one's racks."""
+    meshes: list[Mesh] = []
+    largest: dict[tuple[str, str], Mesh] = {}
+    for run in runs:
+        devices = run.devices.select(["device_id", "rack"]).drop_null().to_pydict()
+        for mesh in meshes_of(run.measurements, dict(zip(*devices.values(), strict=True))):
+            earlier = largest.get((mesh.pool, mesh.case_id), mesh)
+            if len(earlier.hosts) <= len(mesh.hosts):
+                largest[mesh.pool, mesh.case_id] = mesh
+            elif earlier.diagnosis.between and not mesh.labels.keys() & mesh.hosts:
+                racks = earlier.diagnosis.rack_of
+                found = {earlier.names[node]: rack.nodes[0] for node, rack in racks.items()}
+                mesh.labels = {node: found.get(name) for node, name in mesh.names.items()}
+                mesh.has_own_labels = False
+            meshes.append(mesh)
+    return meshes
 
 
 def meshes_of(measurements: pa.Table, labels: Labels | None = None) -> list[Mesh]:
@@ -115,6 +132,17 @@ def meshes_of(measurements: pa.Table, labels: Labels | None = None) -> list[Mesh
         mesh.ranks[pair] = ranks
         if group in failed_groups:
             mesh.ever_failed.add(pair)
+
+    sizes: dict[tuple[object, ...], dict[float, list[Mesh]]] = defaultdict(lambda: defaultdict(list))
+    for (run_id, pool, _, group_size), mesh in meshes.items():
+        timed = (ranks[0] for ranks in mesh.ranks.values() if ranks[0].is_ok)
+        if (rank := next(timed, None)) and rank.bytes and "busbw" in rank.metrics:
+            sizes[run_id, pool, group_size, rank.workload][rank.bytes].append(mesh)
+    for by_size in sizes.values():
+        for size, alike in by_size.items():
+            for mesh in alike:  # a larger message speaks for it only if that ran on all its nodes
+                larger = (one for other, ones in by_size.items() if other > size for one in ones)
+                mesh.is_small = any(mesh.devices.keys() <= one.devices.keys() for one in larger)
     return list(meshes.values())
 
 

@@ -129,6 +129,10 @@ def middle_groups(frame: pd.DataFrame) -> pd.DataFrame:
     is_node = (measured["group_scope"] == "node") & (measured["implementation"] != IMPORTED)
     measured = measured[is_node | (slowest_member <= SLOW_GROUP_RATIO * device_best)]
 
+    # A node's slower pairs tell of the path, and how many it has depends on the draw.
+    is_far = measured["value"] > SLOW_GROUP_RATIO * device_best[measured.index]
+    measured = measured[~(is_far & (measured["group_scope"] == "pairs"))]
+
     # The better of two middle values, so that one slow link in two does not count against the device.
     values = measured.sort_values("value").groupby([*device_case, "group_size"])["value"]
     is_middle = values.cumcount() == (values.transform("size") - 1) // 2

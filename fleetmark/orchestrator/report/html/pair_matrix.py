@@ -38,7 +38,8 @@ class PairMatrix:
 def matrices(meshes: Sequence[Mesh]) -> list[PairMatrix]:
     """Return a matrix for each run, pool and case of pairs."""
     faulty_first = sorted(
-        meshes, key=lambda mesh: not (mesh.diagnosis.slow_nodes or mesh.diagnosis.slow_links)
+        (mesh for mesh in meshes if not mesh.is_small),
+        key=lambda mesh: not (mesh.diagnosis.slow_nodes or mesh.diagnosis.slow_links),
     )
     return [_matrix(mesh) for mesh in faulty_first[:MAX_MATRICES]]
 
@@ -101,7 +102,9 @@ def _shown_nodes(mesh: Mesh) -> list[str]:
     link_ends = [node for link in diagnosis.slow_links for node in link.pair]
     faulty = [*diagnosis.slow_nodes, *link_ends, *diagnosis.suspects]
     paired = [node for pair in sorted(mesh.links, key=set(faulty).isdisjoint) for node in pair]
-    return sorted(list(dict.fromkeys([*faulty, *paired]))[:MAX_NODES], key=lambda node: mesh.names[node])
+    return sorted(
+        list(dict.fromkeys([*faulty, *paired]))[:MAX_NODES], key=diagnosis.layout.positions.__getitem__
+    )
 
 
 def _cell(mesh: Mesh, pair: Pair) -> TableCell:
@@ -116,7 +119,7 @@ def _cell(mesh: Mesh, pair: Pair) -> TableCell:
             return TableCell("gap", "?", "contended")
         return TableCell("slow", "×", failure or Status.ABORTED)
     css_class = "off"
-    if diagnosis.is_slow(link):
+    if diagnosis.is_slow(link) and link not in diagnosis.between:
         css_class = "slow"
     elif diagnosis.is_fast(link):
         css_class = ""

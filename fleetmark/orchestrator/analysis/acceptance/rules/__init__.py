@@ -13,6 +13,7 @@ from fleetmark.orchestrator.analysis.acceptance.rules import (
     published_figures,
     reference_run,
     speed,
+    uplinks,
 )
 
 # A device lists its findings of one verdict in this order.
@@ -30,6 +31,7 @@ RULES: list[Callable[[FleetResults], Iterable[Finding]]] = [
     coverage.untested_memory,
     digests.odd_outputs,
     pairs.node_pairs,
+    uplinks.slow_uplinks,
     pairs.gpu_pairs,
     contract.broken_terms,
     published_figures.off_published,

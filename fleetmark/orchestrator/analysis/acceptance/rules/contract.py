@@ -19,6 +19,7 @@ from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetDevice
 from fleetmark.orchestrator.analysis.acceptance.limits import Limit
 from fleetmark.orchestrator.analysis.acceptance.published.bars import Origin
 from fleetmark.orchestrator.analysis.acceptance.reference import speed_share
+from fleetmark.orchestrator.analysis.acceptance.rules import uplinks
 from fleetmark.orchestrator.analysis.record.case_filter import matching_cases
 from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.analysis.statistics.thresholds import MIN_PEERS
@@ -190,6 +191,11 @@ def _bounds(
             if not bound.is_share or bound.unit_text == case_figures["unit"].iloc[0]:
                 values = _in_unit_of(bound, case_figures, criterion)
                 yield from _breaches(bound, bound.unit_text, case_figures, values, record)
+                for row in uplinks.figures_between_racks(fleet, case_figures):
+                    missed = _breaches(
+                        bound, bound.unit_text, row, _in_unit_of(bound, row, criterion), record
+                    )
+                    yield from (uplinks.of_uplinks(one, row["pool"].iloc[0]) for one in missed)
     for bound in criterion.bounds:
         if bound.is_share:
             yield from _share_breaches(fleet, bound, figures[figures["unit"] != bound.unit_text])

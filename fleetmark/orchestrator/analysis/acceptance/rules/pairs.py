@@ -20,7 +20,7 @@ from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetResult
 from fleetmark.orchestrator.analysis.network.gpu_pairs import GpuMesh
 from fleetmark.orchestrator.analysis.network.links import Link, Pair, pair_of
 from fleetmark.orchestrator.analysis.network.mesh import Mesh
-from fleetmark.orchestrator.analysis.statistics.thresholds import WANTED_PARTNERS
+from fleetmark.orchestrator.analysis.statistics.thresholds import MIN_PARTNERS, WANTED_PARTNERS
 from fleetmark.orchestrator.model.flags import Flag
 from fleetmark.orchestrator.model.formatting import at_least_or_most, count, listed, outcome, pair_speed
 from fleetmark.orchestrator.model.status import Status
@@ -110,7 +110,6 @@ def node_pairs(fleet: FleetResults) -> Iterator[Finding]:
         settled = {subject for subject in subjects if _name(subject, mesh) in fast}
         yield from _nodes(fleet, mesh, settled)
         yield from _links(fleet, mesh, settled)
-        yield from _racks(mesh)
         newest_times[key] = {_name(one, mesh): time for one, time in _times(mesh).items()} | later
 
 
@@ -154,6 +153,8 @@ def _nodes(fleet: FleetResults, mesh: Mesh, settled: set[NodeOrPair]) -> Iterato
         gave_wrong_result = any(link.fault == Status.WRONG_RESULT for link in against)
         if node in settled and not gave_wrong_result:
             continue
+        if mesh.is_small and node not in diagnosis.slow_nodes and not any(one.fault for one in against):
+            continue  # among dozens of small messages, some are always off
         if against:
             finding = _slow_node(fleet, mesh, node, against, is_proven=node in failed)
         elif diagnosis.good:
@@ -167,11 +168,22 @@ def _nodes(fleet: FleetResults, mesh: Mesh, settled: set[NodeOrPair]) -> Iterato
 
 
 def _slow_node(fleet: FleetResults, mesh: Mesh, node: str, against: list[Link], is_proven: bool) -> Finding:
-    evidence = _node_evidence(mesh, against)
+    is_failing = any(link.fault for link in against)
+    evidence = _node_evidence(mesh, against if is_failing else mesh.diagnosis.near(node))
     partners = count(mesh.diagnosis.partners[node], "healthy partner")
     shown = f"{evidence.clause}, with {len(against)} of {partners}."
     if is_proven:
         sentence = f"Its node, {mesh.names[node]}, is at fault, rather than a single link: {shown}"
+    elif next(mesh.diagnosis.possible_mates(node), None):
+        sentence = (
+            f"Its node, {mesh.names[node]}, may be slow, or only in another rack: {shown} "
+            "It has not been paired with every node that it may share a rack with."
+        )
+    elif not evidence.fault and (mates := [mesh.names[one] for one in mesh.diagnosis.alibis(node)]):
+        sentence = (
+            f"Its node, {mesh.names[node]}, may share a rack with {listed(mates)} alone. Any of them, or "
+            f"their switch, may be at fault: {shown} Check their network adapters, cables and switch ports."
+        )
     else:
         sentence = f"Its node, {mesh.names[node]}, or a link may be at fault: {shown} {UNCONFIRMED}"
     sentence += _other_explanations(fleet, mesh, [node], is_proven)
@@ -183,7 +195,8 @@ def _links(fleet: FleetResults, mesh: Mesh, settled: set[NodeOrPair]) -> Iterato
     """Yield the slow links, the wrong results that no node answers for, and the pairs that failed once."""
     diagnosis, failed = mesh.diagnosis, _failed_pairs(mesh)
     for link in diagnosis.slow_links:
-        if link.pair not in settled and link.fault != Status.WRONG_RESULT:
+        is_noise = mesh.is_small and not link.fault
+        if link.pair not in settled and link.fault != Status.WRONG_RESULT and not is_noise:
             yield from _with_both_ends(_slow_link(fleet, mesh, link, link.pair in failed), mesh, link.pair)
     for pair, link in mesh.links.items():
         ends = [mesh.names[node] for node in pair]
@@ -224,18 +237,6 @@ def _wrong_result(case: str, ends: Sequence[str]) -> LinkFinding:
     )
 
 
-def _racks(mesh: Mesh) -> Iterator[Finding]:
-    if mesh.diagnosis.quickest and mesh.diagnosis.typical:
-        quick = pair_speed(mesh.diagnosis.quickest, mesh.bus_gigabytes)
-        slow = pair_speed(mesh.diagnosis.typical, mesh.bus_gigabytes)
-        sentence = (
-            f"In {mesh.case}, pairs of healthy nodes run at two speeds, about {quick} and {slow}, "
-            "as they would within and between racks. Nodes are judged against the slower one."
-        )
-        problem = Problem(Gravity.NETWORK, "Uneven network")
-        yield Finding(Verdict.WARN, problem, sentence, case=mesh.case, pool=mesh.pool, basis=Basis.PEERS)
-
-
 def _node_evidence(mesh: Mesh, slow_links: list[Link]) -> _Evidence:
     fault = next((link.fault for link in slow_links if link.fault), None)
     seconds = statistics.median(link.seconds or 0 for link in slow_links)
@@ -244,8 +245,8 @@ def _node_evidence(mesh: Mesh, slow_links: list[Link]) -> _Evidence:
 
 def _other_explanations(fleet: FleetResults, mesh: Mesh, nodes: Sequence[str], is_proven: bool) -> str:
     """Cite the host's CPU and the faults of the nodes' ports, where these may explain slow pairs."""
-    cpu = f" {only_a_warning(Flag.HOST_BOUND.meaning)}" if mesh.is_host_bound and not is_proven else ""
-    return cpu + "".join(
+    doubt = Flag.HOST_BOUND.meaning if mesh.is_host_bound else mesh.is_small and "larger messages count"
+    return (f" {only_a_warning(doubt)}" if doubt and not is_proven else "") + "".join(
         f" A port fault on {mesh.names[node]} may explain it. {fault.finding().sentence}"
         for node in nodes
         for fault in fleet.health.faults.get(mesh.devices[node][0].device_id, ())
@@ -263,9 +264,10 @@ def _with_both_ends(finding: Finding, mesh: Mesh, pair: Pair) -> Iterator[Findin
 
 
 def _about(finding: Finding, mesh: Mesh, nodes: list[str]) -> Finding:
-    """Add the names of the nodes, and the hosts that re-test them with good partners."""
-    partners = sorted(mesh.diagnosis.good - set(nodes))[:RETEST_PARTNERS]
-    hosts = dict.fromkeys(mesh.hosts[node] for node in (*nodes, *partners))
+    """Add the names of the nodes, and the hosts that re-test them. With none, the whole pool does."""
+    partners = [node for node in mesh.diagnosis.rack_mates(nodes[0]) if node not in nodes][:RETEST_PARTNERS]
+    has_partners = len(nodes) > 1 or len(partners) >= min(MIN_PARTNERS, len(mesh.diagnosis.good))
+    hosts = dict.fromkeys(mesh.hosts[node] for node in (*nodes, *partners) if has_partners)
     return replace(finding, nodes=tuple(mesh.names[node] for node in nodes), retest_hosts=tuple(hosts))
 
 

@@ -1,0 +1,134 @@
+"""Racks without labels, in simulation."""
+
+import itertools
+import random
+import shlex
+
+import pytest
+
+from fleetmark.orchestrator.analysis.network.diagnosis import diagnose
+from fleetmark.orchestrator.analysis.network.links import Link
+from fleetmark.orchestrator.analysis.network.mesh import meshes_over
+from fleetmark.orchestrator.analysis.network.racks import Layout
+from fleetmark.orchestrator.inputs.criteria import read_criteria
+from tests.support.fleets import checked, checked_together
+from tests.support.network_model import verdicts
+from tests.support.rack_model import RackedFleet
+from tests.support.wiring_model import racked
+
+
+def all_pairs(nodes, time_of):
+    links = [Link(pair=pair, seconds=time_of(*pair)) for pair in itertools.combinations(nodes, 2)]
+    return diagnose(links, Layout({node: node for node in nodes}))
+
+
+def racks_of(diagnosis):
+    return ["".join(rack) for rack in diagnosis.racks]
+
+
+def two_switches(a, b):
+    return 4 if (a in "FG") != (b in "FG") else 1
+
+
+def test_two_switches_are_two_racks_and_no_node_or_link_is_slow():
+    found = all_pairs("ABCDEFG", two_switches)
+    assert (racks_of(found), found.between_racks) == (["ABCDE", "FG"], 4)
+    assert not (found.slow_nodes or found.suspects or found.slow_links)
+
+
+def test_one_pair_that_had_the_uplink_to_itself_joins_no_racks():
+    found = all_pairs("ABCDEFG", lambda *pair: 1.05 if pair == ("A", "G") else two_switches(*pair))
+    assert racks_of(found) == ["ABCDE", "FG"]
+
+
+@pytest.mark.parametrize("factor", [1.5, 4, 9])
+def test_a_node_that_met_everyone_fails_without_a_retest(factor):
+    found = all_pairs("ABCDEFG", lambda *pair: max(two_switches(*pair), factor if "B" in pair else 1))
+    assert (list(found.slow_nodes), found.suspects) == (["B"], {})
+
+
+@pytest.mark.parametrize("factor", [1.5, 3, 9])
+def test_the_good_node_in_a_rack_of_two_does_not_fail_for_its_mate(factor):
+    def time_of(a, b):
+        is_apart = not any({a, b} <= set(rack) for rack in ("ABC", "DE", "FGH"))
+        return max(3 if is_apart else 1, factor if "D" in (a, b) else 1)
+
+    found = all_pairs("ABCDEFGH", time_of)
+    assert found.good == set("ABCFGH") and "E" in found.suspects
+    assert ("D" in found.slow_nodes) == (factor == 9)
+
+
+def test_a_node_that_has_not_met_a_possible_mate_only_gets_a_warning():
+    links = [Link(pair=pair, seconds=1) for pair in itertools.combinations("ABCDE", 2)]
+    links += [Link(pair=(a, b), seconds=2, is_retest=True) for a in "ABCDE" for b in "XY"]
+    layout = Layout({node: node for node in "ABCDEXY"})
+    assert list(diagnose(links, layout).suspects) == ["X", "Y"]
+    assert list(diagnose([*links, Link(pair=("X", "Y"), seconds=2)], layout).slow_nodes) == ["X", "Y"]
+
+
+def test_the_one_slow_uplink_is_named():
+    racks = ("AB", "CD", "EF", "GH")
+
+    def time_of(a, b):
+        return 1 if a + b in racks else 6 if {a, b} & set("EF") else 2
+
+    assert "".join(all_pairs("ABCDEFGH", time_of).slowest_rack) == "EF"
+    assert all_pairs("ABCDEFGH", lambda *pair: min(2, time_of(*pair))).slowest_rack is None
+
+
+def test_a_few_fast_nodes_fail_nobody():
+    nodes = [f"{number:02}" for number in range(20)]
+    assert all_pairs(nodes, lambda *pair: 1 if max(pair) < "03" else 2).good == set(nodes)
+
+
+@pytest.mark.parametrize("is_scattered", [False, True])
+def test_racks_of_healthy_nodes_are_found_whatever_their_names(is_scattered):
+    for seed in range(15):
+        fleet = RackedFleet(seed, is_scattered=is_scattered)
+        fleet.slow = {}
+        found = fleet.diagnosis()
+        assert found.good == fleet.racks.keys() and not found.slow_links
+        if found.between:
+            assert all(len({fleet.racks[node] for node in rack}) == 1 for rack in found.racks)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(2))
+def test_racks_of_24_4_and_4_are_named_and_a_slow_node_among_them_fails(tmp_path, seed):
+    slow = random.Random(seed).randrange(32)
+    run = racked([24, 4, 4], 3, {slow: 1.5}, seed, labelled=False).sweep(tmp_path)
+    assert verdicts(run) == {f"host{slow}": "fail", None: "warn"}
+    (mesh,) = meshes_over([run])
+    assert [len(rack.nodes) + (first <= slow < last) for rack, first, last in zip(
+        mesh.diagnosis.racks, (0, 24, 28), (24, 28, 32), strict=True
+    )] == [24, 4, 4]  # fmt: skip
+
+
+@pytest.mark.slow
+def test_the_printed_retest_clears_a_repaired_node_and_the_uplinks_stay_slow(tmp_path):
+    old = racked([6, 3], 3, {7: 9}, labelled=False, run_id="1").sweep(tmp_path / "old")
+    assert "--host" not in shlex.split(checked(old).rows[0]["retest"])
+    new = racked([6, 3], 3, labelled=False, run_id="2").sweep(tmp_path / "new")
+    rows = [row for row in checked_together([old, new]).rows if row["verdict"] != "pass"]
+    assert [(row["host"], row["cause"]) for row in rows] == [(None, "the network between groups")]
+    mended = racked([6, 3], 1, labelled=False, run_id="3").sweep(tmp_path / "mended")
+    assert {row["verdict"] for row in checked_together([old, new, mended]).rows} == {"pass"}
+
+
+@pytest.mark.slow
+def test_a_run_on_some_hosts_does_not_fail_the_only_one_of_its_rack(tmp_path):
+    old = racked([6, 3], 3, labelled=False, run_id="1").sweep(tmp_path / "old")
+    some = racked([6, 3], 3, labelled=False, run_id="2")
+    some.devices = some.devices[:7]
+    assert "fail" not in checked_together([old, some.sweep(tmp_path / "some")]).counts
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("labelled", [False, True])
+def test_uplinks_that_miss_a_contract_fail_the_network_and_no_node(tmp_path, labelled):
+    run = racked([6, 3], 3, labelled=labelled).sweep(tmp_path / "run")
+    (tmp_path / "terms.csv").write_text("pool,case,min\nT4,all_reduce,80 GB/s\n")
+    rows = checked(run, read_criteria(tmp_path / "terms.csv")).rows
+    assert [(row["device_id"], row["cause"]) for row in rows if row["verdict"] == "fail"] == [
+        (None, "the network between groups")
+    ]
