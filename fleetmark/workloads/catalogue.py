@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fleetmark.workloads.adjust_contrast import adjust_contrast
 from fleetmark.workloads.api import Workload
-from fleetmark.workloads.collectives import all_gather, all_reduce, all_to_all, send_recv
+from fleetmark.workloads.collectives import all_gather, all_reduce, all_to_all, reduce_scatter, send_recv
 from fleetmark.workloads.gemm import gemm
 from fleetmark.workloads.launch_latency import launch_latency
 from fleetmark.workloads.llm_train import llm_train
@@ -37,6 +37,7 @@ BUILT_IN = {
         memory_test,
         all_reduce,
         all_gather,
+        reduce_scatter,
         all_to_all,
         send_recv,
     )

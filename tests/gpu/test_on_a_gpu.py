@@ -166,7 +166,7 @@ def test_deterministic_workloads_give_the_same_bits_in_another_process(gpu_envir
     assert set(digests.nunique()) == {1}
 
 
-@pytest.mark.parametrize("name", ["all_reduce", "all_gather", "all_to_all", "send_recv"])
+@pytest.mark.parametrize("name", ["all_reduce", "all_gather", "reduce_scatter", "all_to_all", "send_recv"])
 def test_nccl_runs_each_collective_in_a_group_of_one(gpu_environment, name):
     """The driver forms no such group, but it takes one GPU through all of a rank's code."""
     (case,), _ = runs.expand(workloads=[f"{name}:group=node,kib=1024"], kind="gpu")

@@ -53,10 +53,11 @@ def test_a_slowed_link_is_told_from_its_nodes(cluster, tmp_path):
 
 
 def test_every_collective_is_verified_and_has_the_bandwidths_of_nccl_tests(cluster, tmp_path):
-    factors = {"all_reduce": 2 * 3 / 4, "all_gather": 3 / 4, "all_to_all": 3 / 4, "send_recv": 1}
+    factors = {"all_reduce": 2 * 3 / 4, "send_recv": 1}
+    factors |= dict.fromkeys(("all_gather", "reduce_scatter", "all_to_all"), 3 / 4)
     entries = [{"name": name, "params": {"group": ["node", "pool"], "kib": 512}} for name in factors]
     rows, done = sweep(cluster, tmp_path, *entries, **PATIENT)
-    assert rows.query("group_scope == 'node'")["status"].tolist() == ["unsupported"] * 16
+    assert rows.query("group_scope == 'node'")["status"].tolist() == ["unsupported"] * 20
     for name, ranks in counted(rows).query("group_scope == 'pool'").groupby("workload"):
         assert ranks["group_rank"].tolist() == [0, 1, 2, 3] and set(ranks["implementation"]) == {"gloo"}
         (seconds,), metrics = set(ranks["value"]), ranks["metrics"].iloc[0]

@@ -24,7 +24,7 @@ def network(rehearse):
 def test_every_collective_is_verified_with_its_ranks_in_order_of_pci_address(network):
     rows = network.rows
     assert (
-        len(rows) == 6 * 4 * 2 and set(rows["status"]) == {"ok"} and set(rows["implementation"]) == {"nccl"}
+        len(rows) == 6 * 5 * 2 and set(rows["status"]) == {"ok"} and set(rows["implementation"]) == {"nccl"}
     )
     ranks = rows.groupby("device_id")["group_rank"].unique()
     assert [ranks[gpu.uuid].tolist() for gpu in network.gpus] == [[1], [0]] * 3

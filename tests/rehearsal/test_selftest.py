@@ -47,6 +47,8 @@ def changed(seen):
     """The verdicts that differ from a healthy lone GPU's."""
     found = not_passed(map(vars, verdicts.judge(seen)))
     assert found.pop("verify_send_recv") == "skipped"
+    for workload in {"llm_train", "reduce_scatter"} - {row.workload for row in seen.measurements}:
+        assert found.pop(f"verify_{workload}") == "fail"  # the H100's evidence has no such case
     return found
 
 

@@ -52,7 +52,8 @@ def test_groups_and_commands_are_no_burn_ins(tmp_path):
 
 def test_the_network_suite_has_every_collective_and_every_kind_of_group():
     made = cases("network", exhaustive=True)
-    assert {case.workload for case in made} == {"all_reduce", "all_gather", "all_to_all", "send_recv"}
+    collectives = {"all_reduce", "all_gather", "reduce_scatter", "all_to_all", "send_recv"}
+    assert {case.workload for case in made} == collectives
     assert {(case.group, case.limits.pairing) for case in made} == {
         (g, "exhaustive") for g in ("node", "gpu_pairs", "pairs", "pool")
     }

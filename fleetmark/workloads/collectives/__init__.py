@@ -32,6 +32,14 @@ def all_gather(device: Device, kib: Size) -> Benchmark:
 
 
 @collective
+def reduce_scatter(device: Device, kib: Size) -> Benchmark:
+    """Every device gets its piece of the sum of all devices' float32 buffers."""
+    from fleetmark.workloads.collectives import benchmark
+
+    return benchmark.reduce_scatter(device, kib << 10)
+
+
+@collective
 def all_to_all(device: Device, kib: Size) -> Benchmark:
     """Every device sends each device a piece of its own."""
     from fleetmark.workloads.collectives import benchmark

@@ -18,10 +18,7 @@ Pieces = Callable[[int], tuple[Tensor, str]]  # what a piece of the output shoul
 
 
 def all_reduce(device: Device, size: int) -> Benchmark:
-    n, words = device.world_size, _words(device, size // WORD, 0)
-    base, step = (words & 1023).float(), ((words >> 10 & 1) + 1).float()
-    total = n * base + sum(rank % DISTINCT_RANKS for rank in range(n)) * step
-    mine = base + device.rank % DISTINCT_RANKS * step
+    n, (mine, total) = device.world_size, _addends(device, size // WORD)
     out = torch.empty_like(mine)
 
     def run() -> None:
@@ -42,6 +39,23 @@ def all_gather(device: Device, size: int) -> Benchmark:
         n,
         lambda rank: (_words(device, count, rank), f"The piece from rank {rank}"),
         (n - 1) / n,
+    )
+
+
+def reduce_scatter(device: Device, size: int) -> Benchmark:
+    n = device.world_size
+    mine, total = _addends(device, _piece(device, size) * n)
+    want = total.chunk(n)[device.rank].clone()
+    out = torch.full_like(want, -1)
+    scatter = getattr(dist, "reduce_scatter_single", None) or dist.reduce_scatter_tensor
+    return _benchmark(
+        lambda: scatter(out, mine),
+        out,
+        out.clone(),
+        1,
+        lambda _: (want, "This rank's piece of the sum"),
+        (n - 1) / n,
+        mine.nbytes,
     )
 
 
@@ -72,9 +86,16 @@ def send_recv(device: Device, size: int) -> Benchmark:
 
 
 def _benchmark(
-    run: Callable[[], object], out: Tensor, start: Tensor, pieces: int, expected: Pieces, bus_factor: float
+    run: Callable[[], object],
+    out: Tensor,
+    start: Tensor,
+    pieces: int,
+    expected: Pieces,
+    bus_factor: float,
+    size: int | None = None,
 ) -> Benchmark:
-    """`start` is what `out` holds before a call that is verified."""
+    """`start` is what `out` holds before a call that is verified. `size` is in bytes, by default `out`'s."""
+    size = size or out.nbytes
 
     def verify(_: object) -> None:
         for number, got in enumerate(out.chunk(pieces)):
@@ -91,10 +112,10 @@ def _benchmark(
         run=run,
         verify=verify,
         recheck=recheck,
-        bytes=out.nbytes,
-        bus_bytes=out.nbytes * bus_factor,
+        bytes=size,
+        bus_bytes=size * bus_factor,
         implementation=dist.get_backend(),
-        host_bound=out.is_cuda and out.nbytes <= HOST_BOUND_BYTES,
+        host_bound=out.is_cuda and size <= HOST_BOUND_BYTES,
     )
 
 
@@ -103,6 +124,14 @@ def _piece(device: Device, size: int) -> int:
     if not (count := size // device.world_size // 16 * 16 // WORD):
         raise Unsupported(f"{size >> 10} KiB is too little to share among {device.world_size} ranks.")
     return count
+
+
+def _addends(device: Device, count: int) -> tuple[Tensor, Tensor]:
+    """This rank's float32 buffer, and the sum of all ranks'."""
+    n, words = device.world_size, _words(device, count, 0)
+    base, step = (words & 1023).float(), ((words >> 10 & 1) + 1).float()
+    total = n * base + sum(rank % DISTINCT_RANKS for rank in range(n)) * step
+    return base + device.rank % DISTINCT_RANKS * step, total
 
 
 def _words(device: Device, count: int, seed: int) -> Tensor:

@@ -2,7 +2,7 @@ import dataclasses
 from typing import Annotated, Literal
 
 from fleetmark.workloads.api import Benchmark, Device, workload
-from fleetmark.workloads.llm_train.shape import MODELS, Strategy
+from fleetmark.workloads.llm_train.shape import Strategy
 from fleetmark.workloads.parameters import AtLeast
 
 Extent = Annotated[int | None, AtLeast(1)]
@@ -13,7 +13,7 @@ Extent = Annotated[int | None, AtLeast(1)]
     group="growing",
     axes={"model": ["medium", "llama3_8b"], "strategy": ["ddp", "fsdp"]},
     cpu_axes={"model": ["small"]},
-    preload=["torch._dynamo"],  # which DDP and every optimiser import
+    cpu_preload=["torch._dynamo", "torch.distributed.fsdp"],  # every optimiser imports the first
 )
 def llm_train(
     device: Device,
@@ -26,6 +26,7 @@ def llm_train(
 ) -> Benchmark:
     """A data-parallel training step of a model of Llama's shape, with DDP or FSDP2."""
     from fleetmark.workloads.llm_train import benchmark
+    from fleetmark.workloads.llm_train.shape import MODELS
 
     shape = MODELS[model]
     shape = dataclasses.replace(

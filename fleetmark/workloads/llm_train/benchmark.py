@@ -15,7 +15,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from fleetmark.workloads import bits, host_memory, verification
-from fleetmark.workloads.api import Benchmark, CannotRun, Device, Unsupported, WrongResult
+from fleetmark.workloads.api import Benchmark, Device, Unsupported, WrongResult
 from fleetmark.workloads.extras import BuiltIn
 from fleetmark.workloads.llm_train import reference
 from fleetmark.workloads.llm_train.model import Llama, initial_weight, uniform
@@ -31,8 +31,8 @@ ALLOCATOR_SLACK, RUNTIME_BYTES = 1.1, 1 << 30  # beyond the tensors: fragments, 
 
 def training(device: Device, shape: Shape, strategy: Strategy) -> Benchmark:
     device.dtype(shape.dtype)
-    if strategy == "fsdp" and torch.__version__ < "2.6":
-        raise CannotRun(f"FSDP2 needs torch 2.6 or later, and this node has {torch.__version__}.")
+    if torch.__version__ < "2.6":
+        raise Unsupported(f"llm_train needs torch 2.6 or later, and this node has {torch.__version__}.")
     if not dist.is_initialized():  # one device runs the same code as a rank
         library = "nccl" if device.kind == "gpu" else "gloo"
         dist.init_process_group(library, store=dist.HashStore(), rank=0, world_size=1)

@@ -5,10 +5,15 @@ import os
 import torch
 import torch.cuda.nccl
 import torch.distributed as dist
+from torch.distributed import device_mesh
 
 
 def install(gpu):
-    start = dist.init_process_group
+    start, make_mesh = dist.init_process_group, device_mesh.init_device_mesh
+
+    def init_device_mesh(kind, shape):
+        assert kind == "cuda"
+        return make_mesh("cpu", shape)
 
     def init_process_group(backend, *, rank, world_size, **options):
         assert backend == "nccl"
@@ -23,6 +28,7 @@ def install(gpu):
         start("gloo", rank=rank, world_size=world_size, **options)
 
     dist.init_process_group = init_process_group
+    device_mesh.init_device_mesh = init_device_mesh
     dist.is_backend_available = lambda backend: True
-    dist.get_backend = lambda: "nccl"
+    dist.get_backend = lambda group=None: "nccl"
     torch.cuda.nccl.version = lambda: (2, 29, 7)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib
 import os
 import sys
 import threading
@@ -110,7 +111,11 @@ def install_for_this_process():
         disable=lambda function, *_, **__: function,
         graph_break=lambda: None,
         trace_rules=SimpleNamespace(clear_lru_cache=lambda: None),
+        utils=SimpleNamespace(get_optimize_ddp_mode=lambda: "no_optimization"),  # for DDP
+        __path__=[str(Path(torch.__file__).with_name("_dynamo"))],
+        __spec__=None,
     )
+    importlib.import_module("torch._dynamo.config")  # which FSDP's tensors read
     nccl.install(gpu)
     spconv.install(gpu)
     sizes.install(gpu)

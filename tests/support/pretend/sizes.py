@@ -1,5 +1,6 @@
 """Shrinks each case as it is built, so that the real suites run by name, ceilings included."""
 
+import dataclasses
 import statistics
 import sys
 from types import SimpleNamespace
@@ -11,6 +12,7 @@ SMALL = {
     "resnet50": {"image": 33},
     "cnn_layers": {"image": 33},
     "transformer": {"size": "small", "layers": 1, "context": 16, "batch": 2},
+    "llm_train": {"layers": 1, "context": 16, "batch": 2},
     "spconv_net": {"scene": "small"},
     "local": {"size": "standard", "in_channels": 8},
     "adjust_contrast": {"height": 30, "width": 30},
@@ -24,11 +26,16 @@ def shrunk(workload, params):
 
 def shrink_constants(patch):
     from fleetmark.orchestrator.node.hardware.nvidia import torch_cuda
+    from fleetmark.workloads.llm_train import benchmark as llm_train
+    from fleetmark.workloads.llm_train import shape
     from fleetmark.workloads.local import benchmark as local
     from fleetmark.workloads.spconv_net import benchmark, network, scene, spconv_network
     from fleetmark.workloads.vision import networks
 
     patch(torch_cuda, "CLEARING_BYTES", 1 << 10)
+    tiny = {"heads": 4, "kv_heads": 2, "head_size": 16, "hidden": 96, "vocabulary": 250}
+    patch(shape, "MODELS", {name: dataclasses.replace(model, **tiny) for name, model in shape.MODELS.items()})
+    patch(llm_train, "RUNTIME_BYTES", 0)
     patch(local, "COPIED_FLOATS", 1000)
     patch(scene, "SMALL_VOXELS", 200)
     narrow = [(stage, min(inputs, 32), 32) for stage, inputs, _ in network.CONVOLUTIONS]

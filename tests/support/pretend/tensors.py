@@ -1,6 +1,7 @@
 """CPU tensors that report cuda:0, refuse to mix with the host's, and queue a kernel for each operation."""
 
 import ctypes
+import sys
 import weakref
 
 import torch
@@ -13,6 +14,10 @@ MAY_MIX = ("copy_", "to", "__getitem__", "__setitem__", "__set__", "_has_compati
 MAY_MIX_PREFIXES = ("_fused", "_foreach", "_amp")
 PRODUCTS = {"mm", "bmm", "matmul", "__matmul__", "linear", "conv2d", "conv_transpose2d", "_scaled_mm"}
 COLLECTIVES = {"all_reduce", "all_gather_single", "all_gather_into_tensor", "all_to_all_single", "isend"}
+COLLECTIVES |= {"reduce_scatter_single", "reduce_scatter_tensor"}
+# These packages ask the real runtime for streams and autocast, so to them the tensors stay on the CPU.
+NOT_FOOLED = ("torch.distributed.fsdp", "torch.distributed.tensor", "torch.distributed.device_mesh")
+NOT_FOOLED += ("torch.nn.parallel", "torch.utils.checkpoint")
 HEAVY = PRODUCTS | COLLECTIVES | {"copy_", "scaled_dot_product_attention"}
 WAITING = {"item", "tolist", "equal", "nonzero", "unique", "__bool__", "__float__", "__int__"}
 HALVES = (torch.float16, torch.bfloat16)
@@ -52,7 +57,8 @@ class PretendTensors(TorchFunctionMode):
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         kwargs, name = dict(kwargs or {}), getattr(function, "__name__", "")
-        if name == "_parse_to" or function is torch.device:
+        caller = sys._getframe(1).f_globals["__name__"]
+        if name == "_parse_to" or function is torch.device or caller.startswith(NOT_FOOLED):
             return function(*args, **kwargs)
         if name == "__get__":
             return self._attribute(function, args[0])

@@ -32,7 +32,7 @@ SIZE = re.compile(r"gpus|group|[tped]p|(tensor|pipeline|expert|data)_parallel(_s
 # Each of these tests one part of a device.
 PROBES = {
     *("memcpy", "gemm", "launch_latency", "local", "adjust_contrast", "requantize", "memory_test"),
-    *("all_reduce", "all_gather", "all_to_all", "send_recv"),
+    *("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "send_recv"),
 }
 NOT_ITEMS = ("flop/s", "b/s", "bit/s", "gop/s", "top/s", "io/s")
 # One of these does more at a larger batch, as does a call that is only timed.

@@ -20,8 +20,10 @@ workloads:
 
   - {name: all_reduce, params: {group: node, kib: 4096}}
   - {name: all_gather, params: {group: node, kib: 4096}}
+  - {name: reduce_scatter, params: {group: node, kib: 4096}}
   - {name: all_to_all, params: {group: node, kib: 4096}}
   - {name: send_recv, params: {group: node, kib: 4096}}
+  - {name: llm_train, params: {group: node, model: small, strategy: fsdp, layers: 1, batch: 1}}
 
   - {file: probes.py, name: planted_wrong_result}
   - {file: probes.py, name: beside_wall_clock, device: gpu}

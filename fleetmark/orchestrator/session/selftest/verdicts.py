@@ -64,7 +64,8 @@ def _clock(probe: str, other_clock: str, evidence: Evidence) -> Outcome:
 
 def _verifies(workload: str, evidence: Evidence) -> Outcome:
     """Test that a built-in workload passes its own verification."""
-    rows = evidence.all_of(workload)
+    if not (rows := evidence.all_of(workload)):
+        return "fail", f"No case of {workload} ran."
     if failed := next((row for row in rows if row.status not in GOOD_STATUSES), None):
         return "fail", _describe_failure(failed)
     measured = [row for row in rows if row.status == Status.OK]

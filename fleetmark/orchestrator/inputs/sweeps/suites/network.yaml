@@ -6,6 +6,7 @@ timeout: 180  # what a rank that hangs costs
 workloads:
   - {name: all_reduce, device: gpu, params: {group: node}}
   - {name: all_gather, device: gpu, params: {group: node}}
+  - {name: reduce_scatter, device: gpu, params: {group: node}}
   - {name: all_to_all, device: gpu, params: {group: node}}
   - {name: send_recv, device: gpu, params: {group: node}}
   - {name: send_recv, device: gpu, params: {group: gpu_pairs, kib: 262144}}
@@ -17,5 +18,6 @@ workloads:
 
   - {name: all_reduce, params: {group: pool}}
   - {name: all_gather, params: {group: pool}}
+  - {name: reduce_scatter, params: {group: pool}}
   - {name: all_to_all, params: {group: pool}}
   - {name: send_recv, params: {group: pool}}

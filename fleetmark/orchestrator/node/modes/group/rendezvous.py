@@ -27,8 +27,9 @@ JOIN_SECONDS = 60  # every rank is up by then, so only the network can be late
 EXTRA_TIMEOUT = timedelta(seconds=600)
 HEARTBEAT_SECONDS = 0.5
 # A rank whose innermost frame is in one of these files, or makes one of these calls, waits for the others.
-WAITING_FILES = ("torch/distributed/", "node/timing/lockstep.py")
-WAITING_CALLS = (".wait(", "synchronize(", "TCPStore(")
+WAITING_FILES = ("torch/distributed/", "torch/nn/parallel/", "node/timing/lockstep.py")
+BACKWARD_CALL = ".run_backward("  # DDP waits for the gradients inside it, in C++
+WAITING_CALLS = (".wait(", "synchronize(", "TCPStore(", BACKWARD_CALL)
 
 
 @contextlib.contextmanager
@@ -118,7 +119,13 @@ def _send_heartbeats(reporter: Reporter, thread_id: int) -> None:
 
 def _stalled(count: int, seconds: float, thread_id: int) -> Heartbeat:
     """Make the heartbeat of a rank that has entered no new collective, with the line where it stands."""
-    frame = traceback.extract_stack(sys._current_frames()[thread_id])[-1]
+    stacks = {thread: traceback.extract_stack(top) for thread, top in sys._current_frames().items()}
+    frame = stacks.pop(thread_id)[-1]
+    if BACKWARD_CALL in (frame.line or ""):
+        # A GPU's backward pass runs its hooks, FSDP's among them, in a thread that Python did not start.
+        frame = next(
+            (stack[-1] for stack in stacks.values() if stack[0].filename != threading.__file__), frame
+        )
     is_in_waiting_file = any(name in frame.filename for name in WAITING_FILES)
     is_in_waiting_call = any(call in (frame.line or "") for call in WAITING_CALLS)
     source_line = f"{os.path.basename(frame.filename)}, line {frame.lineno}"
