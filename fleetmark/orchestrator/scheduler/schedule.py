@@ -123,11 +123,17 @@ class Scheduler:
         pools = retest.pools_with_peers([device.info for device in devices])
         if not pools:
             return
-        outliers = retest.outliers_to_retest(self._read_run(), pools)
+        run = self._read_run()
+        outliers = retest.outliers_to_retest(run, pools)
         retests = {node: retest.on_node(node, self._cases, outliers) for node in by_node(devices)}
-        if count := sum(len(suspects) for _, suspects in itertools.chain(*retests.values())):
+        spanning = [one for case in self._cases for one in retest.across_nodes(run, devices, case, outliers)]
+        count = sum(len(suspects) for _, suspects in itertools.chain(*retests.values()))
+        if count := count + sum(len(group) for one in spanning for group in one.groups):
             self._emit(events.RetestStarted(count))
             await asyncio.gather(*(self._retest_node(node, listed) for node, listed in retests.items()))
+        for assignment in spanning:
+            await self._measurer.measure(assignment)
+            self._emit(events.Completed(sum(map(len, assignment.groups))))
 
     async def _retest_node(self, node: Group, retests: list[tuple[Case, Group]]) -> None:
         for case, suspects in retests:

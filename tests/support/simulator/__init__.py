@@ -2,7 +2,7 @@
 
 | File | Job |
 |---|---|
-| `world` | The hidden truth: hosts, cards, faults, and how they change a case's time |
+| `world` | The hidden truth: racks, hosts, cards, faults, and how they change a case's time |
 | `events` | Draws a seed's fleet, and what happens to it |
 | `actors` | Answers the real scheduler from the truth |
 | `commands` | Reads a printed `fleetmark run` command |

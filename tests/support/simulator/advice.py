@@ -19,6 +19,10 @@ class Advice:
             for row in table.to_dict("records")
         ]
         self.blocking = [row for row in self._rows if row["verdict"] in BLOCKING]
+        # The rows about a link, or the network of a pool.
+        self.of_network = [
+            row for row in self._rows if "device_id" not in row and "group=" in row.get("case", "")
+        ]
 
     def blocking_on(self, host_name):
         return [row for row in self.blocking if row.get("host") == host_name]

@@ -20,7 +20,7 @@ from tests.support.simulator.actors import Actors
 
 NOTICE = "This run is simulated. Its figures are made up, and no GPU was measured."
 BETWEEN_RUNS = timedelta(minutes=2)
-ROW_COLUMNS = ["device_id", "host", "case_id", "attempt", "status", "node_peers", "started_at"]
+ROW_COLUMNS = ["device_id", "host", "workload", "case_id", "attempt", "status", "node_peers", "started_at"]
 
 
 class Recorded(NamedTuple):
@@ -64,20 +64,21 @@ class Cluster:
 
     def _discover(self):
         return [
-            _describe(host, card, index)
+            _describe(host, card, index, host.rack if self._world.labels_racks else None)
             for host in self._world.hosts.values()
             # The driver numbers the GPUs that it finds, so those after a lost one move up.
             for index, card in enumerate(card for card in host.cards if not card.is_gone)
         ]
 
 
-def _describe(host, card, index):
+def _describe(host, card, index, rack):
     model = host.model
     return DeviceInfo(
         device_id=card.device_id,
         serial=card.serial,
         host=host.name,
         node_id=host.name,
+        rack=rack and rack.name,
         index=index,
         pci_address=card.pci_address,
         kind="gpu",

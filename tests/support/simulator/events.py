@@ -14,6 +14,11 @@ HOST_COUNTS = range(2, 17)
 FAULT_CHANCE = 0.25  # of each kind in a story; a large fleet draws twice
 LARGE_FLEET_GPUS = 48
 LEAST_SLOWDOWN = 1.15
+LEAST_NETWORK_SLOWDOWN = 1.5
+# The shares of the fleets that train, of those the ones with racks, and of those the ones that label them.
+TRAINING_SHARE, RACK_SHARE, LABEL_SHARE = 0.4, 0.75, 0.25
+MAX_UPLINK_SLOWDOWN = 4
+TRAINING_DAYS = (4, 16, 26)  # on which no other sweep runs
 GRAVE_XIDS = (62, 74, 119, 120)  # NVIDIA's remedy for each is a reset
 # Each is a third or more of the weekly cases. Only the weekly sweep runs models.
 SLOW_CASES = [*(frozenset({trait}) for trait in (COMPUTE, MEMORY, HOST_COPY, MODEL)), EVERY_CASE]
@@ -33,7 +38,29 @@ def draw_fleet(seed):
     older = chance.randint(2, hosts // 2) if hosts >= 6 and chance.random() < 0.25 else 0
     for model in [A100] * (hosts - older) + [V100] * older:
         world.add_host(model)
+    chance = world.chance("racks")
+    if trains(world) and chance.random() < RACK_SHARE:
+        world.labels_racks = chance.random() < LABEL_SHARE
+        _fill_racks(world, chance)
     return world
+
+
+def trains(world):
+    """Say whether the fleet also runs pairs of nodes and training."""
+    return world.chance("trains").random() < TRAINING_SHARE
+
+
+def _fill_racks(world, chance):
+    """Put each pool in racks of two hosts or more, whose names tell nothing of that."""
+    uplink = chance.uniform(1, MAX_UPLINK_SLOWDOWN)
+    for model in (A100, V100):
+        hosts = [host for host in world.hosts.values() if host.model == model]
+        chance.shuffle(hosts)
+        while hosts:
+            size = chance.randint(2, max(2, len(hosts) - 2)) if len(hosts) > 3 else len(hosts)
+            rack = truth.Rack(f"rack-{model.pool}-{len(hosts)}", uplink)
+            for _ in range(size):
+                hosts.pop().rack = rack
 
 
 def draw_events(world):
@@ -53,6 +80,11 @@ def draw_events(world):
         chance = world.chance("event", number)
         if chance.random() < likelihood:
             events.append(Event(chance.randrange(first_day, DAYS), partial(happen, world, chance)))
+    for kind in (*truth.GROUP_FAULTS, "uplink") if trains(world) else ():
+        chance = world.chance("event", kind)
+        if chance.random() < 2 * FAULT_CHANCE:
+            happen = partial(_fault, kind) if kind in truth.GROUP_FAULTS else _slow_uplink
+            events.append(Event(chance.randrange(max(TRAINING_DAYS)), partial(happen, world, chance)))
     chance = world.chance("warm room")
     if chance.random() < 0.3:
         day = chance.randrange(1, DAYS)
@@ -71,7 +103,7 @@ def end_month(world):
 
 def _fault(kind, world, chance):
     host = chance.choice(list(world.hosts.values()))
-    card = None if kind == truth.SLOW_HOST else chance.choice(host.cards)
+    card = None if kind in (truth.SLOW_HOST, truth.SLOW_NETWORK) else chance.choice(host.cards)
     place = f"{host.name} slot {card.slot}" if card else host.name
     if card and card.is_gone:
         return f"{place} is empty, so it escapes a fault."
@@ -88,6 +120,11 @@ def _fault_details(kind, chance):
             return {"slowdown": slowdown, "affects": chance.choice(SLOW_CASES)}
         case truth.SLOW_HOST:
             return {"slowdown": slowdown, "affects": chance.choice(SLOW_CASES), "is_mendable": True}
+        case truth.STRAGGLER:
+            return {"slowdown": slowdown, "affects": frozenset({truth.TRAINING})}
+        case truth.SLOW_NETWORK:
+            slowdown = LEAST_NETWORK_SLOWDOWN + chance.expovariate(1)
+            return {"slowdown": slowdown, "affects": frozenset({truth.NETWORK}), "is_mendable": True}
         case truth.LOAD_DEPENDENT:
             least_load = chance.uniform(0.6, 1)
             return {"slowdown": slowdown, "affects": chance.choice(LOADED_CASES), "least_load": least_load}
@@ -107,6 +144,14 @@ def _as_text(value):
     if isinstance(value, frozenset):
         return "+".join(sorted(value))
     return f"{value:.2f}" if isinstance(value, float) else str(value)
+
+
+def _slow_uplink(world, chance):
+    rack = chance.choice(list(world.hosts.values())).rack
+    if rack is None:
+        return "The network has no uplink that could slow."
+    rack.damage = chance.uniform(1, MAX_UPLINK_SLOWDOWN / rack.uplink)
+    return f"The uplink of {rack.name} takes {rack.damage:.2f} times as long."
 
 
 def _other_jobs(world, chance):
@@ -129,7 +174,7 @@ def _swap(world, chance):
 def _new_host(world, chance):
     like = chance.choice(list(world.hosts.values()))
     host = world.add_host(like.model)
-    host.driver = like.driver
+    host.driver, host.rack = like.driver, like.rack
     return f"{host.name} joins the pool {host.model.pool}."
 
 

@@ -37,7 +37,7 @@ class Operator:
             self._was_warm, self._tried = not self._was_warm, set()
         advice, visited = self._check(), set()
         for _ in range(ROUNDS):
-            rows, unrepaired = [], []
+            rows, unrepaired = self._see_to_network(advice), []
             for host in self._world.hosts.values():
                 if host.name in advice.hosts:
                     self._world.drain(host)
@@ -65,11 +65,18 @@ class Operator:
             for host in self._world.hosts.values():
                 if host.name in advice.hosts or host.name in failing:
                     self._repair(host)
-            if not (rows := self._untried(advice.blocking)):
+            if not (rows := self._see_to_network(advice) + self._untried(advice.blocking)):
                 break
             advice = self._retest(rows)
         self._scores.left_for_the_day(advice)
         self._scores.signed_off(advice)
+
+    def _see_to_network(self, advice):
+        """Have the uplinks looked at if `check` points to the network. Returns the rows to re-test then."""
+        if advice.of_network and (racks := self._world.mend_uplinks()):
+            self._say(f"Mends the uplink of {', '.join(racks)}.")
+            return list(advice.of_network)
+        return []
 
     def _tries_no_repair(self, host, advice):
         chance = self._world.chance("no repair", host.name, self._world.day)

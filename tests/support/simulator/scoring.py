@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from tests.support.simulator.advice import BLOCKING
-from tests.support.simulator.world import HARDWARE_FAULTS, LOST, NEW_DRIVER
+from tests.support.simulator.world import HARDWARE_FAULTS, LOST, NEW_DRIVER, SLOW_NETWORK
 
 # The scores, each named for what should hold.
 CAUGHT = "a fault stops passing on the first night that shows it"
@@ -51,7 +51,7 @@ class Scores:
             return
         self._follow_taints(recorded.rows)
         for fault in self._world.faults:
-            if fault not in self._shown and (cards := _cards_showing(fault, recorded)):
+            if fault not in self._shown and (cards := _cards_showing(fault, recorded, self._world)):
                 self._shown.add(fault)
                 self._newly_shown[fault] = cards
 
@@ -95,7 +95,9 @@ class Scores:
         """Taint what a fault struck. Only a sound attempt beside all its neighbours lifts that."""
         slots = {card.device_id: card.slot for host in self._world.hosts.values() for card in host.cards}
         for row in sorted(rows, key=lambda row: row["attempt"]):
-            host, test = self._world.hosts[row["host"]], (slots[row["device_id"]], row["case_id"])
+            # A rank computes the same in a group of any size.
+            case = row["workload"] if row["workload"] == "llm_train" else row["case_id"]
+            host, test = self._world.hosts[row["host"]], (slots[row["device_id"]], case)
             is_full_test = row["status"] == "ok" and row["node_peers"] == len(host.cards) - 1
             if row["faults"]:
                 self._tainted[host.name].add(test)
@@ -109,6 +111,7 @@ class Scores:
             "warm room": world.warm_room,
             "two drivers": any(other.driver == NEW_DRIVER for other in hosts),
             "other jobs": any(world.is_held(other, card) for other in hosts for card in other.cards),
+            "racks": len({other.rack for other in hosts}) > 1,
             "shared switches": world.shares_switches,
             "once faulty": any(fault.host is host for fault in self._shown),
         }
@@ -118,11 +121,16 @@ class Scores:
         self.trials.append(Trial(score, is_met, self._world.seed, self._world.day, host, kind))
 
 
-def _cards_showing(fault, recorded):
+def _cards_showing(fault, recorded, world):
     """List the cards whose stored rows, or whose absence from the run, show the fault.
 
     A loss of speed must be in a third of the cases, and in their last attempts, which are those that count.
+    A slow network needs two other hosts of its pool in the pairs, as either end of one pair may be the cause.
     """
+    if fault.kind == SLOW_NETWORK:
+        paired = [row for row in recorded.rows if row["workload"] == "all_reduce" and row["status"] == "ok"]
+        hosts = {row["host"] for row in paired if world.hosts[row["host"]].model == fault.host.model}
+        return fault.cards if fault.host.name in hosts and len(hosts) > 2 else []
     if fault.kind == LOST and fault.card.is_gone and fault.host.name in recorded.whole_hosts:
         is_absent = all(row["device_id"] != fault.card.device_id for row in recorded.rows)
         if is_absent:

@@ -25,6 +25,10 @@ WEEKLY = [
     ("resnet50", {"phase": "train"}),
     ("transformer", {"phase": "decode"}),
 ]
+TRAINING = [
+    ("llm_train", {"model": "medium", "strategy": "fsdp"}),
+    ("all_reduce", {"group": "pairs", "kib": 262144}),
+]
 REFERENCE_SHARE = 0.4  # of the stories whose first run is clean
 OPTIONS_SHARE = 0.3  # of the stories, whose frequent sweep is `--workload` options instead of a file
 
@@ -56,15 +60,21 @@ def play(seed, folder):
     month = events.draw_events(world)
     switches = ", in pairs on PCIe switches" if world.shares_switches else ""
     say(f"* The fleet has {len(world.hosts)} hosts of {world.gpus_per_host} GPUs{switches}.")
+    training = _with_file(folder / "training.yaml", TRAINING) if events.trains(world) else None
+    for rack in dict.fromkeys(host.rack for host in world.hosts.values() if host.rack):
+        hosts = " ".join(host.name for host in world.hosts.values() if host.rack is rack)
+        label = "" if world.labels_racks else " has no label, and"
+        say(f"* {rack.name}{label} holds {hosts}. Its uplink takes {rack.uplink:.2f} times as long.")
     with shortcuts.taken():
         for day in range(events.DAYS):
             world.now = FIRST_NIGHT + timedelta(days=day)
             for event in month:
                 if event.day == day:
                     say(f"* {event.happen()}")
-            if day % 7 and day % 2 == 0:  # the frequent sweep runs every second night, unless the weekly does
+            sweep = weekly if day % 7 == 0 else frequent if day % 2 else None
+            if not (sweep := training if day in events.TRAINING_DAYS else sweep):
                 continue
-            recorded = operator.run(frequent if day % 7 else weekly)
+            recorded = operator.run(sweep)
             advice = operator.attend()
             if day == 0 and wants_reference and _is_clean(recorded):
                 operator.reference = shutil.copytree(recorded.folder, folder / "reference")

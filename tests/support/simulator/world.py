@@ -11,6 +11,7 @@ FIRST_NIGHT = datetime(2026, 3, 1, 2, tzinfo=timezone.utc)
 OLD_DRIVER, NEW_DRIVER = "570.86.15", "580.65.06"
 # The traits of a case, by which a fault or an event picks the cases that it affects.
 COMPUTE, MEMORY, HOST_COPY, MODEL = "compute", "memory", "host copy", "model"
+TRAINING, NETWORK = "training", "network"
 EVERY_CASE = frozenset({COMPUTE, MEMORY, HOST_COPY})
 # The kinds of fault. Any sign of the first four counts, and the others only cost speed.
 HARDWARE_FAULTS = CORRUPTING, HOT, XID, LOST = "corrupting", "hot", "xid", "lost"
@@ -20,10 +21,16 @@ SPEED_FAULTS = SLOW, SLOW_HOST, LOAD_DEPENDENT, INTERMITTENT = (
     "load-dependent",
     "intermittent",
 )
+# These show only in the cases that span devices.
+GROUP_FAULTS = STRAGGLER, SLOW_NETWORK = "straggler", "slow network"
 
 
 def traits(case):
     """Say what limits the case's speed, and whether it runs a whole model."""
+    if case.workload == "all_reduce":
+        return {NETWORK}
+    if case.workload == "llm_train":
+        return {COMPUTE, MODEL, TRAINING}
     if case.workload == "memcpy":
         return {MEMORY if case.params["direction"] == "device" else HOST_COPY}
     limit = MEMORY if case.params.get("phase") == "decode" else COMPUTE
@@ -67,6 +74,13 @@ class Card:
 
 
 @dataclass(eq=False)
+class Rack:
+    name: str
+    uplink: float = 1.0  # multiplies the time of a transfer that leaves the rack, by design
+    damage: float = 1.0  # multiplies that again, until it is mended
+
+
+@dataclass(eq=False)
 class Host:
     name: str
     model: speeds.Card
@@ -76,6 +90,8 @@ class Host:
     driver: str = OLD_DRIVER
     jobs: list["Job"] = field(default_factory=list)
     is_drained: bool = False
+    rack: Rack | None = None  # None on a network with no racks
+    node_links: float = 1.0  # multiplies the time of a transfer between its GPUs
 
 
 @dataclass(frozen=True)
@@ -93,6 +109,16 @@ class WarmRoom:
     throttles: bool
 
 
+def transfer_slowdown(hosts):
+    """Return what multiplies the time of a transfer among these hosts. Its slowest part sets that."""
+    parts = [host.node_links for host in hosts]
+    if len(hosts) > 1:
+        parts += [fault.slowdown for host in hosts for fault in host.faults if fault.kind == SLOW_NETWORK]
+    if len(racks := {host.rack for host in hosts if host.rack}) > 1:
+        parts += [rack.uplink * rack.damage for rack in racks]
+    return max(parts)
+
+
 class World:
     """A fleet at a moment. Only the actors, a technician's repair and the scoring may look at its faults."""
 
@@ -104,6 +130,7 @@ class World:
         self.now = FIRST_NIGHT
         self.new_driver_slowdown = 1.0
         self.warm_room = None
+        self.labels_racks = False
 
     @property
     def day(self):
@@ -141,6 +168,13 @@ class World:
             elif fault.kind == LOST:
                 fault.card.is_gone = False
         return done
+
+    def mend_uplinks(self):
+        """Put right the damaged uplinks, and return their racks' names."""
+        damaged = {host.rack for host in self.hosts.values() if host.rack and host.rack.damage > 1}
+        for rack in damaged:
+            rack.damage = 1.0
+        return sorted(rack.name for rack in damaged)
 
     def drain(self, host):
         """Make other jobs leave the host, and keep new ones off it."""

@@ -21,6 +21,7 @@ from fleetmark.orchestrator.analysis.acceptance.fleet_results import (
 from fleetmark.orchestrator.analysis.acceptance.retest_plans import RetestPlan, RetestPlanner
 from fleetmark.orchestrator.analysis.acceptance.rules.faults import RELAPSING
 from fleetmark.orchestrator.analysis.acceptance.rules.pairs import LinkFinding
+from fleetmark.orchestrator.analysis.acceptance.rules.stragglers import name_stragglers
 from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.inputs.criteria import Criterion
 from fleetmark.orchestrator.model.flags import Effect, with_effect
@@ -155,6 +156,7 @@ def _findings_by_device(fleet: FleetResults) -> dict[str | None, list[Finding]]:
         for finding in rule(fleet):
             for device_id in by_stored_id.get(finding.device_id, [finding.device_id]):
                 findings[device_id].append(finding)
+    name_stragglers(fleet, findings)
     # A pass needs a measurement.
     for device_id in fleet.devices.keys() - set(fleet.judged["device_id"].unique()) - findings.keys():
         problem = Problem(Gravity.MISSING_EVIDENCE, "Not measured")

@@ -83,6 +83,8 @@ MISSING_RESULT = Problem(Gravity.MISSING_EVIDENCE, "Missing result")
 IN_USE = Problem(Gravity.MISSING_EVIDENCE, "In use by another program")
 TOO_SLOW = Problem(Gravity.SPEED, "Too slow")
 POSSIBLY_SLOW = Problem(Gravity.SPEED, "Possibly slow")
+STRAGGLER = Problem(Gravity.SPEED, "Straggler")
+POSSIBLE_STRAGGLER = Problem(Gravity.SPEED, "Possible straggler")
 TOO_FAST = Problem(Gravity.SPEED, "Implausibly fast")
 MISSES_CRITERIA = Problem(Gravity.SPEED, "Misses the criteria")
 UNCHECKED_CRITERION = Problem(Gravity.MISSING_EVIDENCE, "Criterion could not be checked")
@@ -93,7 +95,14 @@ TOGETHER = {
     problem: Problem(Gravity.MULTI_GPU_SPEED, f"{problem.name} in a multi-GPU case")
     for problem in (TOO_SLOW, POSSIBLY_SLOW, MISSES_CRITERIA)
 }
-SLOWNESS = (TOO_SLOW, POSSIBLY_SLOW, TOGETHER[TOO_SLOW], TOGETHER[POSSIBLY_SLOW])
+SLOWNESS = (
+    TOO_SLOW,
+    POSSIBLY_SLOW,
+    STRAGGLER,
+    POSSIBLE_STRAGGLER,
+    TOGETHER[TOO_SLOW],
+    TOGETHER[POSSIBLY_SLOW],
+)
 # Every device of a group has these, though a single one may be the cause.
 MULTI_GPU_PROBLEMS = (*TOGETHER.values(), WRONG_TOGETHER, FAILED_TOGETHER)
 
@@ -148,7 +157,7 @@ class Finding:
     # What to do. Both complete "Next step: ". With neither, `finding_groups` chooses the step.
     remedy: str | None = None  # for this one device
     step: str | None = None  # for the group that this finding leads
-    retest_hosts: tuple[str, ...] = ()  # enough for a re-test of pairs
+    retest_hosts: tuple[str, ...] = ()  # enough to re-test its cases, if they span hosts
 
     # For `shared_causes`.
     kind: str | None = None  # equal for findings with one cause. By default, those with one problem

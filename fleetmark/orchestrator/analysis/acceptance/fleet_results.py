@@ -7,7 +7,7 @@ from functools import cached_property
 
 import pandas as pd
 
-from fleetmark.orchestrator.analysis.acceptance import peers
+from fleetmark.orchestrator.analysis.acceptance import peers, ranks
 from fleetmark.orchestrator.analysis.acceptance.causes import CauseFinder
 from fleetmark.orchestrator.analysis.acceptance.published.standings import (
     Rates,
@@ -97,9 +97,14 @@ class FleetResults:
         }
 
     @cached_property
+    def by_rank(self) -> Record:
+        """Return the record with each rank's own compute time, if it has one, in place of its step."""
+        return ranks.by_rank(self.record)
+
+    @cached_property
     def judged(self) -> pd.DataFrame:
         """Return the plausible figures, each with how it stands against its peers. See `peers.judge`."""
-        return peers.judge(self.record)
+        return ranks.without_cleared(self.by_rank, peers.judge(self.by_rank))
 
     @cached_property
     def causes(self) -> CauseFinder:
@@ -120,6 +125,11 @@ class FleetResults:
     @cached_property
     def beside_reference(self) -> pd.DataFrame | None:
         """Return the figures that the reference has like ones for, if there is a reference."""
+        return beside_reference(self.by_rank, ranks.by_rank(self.reference)) if self.reference else None
+
+    @cached_property
+    def steps_beside_reference(self) -> pd.DataFrame | None:
+        """Return the same, with the whole step of a rank in place of its compute time."""
         return beside_reference(self.record, self.reference) if self.reference else None
 
     @cached_property

@@ -9,7 +9,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from fleetmark.orchestrator.analysis.acceptance import outliers
+from fleetmark.orchestrator.analysis.acceptance import outliers, ranks
 from fleetmark.orchestrator.analysis.acceptance.findings import Doubt
 from fleetmark.orchestrator.analysis.record import conditions
 from fleetmark.orchestrator.analysis.record.counting import planned_case_ids
@@ -30,8 +30,11 @@ def suspects(record: Record) -> list[tuple[str, str]]:
     """
     if record.plausible_figures.empty:
         return []
-    judged = judge(record)
+    record = ranks.by_rank(record)
+    judged, groups = judge(record), ranks.judged_groups(record)
     odd = judged[(judged["is_outlier"] | judged["is_too_fast"]) & ~judged["displaced"]]
+    if len(groups):
+        odd = pd.concat([odd, groups[groups["is_slow"] & ~groups["spans_nodes"]]])
     odd = odd[odd["attempt_reason"] != AttemptReason.RETEST]
     return list(zip(odd["stored_id"], planned_case_ids(odd), strict=True))
 

@@ -101,7 +101,8 @@ class RetestPlanner:
         names_pool = not device or not device.host or len(self._pools_of_host[device.host]) == 1
         own_hosts = (device.host,) if device and device.host else ()
         is_shared = all(finding.is_shared for finding in findings)
-        partners = {finding.case: finding.retest_hosts for finding in findings if finding.retest_hosts}
+        having = (one for one in findings if one.retest_hosts)
+        partners = {case: one.retest_hosts for one in having for case in (one.case, *one.other_cases)}
         wanted = [case for one in findings for case in (one.case, *one.other_cases) if case]
         plans = []
         for sweep, cases in _fewest(sweeps, [*wanted, *open_cases]):
@@ -112,7 +113,8 @@ class RetestPlanner:
                 if pool in self._pools_on_mixed_hosts:  # alone, it would load its hosts only in part
                     plan = replace(plan, pool=None)
             elif hosts:  # so few hosts can afford every pair
-                plan = replace(plan, exhaustive=True, hosts=tuple(dict.fromkeys([*hosts, *own_hosts])))
+                has_pairs = any("pairs" in str(case.get("group_scope")) for case in sweep.cases.values())
+                plan = replace(plan, exhaustive=has_pairs, hosts=tuple(dict.fromkeys([*hosts, *own_hosts])))
             else:
                 plan = replace(plan, pool=plan.pool if names_pool else None, hosts=own_hosts)
             plans.append(self._with_output(plan, sweep.run))

@@ -18,7 +18,7 @@ from fleetmark.orchestrator.analysis.diff.case_change import (
 )
 from fleetmark.orchestrator.analysis.diff.losses import Losses, host_of
 from fleetmark.orchestrator.analysis.history import environment
-from fleetmark.orchestrator.analysis.record import case_filter, conditions
+from fleetmark.orchestrator.analysis.record import case_filter, conditions, rank_times
 from fleetmark.orchestrator.analysis.record.comparability import KEY_COLUMNS, CaseKey
 from fleetmark.orchestrator.analysis.record.completeness import Gap, gaps_of
 from fleetmark.orchestrator.analysis.record.counting import drop_displaced
@@ -70,7 +70,7 @@ def diff(old: Run, new: Run, cases: Sequence[str] = ()) -> Changes:
         counts = [[figures] for figures in of_pool if (figures["value"] <= 0).any()]
         speeds = [figures for figures in of_pool if (figures["value"] > 0).all()]
         for together in filter(None, [speeds, *counts]):
-            rows |= _tested(together, rows, len(by_pool))
+            rows |= _without_waiting_ranks(_tested(together, rows, len(by_pool)), together, len(by_pool))
     # Choose the cases after the tests, because the noise estimate uses every case.
     wanted = set(case_filter.select(frame, cases)["case"].unique())
     shown = [_never_same_with_a_loss(row) for row in rows.values() if row.case in wanted]
@@ -88,7 +88,8 @@ def _rows_of_both(record: Record) -> pd.DataFrame:
     rows = record.rows.sort_values("run_id", kind="stable")
     is_lighter = rows["node_peers"] < rows.groupby(["pool_case", "device_id"])["node_peers"].transform("max")
     is_flattered = conditions.is_flattered(rows, is_lighter, rows["pool_case"])
-    return rows[COLUMNS].assign(displaced=rows["displaced"] | is_flattered)
+    ranks = rank_times.of(record.measurements).rename(columns={"doubt": "compute_doubt"})
+    return rows[COLUMNS].assign(displaced=rows["displaced"] | is_flattered).join(ranks)
 
 
 def _match(rows: pd.DataFrame, losses: Losses) -> tuple[CaseChange, pd.DataFrame | None]:
@@ -184,6 +185,30 @@ def _tested(cases: list[pd.DataFrame], rows: dict[int, CaseChange], pools: int) 
             row = replace(row, ci_low=low, ci_high=high)
         tested[number] = row
     return tested
+
+
+def _without_waiting_ranks(
+    rows: dict[int, CaseChange], cases: list[pd.DataFrame], pools: int
+) -> dict[int, CaseChange]:
+    """Where ranks have compute times, name the devices whose own slowed, or else whose links did."""
+    own = [
+        one.assign(value=one["compute"], slowness=np.log(one["compute"]), doubt=one["compute_doubt"])
+        for one in cases
+        if one["compute"].notna().all()
+    ]
+    if not own:
+        return rows
+    by_compute = _tested([figures.assign(group_size=1) for figures in own], rows, pools)
+    for figures in own:
+        number = figures["pool_case"].iloc[0]
+        waits = figures.pivot_table("link_time", "id_in_pool", "run_id").reindex(columns=[OLD, NEW])
+        longer_waits = (waits[NEW] - waits[OLD]).to_dict()
+        slowed = {one.device_id: one for one in by_compute[number].slowed}
+        for one in rows[number].slowed:
+            if longer_waits.get(one.device_id, 0) > (one.new - one.old) / 2:
+                slowed.setdefault(one.device_id, one)
+        rows[number] = replace(rows[number], slowed=list(slowed.values()))
+    return rows
 
 
 def _never_same_with_a_loss(row: CaseChange) -> CaseChange:

@@ -156,6 +156,7 @@ class Timeline:
             if chosen.any():
                 night_values[:] = np.nan
                 values = np.where(chosen, rows.values * self._scale_of[rows.series], np.nan)
+                values *= entry.step_ratios
                 night_values[layer_of[rows.series], column_of[rows.cards]] = values
                 np.fmax(cube[:, night], night_values[:-1, :-1], out=cube[:, night])
         return cube

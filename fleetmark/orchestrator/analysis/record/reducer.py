@@ -15,10 +15,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fleetmark.orchestrator.analysis.record import comparability, conditions, counting, numbering, recency
+from fleetmark.orchestrator.analysis.record import (
+    comparability,
+    conditions,
+    counting,
+    numbering,
+    rank_times,
+    recency,
+)
 from fleetmark.orchestrator.analysis.record.device_ids import with_distinct_ids
 from fleetmark.orchestrator.analysis.record.numbering import Indexes, Mask, Numbering, paired
 from fleetmark.orchestrator.analysis.record.slots import Card, Roster
+from fleetmark.orchestrator.analysis.statistics.arrays import Values
 from fleetmark.orchestrator.analysis.statistics.thresholds import MIN_GAP
 from fleetmark.orchestrator.model import nights
 from fleetmark.orchestrator.model.flags import Effect, with_effect
@@ -37,7 +45,7 @@ OUTPUT_COLUMNS = ["digest", "software_stack"]
 # All the columns of measurements that the nights are made from.
 NIGHT_COLUMNS = [
     *(*SERIES_COLUMNS, *counting.ATTEMPT_COLUMNS, "host", "pool", "value", "warnings"),
-    *("attempt_reason", "started_at", "threads", "gpu_busy_share", "uncertainty"),
+    *("attempt_reason", "started_at", "threads", "gpu_busy_share", "uncertainty", "metrics"),
 ]
 VERSION_COLUMNS = [*conditions.SOFTWARE, "cuda_driver_version", "python_version", "vbios"]
 CARD_COLUMNS = [
@@ -68,7 +76,8 @@ class Night:
     time: datetime
     is_dated: bool  # False for an import that has only the time at which it was made
     cards: Indexes  # the number of each row of `run.devices`
-    figures: Rows  # those that count, without the contended ones
+    figures: Rows  # those that count, without the contended ones. A rank's is its own compute time
+    step_ratios: Values | float  # turn each rank's compute time into a step, on its pool's typical links
     loads: Indexes  # of the figures, as are the next three
     is_retest: Mask  # whether it is of a second attempt, made because the first was an outlier
     is_doubtful: Mask  # whether its doubt is large, or it may be the host's time
@@ -270,7 +279,11 @@ class _Reducer:
         table = run.measurements
         values, loads = table["value"].to_numpy(), conditions.loads_of(table)
 
-        doubts = counting.doubts(table)
+        doubts, step_ratios = counting.doubts(table), None
+        if len(ranks := rank_times.of(table)):
+            values, step_ratios = values.copy(), np.ones(len(values))
+            values[ranks.index], doubts[ranks.index] = ranks["compute"], ranks["doubt"]
+            step_ratios[ranks.index] = rank_times.step_ratios(table, ranks)
 
         def rows(chosen: Mask, numbers: NDArray[np.floating[Any]] = values) -> Rows:
             return Rows(cards[chosen].astype(np.int32), series[chosen], numbers[chosen].astype(np.float32))
@@ -294,6 +307,7 @@ class _Reducer:
             is_dated=has_dates,
             cards=listed,
             figures=rows(is_figure),
+            step_ratios=1.0 if step_ratios is None else step_ratios[is_figure],
             loads=loads[is_figure],
             is_retest=is_retest[is_figure],
             is_doubtful=is_doubtful[is_figure],

@@ -13,6 +13,7 @@ from fleetmark.orchestrator.analysis.acceptance.rules import (
     published_figures,
     reference_run,
     speed,
+    stragglers,
     uplinks,
 )
 
@@ -33,6 +34,7 @@ RULES: list[Callable[[FleetResults], Iterable[Finding]]] = [
     pairs.node_pairs,
     uplinks.slow_uplinks,
     pairs.gpu_pairs,
+    stragglers.slow_groups,
     contract.broken_terms,
     published_figures.off_published,
     published_figures.one_way_copies,

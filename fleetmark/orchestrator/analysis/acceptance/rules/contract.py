@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pandas as pd
 
+from fleetmark.orchestrator.analysis.acceptance import peers
 from fleetmark.orchestrator.analysis.acceptance.findings import (
     MISSING_RESULT,
     UNCHECKED_CRITERION,
@@ -19,7 +20,7 @@ from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetDevice
 from fleetmark.orchestrator.analysis.acceptance.limits import Limit
 from fleetmark.orchestrator.analysis.acceptance.published.bars import Origin
 from fleetmark.orchestrator.analysis.acceptance.reference import speed_share
-from fleetmark.orchestrator.analysis.acceptance.rules import uplinks
+from fleetmark.orchestrator.analysis.acceptance.rules import stragglers, uplinks
 from fleetmark.orchestrator.analysis.record.case_filter import matching_cases
 from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.analysis.statistics.thresholds import MIN_PEERS
@@ -186,24 +187,35 @@ def _bounds(
     figures = record.extend(figures, ["flops", "bytes", "item_count", "item_name"], metrics=["busbw"])
     for case, case_figures in figures.groupby("case"):
         yield from _lacking(case, set(device_ids) - set(case_figures["device_id"]))
-        for bound in criterion.bounds:
-            # A case that is measured in percent is held to a bare percentage as to any other figure.
-            if not bound.is_share or bound.unit_text == case_figures["unit"].iloc[0]:
-                values = _in_unit_of(bound, case_figures, criterion)
-                yield from _breaches(bound, bound.unit_text, case_figures, values, record)
-                for row in uplinks.figures_between_racks(fleet, case_figures):
-                    missed = _breaches(
-                        bound, bound.unit_text, row, _in_unit_of(bound, row, criterion), record
-                    )
-                    yield from (uplinks.of_uplinks(one, row["pool"].iloc[0]) for one in missed)
-    for bound in criterion.bounds:
-        if bound.is_share:
-            yield from _share_breaches(fleet, bound, figures[figures["unit"] != bound.unit_text])
+    # A rank answers for its own compute time, and only its whole group for the step.
+    own = figures.assign(value=fleet.judged["value"])[figures.index.isin(fleet.judged.index)]
+    yield from _missed(criterion, fleet, own)
+    is_rank = fleet.by_rank.rows["group_scope"].isna() & record.rows["group_scope"].notna()
+    if len(steps := figures[is_rank[figures.index]]):
+        yield from stragglers.of_groups(fleet, list(_missed(criterion, fleet, steps, are_steps=True)), steps)
 
     rows = record.expected_rows
     planned_cases = cases & set(rows.loc[rows["device_id"].isin(device_ids), "case"])
     if unmeasured := (planned_cases or cases) - set(figures["case"]):
         yield from _lacking(min(unmeasured), set(device_ids))
+
+
+def _missed(
+    criterion: Criterion, fleet: FleetResults, figures: pd.DataFrame, are_steps: bool = False
+) -> Iterator[Finding]:
+    for _, case_figures in figures.groupby("case"):
+        for bound in criterion.bounds:
+            # A case that is measured in percent is held to a bare percentage as to any other figure.
+            if not bound.is_share or bound.unit_text == case_figures["unit"].iloc[0]:
+                values = _in_unit_of(bound, case_figures, criterion)
+                yield from _breaches(bound, bound.unit_text, case_figures, values, fleet.record)
+                for row in uplinks.figures_between_racks(fleet, case_figures):
+                    values = _in_unit_of(bound, row, criterion)
+                    missed = _breaches(bound, bound.unit_text, row, values, fleet.record)
+                    yield from (uplinks.of_uplinks(one, row["pool"].iloc[0]) for one in missed)
+    for bound in criterion.bounds:
+        if bound.is_share:
+            yield from _share_breaches(fleet, bound, figures[figures["unit"] != bound.unit_text], are_steps)
 
 
 def _lacking(case: str, device_ids: set[str]) -> Iterator[Finding]:
@@ -243,12 +255,14 @@ def _in_unit_of(bound: Bound, figures: pd.DataFrame, criterion: Criterion) -> pd
     return by_unit[bound.unit] / bound.unit_size
 
 
-def _share_breaches(fleet: FleetResults, bound: Bound, figures: pd.DataFrame) -> Iterator[Finding]:
+def _share_breaches(
+    fleet: FleetResults, bound: Bound, figures: pd.DataFrame, are_steps: bool
+) -> Iterator[Finding]:
     """Yield the figures beyond a share such as `90% of reference`, and the devices that it can't be taken of.
 
     A `min` is a share of the speed, and a `max` of the value, so that both forbid a long time.
     """
-    held = _with_shares(fleet, bound, figures)
+    held = _with_shares(fleet, bound, figures, are_steps)
     for row in (
         figures[~figures["device_id"].isin(held["device_id"])].drop_duplicates("device_id").itertuples()
     ):
@@ -262,24 +276,28 @@ def _share_breaches(fleet: FleetResults, bound: Bound, figures: pd.DataFrame) ->
         yield from _breaches(bound, f"% of {share_of}", part, percent, fleet.record)
 
 
-def _with_shares(fleet: FleetResults, bound: Bound, figures: pd.DataFrame) -> pd.DataFrame:
+def _with_shares(
+    fleet: FleetResults, bound: Bound, figures: pd.DataFrame, are_steps: bool = False
+) -> pd.DataFrame:
     """Keep the figures that have what the bound is a share of, with `speed` as that share, and `share_of`."""
     parts = []
     for share_of in [bound.share_of] if bound.share_of else DEFAULT_SHARES:
-        speed = _speeds(fleet, share_of).reindex(figures.index)
+        speed = _speeds(fleet, share_of, are_steps).reindex(figures.index)
         parts.append(figures.assign(speed=speed, share_of=share_of.value)[speed.notna()])
         figures = figures[speed.isna()]
     return pd.concat(parts)
 
 
-def _speeds(fleet: FleetResults, share_of: ShareOf) -> pd.Series:
+def _speeds(fleet: FleetResults, share_of: ShareOf, are_steps: bool) -> pd.Series:
     """Return each figure's speed as a share of one thing, by its row. A figure without that is absent."""
     if share_of == ShareOf.MEDIAN:
-        judged = fleet.judged[(fleet.judged["peers"] >= MIN_PEERS) & (fleet.judged["median"] >= 0)]
+        judged = peers.judge(fleet.record) if are_steps else fleet.judged
+        judged = judged[(judged["peers"] >= MIN_PEERS) & (judged["median"] >= 0)]
         return speed_share(judged, judged["median"])
     shares = []
-    if share_of == ShareOf.REFERENCE and fleet.beside_reference is not None:
-        shares.append(fleet.beside_reference["speed"])
+    beside_reference = fleet.steps_beside_reference if are_steps else fleet.beside_reference
+    if share_of == ShareOf.REFERENCE and beside_reference is not None:
+        shares.append(beside_reference["speed"])
     for standing in fleet.published:
         rate = standing.figures["rate"]
         if share_of == ShareOf.PUBLISHED and standing.bar.origin == Origin.PUBLISHED:

@@ -57,6 +57,7 @@ def off_reference(fleet: FleetResults) -> Iterator[Finding]:
     if figures is None or figures.empty:
         return
     yield from map(_pool_not_in_reference, sorted(set(fleet.not_in_reference["pool"]) - set(figures["pool"])))
+    figures = figures[figures.index.isin(fleet.judged.index)]  # without the compute times that are cleared
     slow = _slow_figures(figures)
     flags = fleet.record.flags_by_row(slow, DOUBTFUL_FLAGS)
     slow = slow.assign(fails=slow["unproven"].isna() & ~fleet.record.has_flag(slow, DOUBTFUL_FLAGS))

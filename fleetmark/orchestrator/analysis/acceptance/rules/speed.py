@@ -63,7 +63,7 @@ def slow_devices(fleet: FleetResults) -> Iterator[Finding]:
         return
     doubtful_flags = with_effect(Effect.TIMES_THE_HOST)
     is_proven = slow["is_certain"] | _is_proven_by_its_link(slow, fleet)
-    slow = slow.assign(is_of_one_night=_is_of_one_night(slow, record))
+    slow = slow.assign(is_of_one_night=_is_of_one_night(slow, fleet.by_rank))
     is_proven &= ~slow["is_of_one_night"]
     slow = slow.assign(fails=is_proven & ~record.has_flag(slow, doubtful_flags))
     slow = one_per_test(slow.sort_values(["fails", "worse"], ascending=False), fleet.judged)
