@@ -1,6 +1,7 @@
 """What `check` makes of the nccl-tests logs of a cluster."""
 
 import itertools
+import json
 from collections import defaultdict
 
 import pytest
@@ -12,6 +13,7 @@ from fleetmark.orchestrator.session.commands import options
 from fleetmark.orchestrator.store.reader import read_run
 from tests.support import runs
 from tests.support.nccl_tests import MIB, output
+from tests.support.programs import fleetmark
 
 HOSTS = [f"n{number}" for number in range(1, 8)]
 SIZES = [size * MIB for size in (64, 256, 512, 1024, 2048)]
@@ -127,4 +129,56 @@ def test_a_node_that_hangs_with_every_partner_leaves_them_passing(record):
         return hung(text) if a == "n1" else text
 
     found = by_host(check(record("".join(itertools.starmap(test_of, itertools.combinations(HOSTS, 2))))))
-    assert found in ({"n1": "fail"}, {"n1": "not_measured"})
+    assert found == {"n1": "fail"}
+
+
+def all_pairs(is_slow):
+    """Test every pair of hosts, each time on other GPUs, as a batch system would."""
+    return [
+        pair(a, b, 10 if is_slow(a, b) else 40, gpus=[number % 4, 4 + number % 3])
+        for number, (a, b) in enumerate(itertools.combinations(HOSTS, 2))
+    ]
+
+
+def test_a_slow_network_between_two_switches_fails_no_device(record):
+    found = check(record("".join(all_pairs(lambda a, b: a <= "n5" < b))))
+    assert by_host(found) == {None: "warn"}
+    racks = found.fleet.meshes[-1].diagnosis.racks
+    assert sorted(list(rack.nodes) for rack in racks) == [HOSTS[:5], HOSTS[5:]]
+
+
+def test_a_slow_node_fails_until_a_re_test_is_fast(record):
+    log = "".join(all_pairs(lambda a, _: a == "n1"))
+    found = check(record(log))
+    assert by_host(found) == {"n1": "fail"} and len(found.judgements[0].findings) == 1
+    retest = "".join(itertools.starmap(pair, itertools.combinations(HOSTS[:3], 2)))
+    assert by_host(check(record(log, retest))) == {}
+
+
+@pytest.mark.slow
+def test_pairs_with_a_file_each_are_judged_together(record):
+    logs = [pair(a, b, 10 if a == "n1" else 40) for a, b in itertools.combinations(HOSTS[:4], 2)]
+    assert by_host(check(record(*logs))).keys() == {"n1"}
+
+
+def test_one_hung_pair_is_a_warning_for_both_ends_whichever_gpus_it_had(record):
+    log = hung(pair("n1", "n2", gpus=[6, 7])) + "".join(all_pairs(lambda *_: False)[1:])
+    assert by_host(check(record(log))) == {"n1": "warn", "n2": "warn", None: "warn"}
+
+
+def test_a_slow_group_of_nodes_stands_out_among_like_groups_and_fails_no_device(record):
+    log = "".join(output(40 if rack else 20, hosts=[f"{rack}{n}" for n in "abc"]) for rack in range(5))
+    assert by_host(check(record(log))) == dict.fromkeys(["0a", "0b", "0c"], "warn")
+
+
+@pytest.mark.slow
+def test_an_import_without_ranks_is_ranked_on_the_same_scale(tmp_path):
+    (tmp_path / "new.log").write_text(output(200, model="Slow", sizes=[256 * MIB]))
+    (tmp_path / "old.csv").write_text(
+        'device_id,pool,case,value,unit\nbox,Fast,"all_reduce[gpus=8,group=node,kib=262144]",0.00117441,s\n'
+    )
+    for name in ("new.log", "old.csv"):
+        fleetmark("import", name, "--output", f"runs/{name}", cwd=tmp_path)
+    done = fleetmark("rank", "runs", "--case", "all_reduce", "--format", "json", cwd=tmp_path)
+    speeds = {row["pool"]: row["relative_speed"] for row in json.loads(done.stdout)}
+    assert speeds["Fast"] / speeds["Slow"] == pytest.approx(2, rel=1e-3)

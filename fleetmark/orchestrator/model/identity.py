@@ -2,10 +2,14 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from fleetmark.orchestrator.model import units
+
+# As in `all_reduce[group=node,kib=4]`, or in a command's `all_reduce/gpus:8/kib:4`.
+MESSAGE_SIZE = re.compile(r"\b(kib|bytes)[=:](\d+)")
 
 
 def canonical(value: Any) -> str:
@@ -41,6 +45,11 @@ def label(workload: str, params: Mapping[str, Any]) -> str:
     """Write a case's readable name, such as gemm[dtype=f16,n=8192]."""
     shown = ",".join(f"{name}={show(value)}" for name, value in sorted(params.items()))
     return f"{workload}[{shown}]" if shown else workload
+
+
+def without_message_size(label: str) -> str:
+    """Return what the labels of one collective's message sizes have in common."""
+    return MESSAGE_SIZE.sub("", label).replace(",", "")
 
 
 def show(value: Any) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from fleetmark.orchestrator.analysis.acceptance.findings import Basis, Finding, Gravity, Problem, Verdict
 from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetResults
-from fleetmark.orchestrator.analysis.acceptance.outliers import PAIRED_OR_POOL
+from fleetmark.orchestrator.analysis.acceptance.outliers import has_like_units
 from fleetmark.orchestrator.analysis.acceptance.published.bars import Origin
 from fleetmark.orchestrator.analysis.acceptance.rules import contract
 from fleetmark.orchestrator.analysis.statistics.thresholds import MIN_PEERS
@@ -71,8 +71,7 @@ def _devices_with_published_figures(fleet: FleetResults) -> set[str]:
 def _devices_with_peers(fleet: FleetResults) -> set[str]:
     """Find the devices that have enough peers, in some case, for a slow one to stand out."""
     judged = fleet.judged
-    # The ranks of a group that spans nodes share one time, so they are not each other's peers.
-    can_stand_out = ~judged["group_scope"].isin(PAIRED_OR_POOL) & (judged["peers"] >= MIN_PEERS)
+    can_stand_out = has_like_units(judged) & (judged["peers"] >= MIN_PEERS)
     in_pairs = {
         (mesh.pool, rank.device_id)
         for mesh in fleet.meshes

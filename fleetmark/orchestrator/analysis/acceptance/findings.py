@@ -48,6 +48,7 @@ class Doubt(enum.Enum):
     WIDE_SPREAD = "the pool's devices vary widely"
     ONE_NIGHT = "the gap is small, and only its newest run of this one case shows it"
     SOME_SIZES = "a faulty link would slow all the largest messages too"
+    SPANS_NODES = "the case spans nodes, so the slowest of them sets its time"
     OTHER_SOFTWARE = "its peers were measured with other software"
     OTHER_LOAD = "its peers were measured with another load on their hosts"
 

@@ -8,9 +8,8 @@ import re
 import pandas as pd
 
 from fleetmark.orchestrator.analysis.statistics.thresholds import MIN_RELIABLE, NEAR_SIZE_RATIO
+from fleetmark.orchestrator.model import identity
 
-# As in `all_reduce[group=node,kib=4]`, or in a command's `all_reduce/gpus:8/kib:4`.
-SIZE = re.compile(r",?\b(kib|bytes)[=:](\d+)")
 SPANS_GPUS = re.compile(r"\bgpus[=:]\d")
 
 
@@ -46,8 +45,8 @@ def _sizes(figures: pd.DataFrame) -> pd.DataFrame:
     of_groups = set(figures.loc[figures["group_scope"].notna(), "case"].unique())
     tests, sizes = {}, {}
     for label in figures["case"].unique():
-        if (size := SIZE.search(label)) and (label in of_groups or SPANS_GPUS.search(label)):
-            tests[label] = SIZE.sub("", label).replace(",", "")
+        if (size := identity.MESSAGE_SIZE.search(label)) and (label in of_groups or SPANS_GPUS.search(label)):
+            tests[label] = identity.without_message_size(label)
             sizes[label] = float(size[2]) * (1024 if size[1] == "kib" else 1)
     sized = figures[figures["case"].isin(sizes)]
     key = [sized["case"].map(tests), sized["device_id"], sized["variant"], sized["implementation"]]

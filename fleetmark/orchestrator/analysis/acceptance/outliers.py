@@ -16,15 +16,22 @@ from fleetmark.orchestrator.analysis.statistics.thresholds import (
     OUTLIER_MADS,
     share,
 )
-
-# The groups whose devices can't be told apart by one figure each.
-PAIRED_OR_POOL = ["gpu_pairs", "pairs", "pool"]
+from fleetmark.orchestrator.model.measurement import IMPORTED
 
 FIGURES = ["peers", "median", "mad", "worse", "lead"]
 MARKS = [
     *("is_split", "is_fast", "is_slightly_slow", "is_faulty"),
     *("is_slow", "is_outlier", "is_certain", "is_trailing", "is_too_fast"),
 ]
+
+
+def has_like_units(figures: pd.DataFrame) -> pd.Series:
+    """Mark the figures that are held to their peers': of a device, a node, or a log's group of nodes.
+
+    Pairs are judged in `network`, and the ranks of one group are not each other's peers.
+    """
+    scope = figures["group_scope"]
+    return scope.isna() | (scope == "node") | ((scope == "pool") & (figures["implementation"] == IMPORTED))
 
 
 def judge(figures: pd.DataFrame) -> pd.DataFrame:
@@ -39,16 +46,17 @@ def judge(figures: pd.DataFrame) -> pd.DataFrame:
     is_group = figures["group_scope"].notna()
     if not is_group.any():
         return _judge_units(figures)
-    # A node's group counts once, and gives its verdict to all its devices. Pairs are judged in `network`.
+    # A group counts once, and gives its verdict to all its devices.
     ranks = figures[is_group]
-    is_node = ranks["group_scope"] == "node"
-    unit = ranks["group_id"].where(is_node, ranks["device_id"])
+    is_unit = has_like_units(ranks)
+    unit = ranks["group_id"].where(is_unit, ranks["device_id"])
     first_ranks = ranks.index.to_series().groupby([ranks["pool_case"], unit]).transform("first")
     units = pd.concat(
         _judge_units(rows) for _, rows in ranks.loc[first_ranks.unique()].groupby("group_scope")
     )
     judged = units.loc[first_ranks, [*FIGURES, *MARKS]].set_axis(ranks.index)
-    judged = judged.assign(**{name: judged[name] & is_node for name in MARKS})
+    judged = judged.assign(**{name: judged[name] & is_unit for name in MARKS})
+    judged["is_certain"] &= ranks["group_scope"] == "node"  # a healthy group may span racks
     return pd.concat([_judge_units(figures[~is_group]), ranks.join(judged)])
 
 

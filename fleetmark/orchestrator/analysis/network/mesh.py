@@ -1,13 +1,14 @@
 """Gathers a run's measurements of pairs of nodes."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fleetmark.orchestrator.analysis.network import imported_pairs
 from fleetmark.orchestrator.analysis.network.diagnosis import Diagnosis, diagnose
 from fleetmark.orchestrator.analysis.network.links import Link, Pair
 from fleetmark.orchestrator.analysis.network.racks import Labels, Layout
@@ -97,9 +98,8 @@ def meshes_over(runs: Sequence[Run]) -> list[Mesh]:
     """Gather each run's meshes, the oldest first. A run on a few hosts knows a larger one's racks."""
     meshes: list[Mesh] = []
     largest: dict[tuple[str, str], Mesh] = {}
-    for run in runs:
-        devices = run.devices.select(["device_id", "rack"]).drop_null().to_pydict()
-        for mesh in meshes_of(run.measurements, dict(zip(*devices.values(), strict=True))):
+    for of_run in (*_imported_meshes(runs), *(_own_meshes(run) for run in runs if not run.is_imported)):
+        for mesh in of_run:
             earlier = largest.get((mesh.pool, mesh.case_id), mesh)
             if len(earlier.hosts) <= len(mesh.hosts):
                 largest[mesh.pool, mesh.case_id] = mesh
@@ -110,6 +110,30 @@ def meshes_over(runs: Sequence[Run]) -> list[Mesh]:
                 mesh.has_own_labels = False
             meshes.append(mesh)
     return meshes
+
+
+def _own_meshes(run: Run) -> list[Mesh]:
+    devices = run.devices.select(["device_id", "rack"]).drop_null().to_pydict()
+    return meshes_of(run.measurements, dict(zip(*devices.values(), strict=True)))
+
+
+def _imported_meshes(runs: Sequence[Run]) -> Iterator[list[Mesh]]:
+    """Yield the meshes of each round of imported tests. A node has every GPU that its host gave to any."""
+    ranks = imported_pairs.rows_of(runs, sorted({*RANK_COLUMNS, *counting.ATTEMPT_COLUMNS, "group_scope"}))
+    if ranks is None:
+        return
+    gpus = defaultdict(list)
+    for gpu in ranks.group_by(["pool", "host", "device_id"], use_threads=False).aggregate([]).to_pylist():
+        gpus[gpu["pool"], gpu["host"]].append(Measurement(**gpu))
+    sizes = dict(
+        zip(*ranks.group_by("case_id").aggregate([("group_size", "max")]).to_pydict().values(), strict=True)
+    )
+    for tests in imported_pairs.rounds(ranks):
+        meshes = meshes_of(tests)
+        for mesh in meshes:
+            mesh.devices = {host: gpus[mesh.pool, host] for host in mesh.devices}
+            mesh.group_size = sizes[mesh.case_id]
+        yield meshes
 
 
 def meshes_of(measurements: pa.Table, labels: Labels | None = None) -> list[Mesh]:

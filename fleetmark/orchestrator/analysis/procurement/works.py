@@ -147,7 +147,7 @@ def options_of(deliveries: Sequence[Delivery]) -> list[Option]:
             work, scale = _as_measured(result, alike, works) or (work, scale)
         gpus, per_host, is_clear = _system(delivery)
         # Each rank of a workload counts its own work. Any other figure is that of the whole system.
-        is_per_rank = result.group_size and result.rate and result.implementation != "command"
+        is_per_rank = result.group_size and result.rate and result.implementation not in ("command", IMPORTED)
         rates = delivery.speeds * scale / (1 if is_per_rank else gpus)
         options.append(
             Option(

@@ -21,6 +21,7 @@ from fleetmark.orchestrator.analysis.network.gpu_pairs import GpuMesh
 from fleetmark.orchestrator.analysis.network.links import Link, Pair, pair_of
 from fleetmark.orchestrator.analysis.network.mesh import Mesh
 from fleetmark.orchestrator.analysis.statistics.thresholds import MIN_PARTNERS, WANTED_PARTNERS
+from fleetmark.orchestrator.model import identity
 from fleetmark.orchestrator.model.flags import Flag
 from fleetmark.orchestrator.model.formatting import at_least_or_most, count, listed, outcome, pair_speed
 from fleetmark.orchestrator.model.status import Status
@@ -102,13 +103,17 @@ def _failed_once(case: str, ends: Sequence[str]) -> LinkFinding:
 def node_pairs(fleet: FleetResults) -> Iterator[Finding]:
     """Judge each run. A later run clears a node or a link that now meets the earlier run's bar."""
     newest_times: dict[tuple[str, str, int], dict[NodeOrPair, float]] = defaultdict(dict)
+    slow_in_test: dict[tuple[str, str], set[str]] = defaultdict(set)  # at a larger or a later message
     for mesh in reversed(fleet.meshes):
         key = (mesh.pool, mesh.case_id, mesh.group_size)
         later = newest_times[key]
         fast = {name for name, seconds in later.items() if seconds <= mesh.diagnosis.bar}
         subjects: list[NodeOrPair] = [*mesh.devices, *mesh.links]
         settled = {subject for subject in subjects if _name(subject, mesh) in fast}
-        yield from _nodes(fleet, mesh, settled)
+        slow = slow_in_test[mesh.pool, identity.without_message_size(mesh.case)]
+        named = {node for node in mesh.devices if mesh.is_small and mesh.names[node] in slow}
+        yield from _nodes(fleet, mesh, settled | (named - _failed_nodes(mesh)))
+        slow.update(mesh.names[node] for node in mesh.diagnosis.slow_nodes.keys() - settled)
         yield from _links(fleet, mesh, settled)
         newest_times[key] = {_name(one, mesh): time for one, time in _times(mesh).items()} | later
 

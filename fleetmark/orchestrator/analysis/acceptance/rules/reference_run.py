@@ -48,7 +48,6 @@ class Unproven(enum.Enum):
     SMALL_LOSS = "healthy runs can differ by a few percent"
     OTHER_SOFTWARE = "the reference had another driver or other libraries"
     LIGHTER_LOAD = "the reference had fewer of each host's devices loaded"
-    SPANS_NODES = "the case spans nodes, so the slowest of them sets its time"
 
 
 def off_reference(fleet: FleetResults) -> Iterator[Finding]:
@@ -86,7 +85,7 @@ def _slow_figures(figures: pd.DataFrame) -> pd.DataFrame:
     is_sure = figures["is_slower"] | ((figures["pool_shift"] > 0) & is_small)
     reasons = {
         Unproven.SMALL_LOSS: ~is_clear,
-        Unproven.SPANS_NODES: figures["group_scope"].isin(["pairs", "pool"]),
+        Doubt.SPANS_NODES: figures["group_scope"].isin(["pairs", "pool"]),
         Unproven.OTHER_SOFTWARE: ~figures["is_same_software"] & (loss <= MAX_SOFTWARE_LOSS),
         Unproven.LIGHTER_LOAD: _may_be_load(figures, is_clear),
         Doubt.CHANCE: ~is_sure,

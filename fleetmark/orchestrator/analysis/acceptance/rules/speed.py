@@ -28,7 +28,7 @@ from fleetmark.orchestrator.analysis.acceptance.findings import (
 )
 from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetResults
 from fleetmark.orchestrator.analysis.acceptance.message_sizes import one_per_test
-from fleetmark.orchestrator.analysis.acceptance.outliers import PAIRED_OR_POOL
+from fleetmark.orchestrator.analysis.acceptance.outliers import has_like_units
 from fleetmark.orchestrator.analysis.record.counting import drop_displaced
 from fleetmark.orchestrator.analysis.record.record import FIGURE, Record
 from fleetmark.orchestrator.analysis.statistics import arrays, levels
@@ -75,14 +75,15 @@ def slow_devices(fleet: FleetResults) -> Iterator[Finding]:
     missed_retests = record.missed_retests(slow)
     for row in slow.itertuples():
         doubt = None if row.fails else _doubt(row, flags[row.Index])
-        causes = fleet.causes.of_row(row.Index) if row.is_gravest and not row.is_of_some_sizes else ()
+        has_cause = row.is_gravest and doubt not in (Doubt.SOME_SIZES, Doubt.SPANS_NODES)
+        causes = fleet.causes.of_row(row.Index) if has_cause else ()
         yield _slow_device(row, _bar(row), doubt, causes, missed_retests.get(row.Index))
 
 
 def _slow_figures(fleet: FleetResults) -> pd.DataFrame:
     """Choose the clean figures that are slow, or a little slow with a reading that would explain it."""
     judged = fleet.judged
-    is_eligible = ~judged["displaced"] & ~judged["group_scope"].isin(PAIRED_OR_POOL)
+    is_eligible = ~judged["displaced"] & has_like_units(judged)
     is_slow = is_eligible & judged["is_slow"]
     borderline = judged.index[is_eligible & ~is_slow & (judged["worse"] > share(MIN_GAP))]
     if len(borderline):
@@ -127,6 +128,8 @@ def _doubt(row: Any, flags: list[Flag]) -> Flag | Doubt:
         return row.unlike
     if row.is_of_some_sizes:
         return Doubt.SOME_SIZES
+    if row.group_scope == "pool":
+        return Doubt.SPANS_NODES
     if row.is_of_one_night:
         return Doubt.ONE_NIGHT
     if row.doubt:
