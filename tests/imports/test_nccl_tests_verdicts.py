@@ -180,5 +180,5 @@ def test_an_import_without_ranks_is_ranked_on_the_same_scale(tmp_path):
     for name in ("new.log", "old.csv"):
         fleetmark("import", name, "--output", f"runs/{name}", cwd=tmp_path)
     done = fleetmark("rank", "runs", "--case", "all_reduce", "--format", "json", cwd=tmp_path)
-    speeds = {row["pool"]: row["relative_speed"] for row in json.loads(done.stdout)}
+    speeds = {row["pool"]: row["score"] for row in json.loads(done.stdout)}
     assert speeds["Fast"] / speeds["Slow"] == pytest.approx(2, rel=1e-3)
