@@ -253,12 +253,18 @@ class Diagnosis:
         """Say whether a stray may share a rack with another one, and be slow within it only for that."""
         if any(self.is_paired_off(a) and self.best_partner(a) == b for a, b in permutations((node, other))):
             return True
-        best = self._strays[node].best
-        if not self.between or self._is_placed(other) or UPLINK_RATIO * self._strays[other].best < best:
+        own, theirs = self._strays[node].best, self._strays[other].best
+        if not self.between or self._is_placed(other) or UPLINK_RATIO * theirs < own:
+            return False
+        # No uplink is between two nodes of a rack, so the slow one would be at its best there.
+        together = (link.seconds or 0 for link in self.by_node[node] if link.other(node) == other)
+        if next(together, 0) > SLOW_GROUP_RATIO * theirs:
             return False
         if self._names_follow_racks:
             return self.layout.distance(node, other) == 1
-        return self._may_be_uplinks(best) and SLOW_GROUP_RATIO * best >= self._uplink_times[0]
+        # Where uplinks differ, its rack's may be as much better again than the best.
+        least, most = self._uplink_times[0], self._uplink_times[-1]
+        return self._may_be_uplinks(own) and SLOW_GROUP_RATIO * own >= least**2 / most
 
     def _is_confirmed(self, node: str, against: list[Link]) -> bool:
         """Say whether a node's slow pairs are its own fault, and conclusive."""
@@ -301,7 +307,8 @@ def diagnose(links: Iterable[Link], layout: Layout, trusts_fastest: bool = False
 
     slow_times = [link.seconds for link in diagnosis.slow_links if link.seconds]
     within = sum(diagnosis.good.issuperset(link.pair) for link in links) - len(diagnosis.between)
-    if len(slow_times) < max(MIN_UNEVEN_LINKS, MIN_UNEVEN_SHARE * within):
+    is_few = len(slow_times) < max(MIN_UNEVEN_LINKS, MIN_UNEVEN_SHARE * within)
+    if is_few or len(slow_times) <= len(diagnosis.between):
         return diagnosis
     # Pairs are slow with no pattern, so all are held to the slower time.
     congested = _thresholds([time for time in all_times if time > bar], statistics.median_low(slow_times))
