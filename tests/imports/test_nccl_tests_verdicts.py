@@ -8,6 +8,7 @@ import pytest
 
 from fleetmark.orchestrator.analysis.acceptance.assessment import check
 from fleetmark.orchestrator.analysis.record.record import Record
+from fleetmark.orchestrator.inputs.criteria import read_criteria
 from fleetmark.orchestrator.session import importing
 from fleetmark.orchestrator.session.commands import options
 from fleetmark.orchestrator.store.reader import read_run
@@ -123,9 +124,12 @@ def test_a_bad_gpu_is_found_among_overlapping_groups(record):
     assert check(record(log)).rejected_ids == {"n1:0000:0b:00"}
 
 
-def test_a_node_that_hangs_with_every_partner_leaves_them_passing(record):
+@pytest.mark.parametrize("old", [False, True])
+def test_a_node_that_hangs_with_every_partner_leaves_them_passing(record, old):
     def test_of(a, b):
-        text = pair(a, b).replace(f"maxBytes {SIZES[-1]}", f"maxBytes {64 * SIZES[-1]}")  # more than fits
+        text = pair(a, b, old=old).replace(
+            f"maxBytes {SIZES[-1]}", f"maxBytes {64 * SIZES[-1]}"
+        )  # more than fits
         return hung(text) if a == "n1" else text
 
     found = by_host(check(record("".join(itertools.starmap(test_of, itertools.combinations(HOSTS, 2))))))
@@ -161,9 +165,30 @@ def test_pairs_with_a_file_each_are_judged_together(record):
     assert by_host(check(record(*logs))).keys() == {"n1"}
 
 
+def test_a_gpu_that_met_only_a_bad_node_passes_with_its_host(record):
+    log = "".join(
+        hung(pair(a, b, gpus=[6, 7])) if a == "n1" else pair(a, b)
+        for a, b in itertools.combinations(HOSTS, 2)
+    )
+    assert by_host(check(record(log))) == {"n1": "fail"}
+
+
 def test_one_hung_pair_is_a_warning_for_both_ends_whichever_gpus_it_had(record):
     log = hung(pair("n1", "n2", gpus=[6, 7])) + "".join(all_pairs(lambda *_: False)[1:])
     assert by_host(check(record(log))) == {"n1": "warn", "n2": "warn", None: "warn"}
+
+
+def test_criteria_hold_each_host_and_spare_a_slow_node_s_partners(record, tmp_path):
+    (tmp_path / "terms.csv").write_text("pool,case,min\nH100,all_reduce*nodes=2*,30 GB/s\n")
+    log = "".join(all_pairs(lambda a, _: a == "n1")) + "".join(map(node, HOSTS))
+    assert by_host(check(record(log), read_criteria(tmp_path / "terms.csv"))).keys() == {"n1"}
+
+
+@pytest.mark.parametrize(("repeats", "verdict"), [(1, "warn"), (3, "fail")])
+def test_a_slow_link_fails_if_its_test_was_repeated(record, repeats, verdict):
+    slow, *others = all_pairs(lambda a, b: (a, b) == ("n1", "n2"))
+    found = by_host(check(record(slow * repeats + "".join(others))))
+    assert found == {"n1": "warn", "n2": "warn", None: verdict}
 
 
 def test_a_slow_group_of_nodes_stands_out_among_like_groups_and_fails_no_device(record):

@@ -157,8 +157,11 @@ def _findings_by_device(fleet: FleetResults) -> dict[str | None, list[Finding]]:
             for device_id in by_stored_id.get(finding.device_id, [finding.device_id]):
                 findings[device_id].append(finding)
     name_stragglers(fleet, findings)
-    # A pass needs a measurement.
-    for device_id in fleet.devices.keys() - set(fleet.judged["device_id"].unique()) - findings.keys():
+    # A pass needs a measurement. In a log's pairs, that of a good node is of all the GPUs that it used.
+    measured = set(fleet.judged["device_id"].unique())
+    for mesh in fleet.meshes:
+        measured.update(rank.device_id for node in mesh.diagnosis.good for rank in mesh.devices[node])
+    for device_id in fleet.devices.keys() - measured - findings.keys():
         problem = Problem(Gravity.MISSING_EVIDENCE, "Not measured")
         findings[device_id].append(
             Finding(Verdict.NOT_MEASURED, problem, "It has no measurement.", device_id)

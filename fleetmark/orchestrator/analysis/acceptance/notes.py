@@ -71,7 +71,7 @@ def _on_peers(fleet: FleetResults) -> Iterator[str]:
 
 
 def _on_networks(fleet: FleetResults) -> Iterator[str]:
-    for mesh in fleet.meshes:
+    for mesh in (mesh for mesh in fleet.meshes if not mesh.is_small):
         nodes = len(mesh.devices)
         links = nodes * (nodes - 1) // 2
         if mesh.diagnosis.typical is None:

@@ -37,6 +37,8 @@ def counts(measurements: pa.Table) -> Mask:
     planned = pc.coalesce(measurements["parent_case_id"], case_ids)
     cells = numbering.row_numbers(pa.table([measurements["device_id"], planned], ["device", "case"]))
     has_rivals = np.bincount(cells)[cells] > 1
+    is_spanning = numbering.is_in(measurements["group_scope"], ["pairs", "pool"])
+    has_rivals |= is_spanning & numbering.is_in(measurements["implementation"], [IMPORTED])  # on its host
     is_counted: Mask = ~has_rivals
     if has_rivals.any():
         columns = ["value", "group_scope", "group_size", "implementation", "host"]
@@ -122,7 +124,10 @@ def middle_groups(frame: pd.DataFrame) -> pd.DataFrame:
     measured = drop_displaced(spanning[is_ok], within=device_case)
 
     # A group's time tells of its slowest member, and re-tests give good nodes more slow partners than most.
-    device_best = measured.groupby([*device_case, "group_size"])["value"].transform("min")
+    # A log's tests of one node may each have been given other GPUs of it.
+    is_logged = (measured["implementation"] == IMPORTED) & measured["group_scope"].isin(["pairs", "pool"])
+    member = measured["device_id"].mask(is_logged, measured["host"])
+    device_best = measured.groupby([member, "run_id", "case_id", "group_size"])["value"].transform("min")
     group_key = [measured[name] for name in ("run_id", "case_id", "group_id")]
     slowest_member = device_best.groupby(group_key).transform("max")
     # In a run, a device is in one `node` group, whose value may be no time.

@@ -26,6 +26,8 @@ from fleetmark.orchestrator.model.measurement import IMPORTED
 from fleetmark.orchestrator.model.status import AttemptReason, Status
 
 Rows = NDArray[np.intp]
+# The median of so many is slow only if a group was slow twice, which is what a re-test shows.
+RETESTED_SAMPLES = 3
 
 
 class Scale(NamedTuple):
@@ -135,6 +137,10 @@ def _by_rank(of_groups: pa.Table, groups: dict[str, OutsideGroup], run_id: str) 
     ]
     ranks = pa.Table.from_pylist(members)
     devices = ranks.group_by(["run_id", "device_id", "host", "pool", "pci_address"], use_threads=False)
+
+    is_repeated = pc.greater_equal(pc.list_value_length(of_groups["samples"]).fill_null(0), RETESTED_SAMPLES)
+    reasons = pc.if_else(is_repeated, str(AttemptReason.RETEST), of_groups["attempt_reason"])
+    of_groups = of_groups.drop_columns("attempt_reason").append_column("attempt_reason", reasons)
 
     sizes = np.array([len(one.ranks) for one in groups.values()])
     numbers = pc.index_in(of_groups["device_id"], pa.array(list(groups))).to_numpy()

@@ -54,6 +54,10 @@ def read(request: ImportRequest) -> list[OutsideResult]:
                 f"{request.path}, line {table.line}: the table has no '# Rank' lines above it, which say how "
                 "many GPUs and nodes took part. Ask for the whole output."
             )
+    # An older log shows its collective only in its rows, which a test that hung at once lacks.
+    if len(shown := {table.collectives for table in tables if table.rows}) == 1:
+        (usual,) = shown
+        tables = [replace(one, collectives=usual) if one.collectives[1:] else one for one in tables]
     names = _host_names(request, tables)
     groups = _with_gpu_pairs([_group(request, table, names) for table in tables])
     last_rows = _last_rows(request, tables)

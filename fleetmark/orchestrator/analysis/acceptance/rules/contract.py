@@ -186,7 +186,11 @@ def _bounds(
     figures = figures[figures["case"].isin(cases) & figures["device_id"].isin(device_ids)]
     figures = record.extend(figures, ["flops", "bytes", "item_count", "item_name"], metrics=["busbw"])
     for case, case_figures in figures.groupby("case"):
-        yield from _lacking(case, set(device_ids) - set(case_figures["device_id"]))
+        # A log's test on some of a host's GPUs is a result of the host.
+        is_logged = case_figures["group_id"].notna() & (case_figures["implementation"] == IMPORTED)
+        hosts = set(case_figures.loc[is_logged, "host"])
+        owed = {name for name in device_ids if fleet.devices[name].host not in hosts}
+        yield from _lacking(case, owed - set(case_figures["device_id"]))
     # A rank answers for its own compute time, and only its whole group for the step.
     own = figures.assign(value=fleet.judged["value"])[figures.index.isin(fleet.judged.index)]
     yield from _missed(criterion, fleet, own)
