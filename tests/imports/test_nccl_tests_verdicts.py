@@ -173,6 +173,12 @@ def test_a_gpu_that_met_only_a_bad_node_passes_with_its_host(record):
     assert by_host(check(record(log))) == {"n1": "fail"}
 
 
+def test_an_older_figure_does_not_excuse_a_hang(record):
+    logs = ["".join(all_pairs(lambda *_: False)), hung(pair("n1", "n2"))]
+    assert by_host(check(record(*logs))) == dict.fromkeys(["n1", "n2"], "not_measured")
+    assert by_host(check(record(*logs, pair("n1", "n2")))) == {}
+
+
 def test_one_hung_pair_is_a_warning_for_both_ends_whichever_gpus_it_had(record):
     log = hung(pair("n1", "n2", gpus=[6, 7])) + "".join(all_pairs(lambda *_: False)[1:])
     assert by_host(check(record(log))) == {"n1": "warn", "n2": "warn", None: "warn"}

@@ -29,6 +29,7 @@ from fleetmark.orchestrator.inputs.text_file import read_text
 from fleetmark.orchestrator.model import identity
 from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.model.flags import Flag
+from fleetmark.orchestrator.model.formatting import count, listed
 from fleetmark.orchestrator.model.status import Status
 
 ANY_HOST = "localhost"  # a name that doesn't tell one machine from another
@@ -240,12 +241,12 @@ def _warn_of_gaps(request: ImportRequest, tables: list[Table]) -> None:
         request.warn(f"Left out the messages of 0 bytes, from line {empty[0]}.")
     if not all(row.is_checked for row in rows):
         request.warn("nccl-tests ran without validation, so wrong results would not show. Ask for -c 1.")
-    for table in tables:
-        if table.rows and not table.is_finished and not table.failure:
-            request.warn(
-                f"The run that ends on line {table.rows[-1].line} has no 'Out of bounds values' line, so it "
-                "hung or is cut short."
-            )
+    ends = [str(one.rows[-1].line) for one in tables if one.rows and not (one.is_finished or one.failure)]
+    if ends:
+        request.warn(
+            f"No 'Out of bounds values' line ends {count(len(ends), 'test')}, which hung or got cut short. "
+            f"See after line {listed(ends)}."
+        )
 
 
 def _refuse_unlike_repeats(last_results: list[OutsideResult]) -> None:

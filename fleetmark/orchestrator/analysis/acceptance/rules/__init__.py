@@ -21,6 +21,7 @@ from fleetmark.orchestrator.analysis.acceptance.rules import (
 RULES: list[Callable[[FleetResults], Iterable[Finding]]] = [
     coverage.absent_gpus,
     faults.failed_cases,
+    faults.failed_pairs,
     faults.implausible_values,
     coverage.missing_figures,
     coverage.no_longer_supported,

@@ -121,6 +121,22 @@ def _group_faults(faults: pd.DataFrame, rows: pd.DataFrame) -> Iterator[Finding]
             yield replace(failed, sentence=sentence, device_id=None, pool=fault.pool, step=step)
 
 
+def failed_pairs(fleet: FleetResults) -> Iterator[Finding]:
+    """Yield the nodes that worked before, in a newer run where no pair did and so none can be blamed."""
+    failures = fleet.record.unresolved_failures
+    settled = set(zip(failures["host"], failures["case"], strict=True))
+    for mesh in reversed(fleet.meshes):
+        links = mesh.links.values()
+        failed = {node: link.fault for link in links for node in link.pair if link.fault}
+        for node, fault in failed.items() if not mesh.diagnosis.good else ():
+            if (mesh.hosts[node], mesh.case) not in settled:
+                sentence = f"{mesh.case} {outcome(fault)}, and no pair of nodes in that run worked."
+                finding = Finding(Verdict.NOT_MEASURED, FAILED_TOGETHER, sentence, case=mesh.case)
+                yield from (replace(finding, device_id=rank.device_id) for rank in mesh.devices[node])
+        measured = (node for link in links if link.seconds or link.fault for node in link.pair)
+        settled.update((mesh.hosts[node], mesh.case) for node in measured)
+
+
 def implausible_values(fleet: FleetResults) -> Iterator[Finding]:
     """Yield each time or speed of 0 or less, of any run."""
     rows = fleet.record.rows
