@@ -9,6 +9,8 @@ from tests.support.health import HEALTHY
 def made_up_system(tmp_path, monkeypatch):
     monkeypatch.setattr(node_signals, "ADAPTERS", tmp_path / "infiniband")
     monkeypatch.setattr(node_signals, "SENSOR_CHIPS", tmp_path / "hwmon")
+    monkeypatch.setattr(node_signals, "INTERFACES", tmp_path / "net")
+    monkeypatch.setattr(node_signals, "PCI_DEVICES", tmp_path / "pci")
     monkeypatch.setattr(kernel_log, "PATH", tmp_path / "kmsg")
     monkeypatch.setattr(monitor, "SETTLE_SECONDS", 0.05)
     kernel_log.PATH.touch()

@@ -207,3 +207,30 @@ def test_a_processors_own_graphics_are_no_gpu_node_and_a_rack_label_is_kept(node
     node = node_with("0000:00:02.0", "0x8086", "0x030000", 0, labels={RACK_LABEL: "r7"})
     assert node.inventory.unsupported_vendor is None
     assert choose_devices([node], "cpu").devices[0].rack == "r7"
+
+
+def test_only_real_ethernet_interfaces_that_are_up_have_a_rate(tmp_path):
+    interfaces = {
+        "eth0": ("ice", {}),
+        "eth1": ("ice", {"operstate": "down"}),
+        "eth2": ("ice", {"speed": -1}),
+        "eth3": ("hv_netvsc", {}),
+        "ib0": ("mlx5_core", {"type": 32}),
+        "veth0": (None, {}),
+    }
+    for name, (driver, files) in interfaces.items():
+        write_files(node_signals.INTERFACES / name, {"speed": 25000, "type": 1, "operstate": "up"} | files)
+        if driver:
+            (tmp_path / driver).mkdir(exist_ok=True)
+            (node_signals.INTERFACES / name / "device").mkdir()
+            (node_signals.INTERFACES / name / "device" / "driver").symlink_to(tmp_path / driver)
+    write_files(node_signals.PCI_DEVICES, {"a/class": "0x020700", "b/class": "0x020000"})
+    assert node_signals.other_networking() == {("ethernet_rate", "eth0"): 25, ("driverless_adapters", ""): 1}
+
+
+def test_what_keeps_nccl_from_the_ports_is_read(monkeypatch):
+    set_ports([{}])
+    monkeypatch.setattr(node_signals, "VERBS_LIBRARY", "libabsent.so")
+    assert node_signals.other_networking() == {("rdma_access", ""): "libibverbs is not installed"}
+    monkeypatch.setenv("NCCL_IB_DISABLE", "1")
+    assert node_signals.other_networking() == {("rdma_access", ""): "NCCL_IB_DISABLE=1 is set"}

@@ -1,11 +1,14 @@
 """What the Ray Train check decides, from scripted measurements of stand-in GPUs. No Ray is started."""
 
+import functools
 import sys
 from dataclasses import replace
+from datetime import datetime, timezone
 
 import pytest
 
 import fleetmark
+from fleetmark.orchestrator.model.health import HealthReading
 from fleetmark.orchestrator.model.measurement import Attempt, Measurement, failure
 from fleetmark.orchestrator.model.status import Status
 from fleetmark.orchestrator.node.checks.monitoring import OwnProcesses
@@ -24,12 +27,15 @@ HEALTHY = {"f16": 0.0043, "bf16": 0.0042, "device": 0.0016, "host_to_device": 0.
 def train(tmp_path, nvidia_libraries, monkeypatch):
     """Plays Ray Train for a check. Each worker is on a node of its own, with a GPU that does as it's told."""
     FakeNode(tmp_path / "node", nvidia_libraries, ["A100"] * 3).enter(monkeypatch)
-    gpus = [replace(gpu, node_id=f"node{i}") for i, gpu in enumerate(take_inventory({}).gpus)]
+    gpus = [
+        replace(gpu, node_id=f"node{i}", host=f"node{i}") for i, gpu in enumerate(take_inventory({}).gpus)
+    ]
     behaviours = {}
 
     class Runner:
         def __init__(self, device, *_):
-            self.run = lambda case, _: Attempt([behaviours[device.node_id](case)])
+            behaviour = behaviours[device.node_id]
+            self.run = lambda case, _: Attempt([behaviour(case)], health=getattr(behaviour, "readings", []))
 
         def close(self):
             pass
@@ -74,6 +80,28 @@ def test_healthy_gpus_train(train):
 def test_only_the_node_of_a_bad_gpu_is_evicted(train, status):
     decision = train(fleetmark.preflight(), healthy, ends_as(status), healthy)
     assert decision.target_nodes == ["node1"] and "It went badly." in decision.reason
+
+
+def with_rdma(access):
+    signals = {
+        ("port_state", "a:1"): "ACTIVE",
+        ("port_layer", "a:1"): "InfiniBand",
+        ("rdma_access", ""): access,
+    }
+    behaviour, now = functools.partial(healthy), datetime.now(timezone.utc)
+    behaviour.readings = [
+        HealthReading(signal=signal, part=part, text=text, read_at=now)
+        for (signal, part), text in signals.items()
+    ]
+    return behaviour
+
+
+def test_nodes_that_would_train_over_tcp_beside_infiniband_do_not_start(train):
+    good, blocked = with_rdma("open"), with_rdma("libibverbs is not installed")
+    decision = train(fleetmark.preflight(), blocked, blocked)
+    assert isinstance(decision, health.Reattempt) and decision.reason.count("would use TCP") == 1
+    assert train(fleetmark.preflight(), good, blocked).target_nodes == ["node1"]
+    assert train(fleetmark.preflight(), blocked) == health.Noop()  # one node needs no network
 
 
 def test_a_lone_gpu_is_held_to_published_figures(train):

@@ -8,6 +8,7 @@ from fleetmark.orchestrator.model.device import NOT_STORED
 # A program that crashes or is killed raises the first four on a healthy card. The rest only inform.
 HARMLESS_XIDS = {13, 31, 43, 45, 92, 121, 154}
 FIRMWARE_SIGNALS = ("gsp_firmware", "port_firmware")
+RDMA_IS_OPEN = "open"  # the signal `rdma_access`, which otherwise says what keeps NCCL from the ports
 # The signals that are followed from night to night, with their names.
 COUNTERS = {
     "remapped_rows": "Remapped rows",

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from fleetmark.orchestrator.analysis.acceptance.assessment import Assessment, Judgement
+from fleetmark.orchestrator.analysis.acceptance.basis import NOT_JUDGED
 from fleetmark.orchestrator.analysis.acceptance.causes import COOLING
 from fleetmark.orchestrator.analysis.acceptance.findings import (
     GAP_TO_PEERS,
@@ -23,6 +24,7 @@ from fleetmark.orchestrator.analysis.acceptance.findings import (
 )
 from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetDevice
 from fleetmark.orchestrator.analysis.acceptance.notes import BASIS_NAMES
+from fleetmark.orchestrator.analysis.acceptance.rules import traffic
 from fleetmark.orchestrator.analysis.acceptance.rules.contract import LACKS_FIGURE
 from fleetmark.orchestrator.analysis.acceptance.rules.pairs import LinkFinding, SlowGpuLink
 from fleetmark.orchestrator.analysis.statistics.thresholds import MIN_RELIABLE
@@ -139,7 +141,8 @@ class _Grouper:
 
         def order(finding: Finding) -> tuple[int, bool, int, bool]:
             has_cause = finding.kind == GAP_TO_PEERS and bool(finding.likely_causes)
-            return finding.verdict.order, finding.is_shared, self._problem(finding).gravity, not has_cause
+            is_secondary = finding.is_shared or finding.problem == NOT_JUDGED
+            return finding.verdict.order, is_secondary, self._problem(finding).gravity, not has_cause
 
         return replace(judgement, findings=sorted(judgement.findings, key=order))
 
@@ -317,6 +320,8 @@ def _next_step(
 
 def _other_suspect(problem: Problem, is_most_of_pool: bool) -> str | None:
     """Name what is as likely to cause a problem as the cards are. Most of a pool is seldom broken."""
+    if problem in traffic.PROBLEMS:
+        return "The software, a setting or a link"
     if problem.gravity == Gravity.SETTING or (is_most_of_pool and problem.gravity in SOFTWARE_CAN_CAUSE):
         return "The software or a setting"
     if is_most_of_pool and problem.gravity == Gravity.HEAT:
@@ -332,7 +337,7 @@ def _compared_with(judgements: Sequence[Judgement]) -> str | None:
 
 
 def _is_of_pool(finding: Finding) -> bool:
-    return finding.is_shared and finding.verdict == Verdict.FAIL
+    return finding.is_shared and (finding.verdict == Verdict.FAIL or finding.problem in traffic.PROBLEMS)
 
 
 def _retests(judgements: Sequence[Judgement]) -> list[str]:

@@ -10,6 +10,7 @@ from typing import get_args
 
 from fleetmark.orchestrator.analysis.acceptance import assessment
 from fleetmark.orchestrator.analysis.acceptance.findings import Verdict
+from fleetmark.orchestrator.analysis.acceptance.rules import traffic
 from fleetmark.orchestrator.model.device import DeviceInfo, Fleet, Kind
 from fleetmark.orchestrator.model.options import PREFLIGHT_SUITE, RunOptions, Selection
 from fleetmark.orchestrator.model.screening import Outcome
@@ -97,7 +98,7 @@ def _unreachable_ids(run: StoredRun, devices: dict[str, DeviceInfo]) -> set[str]
 def _outcome(
     checked: assessment.Assessment, devices: dict[str, DeviceInfo], unreachable: set[str]
 ) -> Outcome:
-    outcome = Outcome()
+    outcome, told = Outcome(), set()
     for judgement in checked.judgements:
         if judgement.verdict == Verdict.PASS:
             continue
@@ -106,8 +107,17 @@ def _outcome(
         subject = f"{device.device_id} on {device.host}" if device else row.pool
         # Quote only the findings that decided the verdict. They come first.
         gravest = sum(finding.verdict == row.verdict for finding in judgement.findings)
-        sentence = printable(f"{subject}: {' '.join(row.findings[:gravest])}")
-        if device and (row.verdict == Verdict.FAIL or device.device_id in unreachable):
+        first = judgement.findings[0]
+        step = [f"Next step: {first.step}"] if first.step else []
+        sentence = printable(f"{subject}: {' '.join([*row.findings[:gravest], *step])}")
+        if first.is_shared and first.problem in traffic.PROBLEMS and row.device_id not in unreachable:
+            # Another node would have the same software, so none is evicted. The pool has a row if it fails.
+            if not device:
+                outcome.unproven.append(sentence)
+            elif row.verdict == Verdict.WARN and row.pool not in told:
+                told.add(row.pool)
+                warn(sentence)
+        elif device and (row.verdict == Verdict.FAIL or device.device_id in unreachable):
             outcome.bad_nodes.setdefault(device.node_id, []).append(sentence)
         elif row.verdict == Verdict.WARN:
             warn(sentence)

@@ -19,6 +19,7 @@ from fleetmark.orchestrator.analysis.acceptance.fleet_results import (
     FleetResults,
 )
 from fleetmark.orchestrator.analysis.acceptance.retest_plans import RetestPlan, RetestPlanner
+from fleetmark.orchestrator.analysis.acceptance.rules import traffic
 from fleetmark.orchestrator.analysis.acceptance.rules.faults import RELAPSING
 from fleetmark.orchestrator.analysis.acceptance.rules.pairs import LinkFinding
 from fleetmark.orchestrator.analysis.acceptance.rules.stragglers import name_stragglers
@@ -94,14 +95,16 @@ def check(
     findings = _findings_by_device(fleet)
     bases = bases_by_device(fleet)
     for device_id in set(fleet.judged["device_id"].unique()) - bases.keys():
-        findings[device_id].append(SpeedNotJudged(device_id=device_id))
+        if not any(finding.problem in traffic.SLOWNESS for finding in findings[device_id]):
+            findings[device_id].append(SpeedNotJudged(device_id=device_id))
     shared_causes.mark(fleet, findings)
     planner, open_cases = RetestPlanner(fleet), _open_cases(fleet)
 
     judgements = []
     for device_id, device in fleet.devices.items():
         gravest_first = sorted(
-            findings[device_id], key=lambda finding: (finding.verdict.order, finding.is_shared)
+            findings[device_id],
+            key=lambda one: (one.verdict.order, one.is_shared or one.problem == NOT_JUDGED),
         )
         to_settle = _to_settle(gravest_first)
         retests = planner.plans(to_settle, device, open_cases.get(device_id, ())) if to_settle else []

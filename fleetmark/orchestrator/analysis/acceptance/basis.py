@@ -7,7 +7,7 @@ from fleetmark.orchestrator.analysis.acceptance.findings import Basis, Finding, 
 from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetResults
 from fleetmark.orchestrator.analysis.acceptance.outliers import has_like_units
 from fleetmark.orchestrator.analysis.acceptance.published.bars import Origin
-from fleetmark.orchestrator.analysis.acceptance.rules import contract
+from fleetmark.orchestrator.analysis.acceptance.rules import contract, traffic
 from fleetmark.orchestrator.analysis.statistics.thresholds import MIN_PEERS
 
 # Two nodes make one pair, which has nothing to be compared with.
@@ -35,6 +35,7 @@ def bases_by_device(fleet: FleetResults) -> dict[str, list[Basis]]:
         Basis.PUBLISHED: _devices_with_published_figures(fleet),
         Basis.REFERENCE: set() if in_reference is None else set(in_reference["device_id"]),
         Basis.CRITERIA: contract.bounded_devices(fleet),
+        Basis.PORTS: traffic.devices_at_port_rate(fleet),
     }
     bases = defaultdict(list)
     for basis, device_ids in devices_by_basis.items():

@@ -36,6 +36,7 @@ class Basis(TextEnum):
     PUBLISHED = "published"
     REFERENCE = "reference"
     CRITERIA = "criteria"
+    PORTS = "ports"  # the rate of the node's network ports
     FAULT = "fault"  # what needs no comparison, such as a wrong result or a health flag
 
 

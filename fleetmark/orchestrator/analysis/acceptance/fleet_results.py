@@ -9,6 +9,7 @@ import pandas as pd
 
 from fleetmark.orchestrator.analysis.acceptance import peers, ranks
 from fleetmark.orchestrator.analysis.acceptance.causes import CauseFinder
+from fleetmark.orchestrator.analysis.acceptance.link_rates import Traffic, traffic_of
 from fleetmark.orchestrator.analysis.acceptance.published.standings import (
     Rates,
     Standing,
@@ -150,6 +151,11 @@ class FleetResults:
     def gpu_meshes(self) -> list[gpu_pairs.GpuMesh]:
         """Return the measurements of pairs of GPUs within each node, judged."""
         return gpu_pairs.judged_meshes(self.runs, self.record.slots.replaced)
+
+    @cached_property
+    def traffic(self) -> list[Traffic]:
+        """Return what each node sent in its groups, beside what its links can carry."""
+        return traffic_of(self.record, self.health.devices)
 
     @cached_property
     def health(self) -> fleet_health.FleetHealth:

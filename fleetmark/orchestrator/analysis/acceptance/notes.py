@@ -19,6 +19,7 @@ BASIS_NAMES = {
     Basis.PUBLISHED: "published figures",
     Basis.REFERENCE: "the reference run",
     Basis.CRITERIA: "the criteria",
+    Basis.PORTS: "its network ports",
 }
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 
 from fleetmark.orchestrator.analysis.acceptance.findings import GAP_TO_PEERS, Finding, Verdict
 from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetResults
+from fleetmark.orchestrator.analysis.acceptance.rules import traffic
 from fleetmark.orchestrator.analysis.acceptance.rules.faults import HEAT_FLAGS
 from fleetmark.orchestrator.analysis.record.recent_nights import MIN_SITE_LOSS
 from fleetmark.orchestrator.model.formatting import count
@@ -21,14 +22,15 @@ FindingsByDevice = dict[str | None, list[Finding]]
 def mark(fleet: FleetResults, findings: FindingsByDevice) -> None:
     """Set `is_shared` where it holds, and add one finding for each pool in which such a cause fails devices.
 
-    A cause is shared if most devices of every host have it, or if it arose on a night when the site was slow.
+    A cause is shared if its rule says so, if most devices of every host have it, or if it arose on a night
+    when the site was slow.
     """
     everywhere, on_slow_nights = _on_every_host(fleet, findings), _on_slow_nights(fleet, findings)
     failing: dict[str, dict[str, Finding]] = defaultdict(dict)
     for name, device in fleet.devices.items():
         for number, finding in enumerate(findings.get(name, ())):
             is_of_site = finding.may_be_of_site and (name, finding.case) in on_slow_nights
-            if is_of_site or (device.pool, _cause(finding)) in everywhere:
+            if finding.is_shared or is_of_site or (device.pool, _cause(finding)) in everywhere:
                 findings[name][number] = finding = replace(finding, is_shared=True)
                 if finding.verdict == Verdict.FAIL:
                     failing[device.pool].setdefault(name, finding)
@@ -49,8 +51,9 @@ def _of_pool(pool: str, example: Finding, devices: int, hosts: int) -> Finding:
         measured=example.measured,
         required=example.required,
         numbers=example.numbers,
-        cause="the site or the software",
+        cause=example.cause if example.problem in traffic.PROBLEMS else "the site or the software",
         remedy=example.remedy,
+        step=example.step if example.problem in traffic.PROBLEMS else None,
         is_shared=True,
     )
 

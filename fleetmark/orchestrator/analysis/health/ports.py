@@ -52,7 +52,7 @@ class _Usual:
 
 def faults(pool: Sequence[DeviceHealth]) -> Iterator[HealthFault]:
     """Yield each fault of a node's ports for each of its devices."""
-    ports = {device.device_id: _ports_of(device) for device in pool if device.is_recorded}
+    ports = {device.device_id: ports_of(device) for device in pool if device.is_recorded}
     by_host = {device.info.host: ports[device.device_id] for device in pool if device.is_recorded}
     layers = {port.layer for own in by_host.values() for port in own if port.state == ACTIVE}
     usual = {layer: _usual(list(by_host.values()), layer) for layer in sorted(layers)}
@@ -67,7 +67,9 @@ def faults(pool: Sequence[DeviceHealth]) -> Iterator[HealthFault]:
             yield replace(fault, device_id=device.device_id)
 
 
-def _ports_of(device: DeviceHealth) -> Ports:
+def ports_of(device: DeviceHealth) -> Ports:
+    """List the RDMA ports of a device's node."""
+
     def value(signal: str, name: str) -> float | str | None:
         return device.parts.get(signal, {}).get(name)
 

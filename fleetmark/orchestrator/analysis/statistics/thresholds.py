@@ -125,6 +125,33 @@ MIN_SUSTAINED_RATIO = 0.85
 # How far the slowest stretch must be under the pool's. It is short, and so noisy.
 MIN_DIP = 0.2
 
+# Collectives against their links. Rates are in GB/s, and shares are of a rate.
+
+# nccl-tests' default size. A smaller message mostly times latency.
+LARGE_MESSAGE = 32 << 20
+# What each rank adds to a collective's time. It is EFA's latency, and several times InfiniBand's.
+HOP_SECONDS = 20e-6
+# Healthy clusters reach 60% to 95% of their ports' rate. NVLink holds an H800 to about half.
+PORT_WARNING_SHARE = 0.4
+# That leaves room for a container that was given a quarter of the ports that it sees.
+PORT_FAILING_SHARE = 0.15
+# Uplinks between racks are built to carry as little as a quarter of what the nodes can send.
+MAX_OVERSUBSCRIPTION = 4
+# NCCL sends to one peer on few channels, which fill only this share of a port above MAX_SEND_GIGABITS.
+SEND_SHARE = 0.5
+MAX_SEND_GIGABITS = 100
+# A ring of eight cards without peer access reaches about this share of one PCIe link.
+PCIE_RING_SHARE = 0.3
+# With NCCL's default of one socket, TCP reaches little more than this on any link.
+MIN_TCP_RATE = 1.0
+# Half of 1 Gb/s Ethernet, the slowest network that joins GPU nodes.
+MIN_NETWORK_RATE = 0.0625
+# Under half of one lane of PCIe 1.0. GPUs on an NVLink board give ten times as much even with NVLink off.
+MIN_NODE_RATE = 0.1
+MIN_BOARD_RATE = 1.0
+# A card whose PCIe link is known to be very slow is held to this share of it instead.
+MIN_PCIE_SHARE = 0.2
+
 # Trends
 
 # The newest nights give the noise. They are also tested alone, so that an old fault hides no new one.

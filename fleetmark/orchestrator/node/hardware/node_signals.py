@@ -1,12 +1,22 @@
-"""Reads a node's health signals from sysfs: its InfiniBand and RoCE ports, fans and power supplies."""
+"""Reads a node's health signals from sysfs: its network ports, fans and power supplies."""
 
+import ctypes
+import os
 import re
+from functools import cache
 from pathlib import Path
 
+from fleetmark.orchestrator.model.health import RDMA_IS_OPEN
 from fleetmark.orchestrator.node.checks.health_recorder import Key, Reader, Unchecked, Value, Values
 from fleetmark.orchestrator.node.hardware.host import read
 
 ADAPTERS = Path("/sys/class/infiniband")
+INTERFACES = Path("/sys/class/net")
+PCI_DEVICES = Path("/sys/bus/pci/devices")
+INFINIBAND_CLASS = "0x0207"
+# What a hypervisor's adapter states as its speed is no limit, and no promise.
+VIRTUAL_DRIVERS = re.compile(r"virtio_net|hv_netvsc|vmxnet3|vif|ena|gve|iavf|\w+vf")
+VERBS_LIBRARY = "libibverbs.so.1"
 SENSOR_CHIPS = Path("/sys/class/hwmon")
 # RoCE has two GIDs for the link-local address, and then two for its first IP address.
 FIRST_GIDS = 4
@@ -62,6 +72,50 @@ def _gids(port: Path) -> Value:
     return sum(not gid.endswith(":0000:0000:0000:0000") for gid in gids) if gids else NOT_READABLE
 
 
+def other_networking() -> Values:
+    """Read what tells whether TCP is the best that a node can do, and what would keep NCCL from RDMA."""
+    values: Values = {}
+    for interface in sorted(INTERFACES.glob("*")):
+        driver, megabits = interface / "device" / "driver", _number(interface / "speed")
+        is_virtual = VIRTUAL_DRIVERS.fullmatch(driver.resolve().name) or (driver.parent / "physfn").exists()
+        is_ethernet = read(interface / "type") == "1" and read(interface / "operstate") == "up"
+        if is_ethernet and driver.exists() and not is_virtual and isinstance(megabits, float) and megabits:
+            values[Key("ethernet_rate", interface.name)] = megabits / 1000
+    has_ports = any(ADAPTERS.glob("*/ports/*"))
+    if has_ports:
+        values[Key("rdma_access")] = _rdma_obstacle() or RDMA_IS_OPEN
+    elif adapters := _infiniband_adapters(PCI_DEVICES):
+        values[Key("driverless_adapters")] = adapters
+    return values
+
+
+@cache
+def _infiniband_adapters(bus: Path) -> int:
+    return sum(read(file).startswith(INFINIBAND_CLASS) for file in bus.glob("*/class"))
+
+
+def _rdma_obstacle() -> str | None:
+    """Look for RDMA devices as NCCL does, and say why it would find none."""
+    if os.environ.get("NCCL_IB_DISABLE") == "1":
+        return "NCCL_IB_DISABLE=1 is set"
+    if os.environ.get("NCCL_NET", "").lower() == "socket":
+        return "NCCL_NET=Socket is set"
+    return _verbs_obstacle(VERBS_LIBRARY)
+
+
+@cache
+def _verbs_obstacle(library: str) -> str | None:
+    try:
+        verbs = ctypes.CDLL(library)
+    except OSError:
+        return "libibverbs is not installed"
+    number = ctypes.c_int(0)
+    verbs.ibv_get_device_list.restype = ctypes.c_void_p
+    if devices := verbs.ibv_get_device_list(ctypes.byref(number)):
+        verbs.ibv_free_device_list(ctypes.c_void_p(devices))
+    return None if number.value > 0 else "libibverbs finds no adapter"
+
+
 def fan_alarms() -> Values:
     """Read each fan's alarm. An empty header has one too, so an alarm with no minimum speed is left out."""
     files = [
@@ -94,6 +148,7 @@ def _alarms(signal: str, files: list[Path]) -> Values:
 
 READERS: dict[str, Reader] = {
     "ports": ports,
+    "ethernet_rate": other_networking,
     "fan_alarm": fan_alarms,
     "power_supply_alarm": power_supply_alarms,
 }

@@ -14,6 +14,7 @@ from fleetmark.orchestrator.analysis.acceptance.rules import (
     reference_run,
     speed,
     stragglers,
+    traffic,
     uplinks,
 )
 
@@ -32,6 +33,7 @@ RULES: list[Callable[[FleetResults], Iterable[Finding]]] = [
     coverage.contention,
     coverage.untested_memory,
     digests.odd_outputs,
+    traffic.transports_and_rates,
     pairs.node_pairs,
     uplinks.slow_uplinks,
     pairs.gpu_pairs,
