@@ -5,6 +5,7 @@ import pytest
 
 from fleetmark.orchestrator.analysis.compare import comparison
 from fleetmark.orchestrator.analysis.procurement import ranking
+from fleetmark.orchestrator.analysis.procurement.race import Doubt
 from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.inputs.prices.price import Price
 from fleetmark.orchestrator.inputs.weights import read_weights
@@ -104,7 +105,7 @@ def test_a_pool_that_its_host_held_back_is_not_surely_beaten():
         served("A", {"serve": 900}),
         served("B", {"serve": 300}, warnings={(n, 0): ["client_bound"] for n in range(4)}),
     )
-    assert ranking_of(runs, EQUAL).doubts == costs_of(runs, EQUAL).works[0].doubts == [("B", None)]
+    assert ranking_of(runs, EQUAL).doubts == costs_of(runs, EQUAL).works[0].doubts == [Doubt("B")]
 
 
 def test_weights_may_set_two_batch_sizes_apart(tmp_path):

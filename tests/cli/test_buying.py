@@ -105,11 +105,14 @@ def test_other_work_is_never_called_cheaper(imported, saved):
 
 
 def test_a_whole_job_is_priced_through_the_command_line(imported, saved):
-    run = imported("node", "device_id,pool,case,value,unit\na,8x H100,train,40000,tokens/s")
+    run = imported("node", "device_id,pool,case,value,unit\na,8x H100,serve,40000,tokens/s")
     prices = "--prices", saved("p.csv", "pool,price_per_hour,gpus\nH100,24,8")
     (row,) = rows("cost", run, *prices, "--total", "1e12", "--within", "30d").values()
     assert (row["gpus"], row["devices_needed"], row["offer"]) == (8, 80, "on demand")
     assert (row["hours"], row["total_cost"]) == pytest.approx((694.4, 166_667), rel=1e-3)
+    training = imported("job", "device_id,pool,case,value,unit\na,8x H100,train,40000,tokens/s")
+    (row,) = rows("cost", training, *prices, "--total", "1e12", "--within", "30d", expect=1).values()
+    assert (row["training"], row["total_cost"], round(row["fastest_hours"])) == (True, None, 6944)
     for bad in (["--within", "1d"], ["--total", "0"], ["--total", "1", "--within", "soon"]):
         assert bad[-2] in fleetmark("cost", run, *prices, *bad, expect=2).stderr
     assert "not both" in fleetmark("cost", run, *prices, "--total", "1", "--demand", "1", expect=2).stderr

@@ -14,6 +14,7 @@ from fleetmark.orchestrator.report.html import summary
 from fleetmark.orchestrator.report.html.analyses import analyse
 from fleetmark.orchestrator.report.wording import cost_text, ranking_text
 from tests.support.fleets import record_of, simulated
+from tests.support.training_runs import trained
 
 POOLS = ("P1", "P2", "P3")
 BATCHES = np.array([1, 8, 64])
@@ -48,6 +49,13 @@ def pool_run(generator, pool, is_timed):
     return simulated((batches / rates if is_timed else rates).repeat(gpus, 0), pool, gpus, **columns)
 
 
+def training_run(generator, pool):
+    """A pool that trains on some of the sizes, and loses its own share to the network at each."""
+    sizes = np.sort(generator.choice([1, 4, 8, 16], generator.integers(1, 5), replace=False))
+    seconds = generator.lognormal(0, 0.2) * sizes ** generator.uniform(0, 0.4)
+    return trained(pool, dict(zip(sizes.tolist(), seconds, strict=True)))
+
+
 def offers(generator, pool):
     found = [Price(pool, generator.uniform(1, 2), f"{pool} rented", gpus=generator.choice([None, 4, 8]))]
     if generator.random() < 0.5:
@@ -62,11 +70,15 @@ def verdict(sentence):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(3), *(pytest.param(n, marks=pytest.mark.slow) for n in range(3, 40))]
+    "seed",
+    [*range(3), 40, *(pytest.param(n, marks=pytest.mark.slow) for n in (*range(3, 40), *range(41, 50)))],
 )
 def test_rank_cost_and_the_report_name_the_same_winner(seed):
     generator = np.random.default_rng(seed)
-    record = record_of(*(pool_run(generator, pool, seed % 2) for pool in POOLS))
+    runs = (
+        pool_run(generator, pool, seed % 2) if seed < 40 else training_run(generator, pool) for pool in POOLS
+    )
+    record = record_of(*runs)
     options = RankOptions([price for pool in POOLS for price in offers(generator, pool)])
     # A limit that every case meets makes the report answer from the costs.
     demand = Demand([Limit("power_w", 1000)] if seed % 3 == 0 else [])

@@ -83,7 +83,8 @@ class RunOptions:
     sweep: str | None = option(
         None,
         None,
-        "A YAML file, or a suite: quick (default), preflight, standard, network, burn-in, reference, spconv.",
+        "A YAML file, or a suite: quick (default), preflight, standard, network, training, burn-in, "
+        "reference, spconv.",
         "[SWEEP]",
         also=Location,
     )

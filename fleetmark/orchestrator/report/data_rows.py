@@ -32,6 +32,7 @@ COST_COLUMNS = [
     *("unit", "ci_low", "ci_high", "price_per_hour", "currency", "devices"),
     *("rejects", "cost_without_rejects", "monthly_saving", "imported"),
     *("work", "offer", "gpus", "memory_gb", "total_cost", "hours", "chance_best", *PAYBACK_COLUMNS),
+    *("training", "fastest_hours"),
 ]
 VERDICT_COLUMNS = [
     *("device_id", "verdict", "findings", "pool", "host", "serial", "pci_address"),
@@ -85,6 +86,7 @@ def cost_row(cost: PoolCost, work: Work, currency: str) -> dict[str, object]:
         work=work.label,
         workload=cost.options[0].result.workload,
         unit=work.unit,
+        training=work.is_training,
         case=best and best.result.case,
         rate=best and best.rate,
         gpus=best and best.gpus,

@@ -101,6 +101,10 @@ COMPARISON = pa.schema(
         "ttft_p99_s": real,
         "tpot_p50_s": real,
         "tpot_p99_s": real,
+        "nodes": whole,
+        "group_rate": real,
+        "scaling_efficiency": real,
+        "mfu": real,
     }
 )
 

@@ -6,7 +6,8 @@ from pathlib import Path
 from tests.support.showcase import stories
 
 (parent,) = map(Path, sys.argv[1:])
-for story in (stories.purchase, stories.acceptance, stories.repairs, stories.new_cards, stories.nightly):
+fleet = (stories.acceptance, stories.repairs, stories.new_cards, stories.nightly)
+for story in (stories.purchase, stories.training, *fleet):
     folder = parent / story.__name__.replace("_", "-")
     if folder.exists():
         print(f"{folder} is there already.")

@@ -1,4 +1,4 @@
-"""Made-up stories, run through the real scheduler and store: a purchase, an acceptance and a month."""
+"""Made-up stories, run through the real scheduler and store: purchases, an acceptance and a month."""
 
 import json
 import random
@@ -7,6 +7,7 @@ from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 from fleetmark.orchestrator.model.device import DeviceInfo
+from fleetmark.orchestrator.scheduler import growing
 from fleetmark.orchestrator.scheduler.device_state import DeviceState
 from fleetmark.orchestrator.scheduler.schedule import Scheduler
 from fleetmark.orchestrator.session.recording import store_event
@@ -16,6 +17,7 @@ from fleetmark.orchestrator.store.writer import RunWriter
 from tests.support import runs
 from tests.support.showcase.actors import Actors
 from tests.support.showcase.speeds import A100, T4, V100
+from tests.support.showcase.training import TrainingActors
 
 FIRST_DAY = datetime(2026, 3, 1, 2, tzinfo=timezone.utc)
 NOTICE = "This is an example run. Its figures are made up, and no GPU was measured."
@@ -27,6 +29,12 @@ def purchase(folder):
     """Three healthy pools of eight GPUs run `standard`."""
     hosts = [("t4-1", T4, 4), ("t4-2", T4, 4), ("v100-1", V100, 8), ("a100-1", A100, 8)]
     _record(folder, "standard", _cases("standard"), hosts, FIRST_DAY)
+
+
+def training(folder):
+    """Eight nodes of A100s on a fast network, and four of V100s on a slow one, run `training`."""
+    hosts = [*_a100_nodes(8), *((f"v100-{number}", V100, 8) for number in range(1, 5))]
+    _record(folder, "training", _cases("training"), hosts, FIRST_DAY, actors_class=TrainingActors)
 
 
 def acceptance(folder):
@@ -131,6 +139,7 @@ def _record(
     gone=(),
     new=(),
     only=None,
+    actors_class=Actors,
 ):
     """Run the cases. `corrupting`, `hot`, `gone` and `new` list slots by host and index; `only` is a host."""
     run_id = f"{began:%Y%m%d-%H%M%S}-example"
@@ -140,6 +149,8 @@ def _record(
         for index in range(count)
         if (host, index) not in gone and only in (None, host)
     }
+
+    cases = growing.sized_cases(cases, list(cards))
 
     def devices_at(places):
         return [device for device in cards if (device.host, device.index) in places]
@@ -153,7 +164,7 @@ def _record(
         "sweep": {"name": Path(suite).stem, "device": "gpu", "cases": [runs.planned(case) for case in cases]},
     }
     writer = RunWriter(open_folder(folder), manifest, list(cards))
-    actors = Actors(cards, began, slowdown, devices_at(corrupting), devices_at(hot))
+    actors = actors_class(cards, began, slowdown, devices_at(corrupting), devices_at(hot))
     states = [DeviceState(device) for device in cards]
     Scheduler(states, cases, actors, lambda event: store_event(writer, event), writer.read).run()
     runs.finish(writer)

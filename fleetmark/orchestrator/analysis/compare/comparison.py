@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fleetmark.orchestrator.analysis.compare import datasheets
+from fleetmark.orchestrator.analysis.compare import datasheets, scaling
 from fleetmark.orchestrator.analysis.compare.disagreements import Disagreement, disagreements
 from fleetmark.orchestrator.analysis.compare.pool_result import PoolResult
 from fleetmark.orchestrator.analysis.compare.pooling import pool_results
@@ -74,7 +74,7 @@ def of_record(record: Record, baseline: str | None = None) -> Comparison:
 
 
 def _beside_baseline(rows: list[PoolResult], baseline: str | None) -> list[PoolResult]:
-    """Add each result's speed-up, and sort them by case with the baseline first."""
+    """Add each result's speed-up and scaling efficiency, and sort them by case with the baseline first."""
     baseline = choose_baseline(baseline, [(row.pool, row.devices) for row in rows])
     references = {row.key: row for row in rows if row.pool == baseline}
     # The rows of one case keep one label and stay together, whatever another run called it.
@@ -86,7 +86,7 @@ def _beside_baseline(rows: list[PoolResult], baseline: str | None) -> list[PoolR
         replace(
             row, case=labels[row.case_id], baseline=baseline, speedup=_speedup(row, references.get(row.key))
         )
-        for row in rows
+        for row in scaling.with_efficiencies(rows)
     ]
     return sorted(rows, key=lambda row: (case_order[row.case_id], row.pool != baseline, row.pool))
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from fleetmark.orchestrator.analysis.record.comparability import CaseKey
 from fleetmark.orchestrator.model import serving
+from fleetmark.orchestrator.model.measurement import IMPORTED
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +24,7 @@ class PoolResult:
     workload_version: int | None
     params: str | None  # canonical JSON
     group_size: int | None = None
+    nodes: int | None = None  # of one group or imported system; None if they are not known to be alike
 
     status: str  # ok if any device counted; otherwise why none did
     devices: int = 0  # that counted, as are `hosts`
@@ -50,6 +52,9 @@ class PoolResult:
 
     rate: float | None = None  # of the first kind of work that the case declares
     rate_unit: str | None = None
+    group_rate: float | None = None  # the items a second of a whole group or imported system
+    scaling_efficiency: float | None = None  # that, over the rate of as many single nodes
+    mfu: float | None = None
     flop_rate: float | None = None
     byte_rate: float | None = None
     dtype: str | None = None
@@ -77,6 +82,11 @@ class PoolResult:
     @property
     def key(self) -> CaseKey:
         return CaseKey(self.case_id, self.variant or "", self.implementation or "", self.node_load or "")
+
+    @property
+    def counts_per_rank(self) -> bool:
+        """Say whether `rate` is one rank's, as for a Python workload. Any other is the whole system's."""
+        return bool(self.group_size and self.rate) and self.implementation not in ("command", IMPORTED)
 
     @property
     def devices_failed(self) -> int:

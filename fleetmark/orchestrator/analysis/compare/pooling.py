@@ -20,6 +20,7 @@ MEDIAN_COLUMNS = ["copy_share", "matmul_share", "peak_memory_bytes", "power_w", 
 # How a pool's figure for a metric comes from its devices'.
 METRIC_SUMMARIES: dict[str, Callable[[Any], Any]] = {
     "memcpy_ratio": np.nanmedian,
+    "mfu": np.nanmedian,
     "algbw": np.nanmedian,
     "busbw": np.nanmedian,
     "ttft_p50_s": np.nanmedian,
@@ -87,6 +88,7 @@ class _Columns:
             workload_version=self._cell("workload_version", first),
             params=self._cell("params", first),
             group_size=None if np.isnan(sizes).all() else int(np.nanmax(sizes)),
+            nodes=self._nodes(rows[~np.isnan(sizes)]),
             status=Status.OK if len(used) else next(iter(failures), Status.UNSUPPORTED),
             devices=len(used),
             hosts=len(np.unique(self._host[used] if knows_hosts else used[:1])),
@@ -103,6 +105,17 @@ class _Columns:
         if not len(used):
             return result
         return self._with_rates(self._with_figures(result, used), used)
+
+    def _nodes(self, ranks: Positions) -> int | None:
+        """Count the nodes of a group, if all the hosts gave as many devices."""
+        if not len(ranks) or self._cell("host", ranks[0]) is None:
+            return None
+        one_per_device = ranks[np.unique(self._device[ranks], return_index=True)[1]]
+        per_host = np.unique(self._host[one_per_device], return_counts=True)[1]
+        nodes, rest = divmod(int(self._numbers["group_size"][ranks[0]]), int(per_host[0]))
+        if not nodes:  # pairs of one node's GPUs
+            return 1
+        return None if rest or per_host.min() < per_host.max() else nodes
 
     def _with_figures(self, result: PoolResult, used: Positions) -> PoolResult:
         """Add the median value with its interval, the worst device, and the summaries of other figures."""

@@ -6,11 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
+from fleetmark.orchestrator.analysis.compare.case_facts import is_imported
 from fleetmark.orchestrator.analysis.compare.comparison import Comparison
 from fleetmark.orchestrator.analysis.procurement import limits, pricing, works
 from fleetmark.orchestrator.analysis.procurement.delivery import Delivery, deliveries
 from fleetmark.orchestrator.analysis.procurement.limits import LimitedOption, Metrics
-from fleetmark.orchestrator.analysis.procurement.offers import Deal, Demand, Offer
+from fleetmark.orchestrator.analysis.procurement.offers import Deal, Demand, Offer, all_deals
 from fleetmark.orchestrator.analysis.procurement.race import Doubt, Entry, Payback, Race, first_of_each_pool
 from fleetmark.orchestrator.analysis.procurement.ranking import RankOptions
 from fleetmark.orchestrator.analysis.procurement.works import Work
@@ -54,6 +55,24 @@ class PoolCost:
         """Return the cheapest way to do the work, or None if no case qualifies or fits the offer."""
         return next(iter(self.entry.deals.values()), None)
 
+    @cached_property
+    def fastest(self) -> Deal | None:
+        """Return, for one training job, the measured size that ends it soonest."""
+        demand = self.entry.demand
+        if not demand.is_one_job(self.options[0].work):
+            return None
+        deals = all_deals(self.options, self.entry.offer, demand)
+        return min(deals, key=lambda deal: (float(deal.job_hours(demand)), deal.per_item), default=None)
+
+    @property
+    def fastest_hours(self) -> float | None:
+        return float(self.fastest.job_hours(self.entry.demand)) if self.fastest else None
+
+    @property
+    def is_late(self) -> bool:
+        """Say whether no measured size finishes the job in time."""
+        return bool(self.fastest and not self.deal)
+
     @property
     def runs(self) -> bool:
         """Say whether the pool does the work within the limits, whatever the offer."""
@@ -65,7 +84,7 @@ class PoolCost:
 
     @property
     def imported(self) -> bool:
-        return all(works.is_imported(option.result) for option in self.options)
+        return all(is_imported(option.result) for option in self.options)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,6 +103,10 @@ class WorkCost:
     def fails_by_bursts(self) -> bool:
         return any(option.fails_by_bursts for row in self.rows for option in row.options)
 
+    @property
+    def is_late(self) -> bool:
+        return any(row.is_late for row in self.rows) and not any(row.deal for row in self.rows)
+
     @cached_property
     def pools(self) -> list[PoolCost]:
         return first_of_each_pool(self.rows)
@@ -91,7 +114,7 @@ class WorkCost:
 
 @dataclass(frozen=True, kw_only=True)
 class Costs:
-    """The cost of each piece of work. The dearest items come first, so decode precedes prefill."""
+    """The cost of each piece of work. Any that can't be done in time comes first, and then the dearest."""
 
     works: list[WorkCost]
     demand: Demand
@@ -108,9 +131,10 @@ class Costs:
 
     @property
     def has_findings(self) -> bool:
-        """Say whether nothing has a cost, or a device failed a case that was chosen."""
+        """Say whether nothing has a cost, a job can't be done in time, or a device failed a chosen case."""
+        is_late = any(work.is_late for work in self.works)
         has_failure = any(row.best and row.best.result.devices_failed for row in self.rows)
-        return has_failure or not any(row.cost_per_million for row in self.rows)
+        return has_failure or is_late or not any(row.cost_per_million for row in self.rows)
 
 
 def cost(
@@ -131,13 +155,14 @@ def cost(
     ways = works.options_of(deliveries(comparison, record) if delivered is None else delivered)
     works.refuse_unclear_sizes(ways)
     counted = [option for option in ways if option.work.counts_items]
+    counted = [one.at_slowest_system() if demand.is_one_job(one.work) else one for one in counted]
     probes = [option for option in counted if works.is_unnamed_probe(option.work, record.cases)]
     if len(probes) == len(counted):
         probes = []
     described = pricing.describe_pools(record, (row.pool for row in comparison.rows))
     prices = pricing.price_pools(list(described.values()), options.prices or (), options.per_kwh)
     memory = {pool: one.memory_gb for pool, one in described.items()}
-    with_imports = {(one.work, one.result.pool) for one in counted if works.is_imported(one.result)}
+    with_imports = {(one.work, one.result.pool) for one in counted if is_imported(one.result)}
 
     costed, left_out = [], {option.work for option in probes}
     for work, pools in works.by_work_and_pool(one for one in counted if one.work not in left_out).items():
@@ -149,7 +174,7 @@ def cost(
         costed.append(replace(found, unused_imports=unused))
     has_items = {option.result.workload for option in counted}
     return Costs(
-        works=sorted(costed, key=lambda one: -(one.rows[0].cost_per_million or 0)),
+        works=sorted(costed, key=lambda one: (not one.is_late, -(one.rows[0].cost_per_million or 0))),
         demand=demand,
         currency=options.currency,
         metrics=metrics,
@@ -194,7 +219,14 @@ def _cost_work(
         elif entry.offer and not entry.is_purchase:
             row = replace(row, price_per_hour=min(price.per_hour for price in entry.offer.prices))
         rows.append(row)
-    rows.sort(key=lambda row: (row.rank or np.inf, row.deal.per_item if row.deal else np.inf, row.pool))
+    rows.sort(
+        key=lambda row: (
+            row.rank or np.inf,
+            row.deal.per_item if row.deal else np.inf,
+            row.fastest_hours or np.inf,
+            row.pool,
+        )
+    )
     if len(race.finalists) < 2:
         return WorkCost(work=work, rows=rows)
     first, second, *_ = race.finalists
@@ -236,7 +268,9 @@ def _billed(row: PoolCost, deal: Deal, demand: Demand, rejected: Collection[str]
         monthly_cost=demand.items_per_second and deal.expense(demand),
         total_cost=demand.total and deal.expense(demand),
     )
-    if not is_reject.any() or is_reject.all():
+    # A reject holds back its whole training job, so its own rate doesn't tell what replacing it would save.
+    slows_others = deal.is_one_job or (option.work.is_training and option.gpus > 1)
+    if not is_reject.any() or is_reject.all() or slows_others:
         return row
     # A replacement is taken to be like the median of the others, and no worse than the device it replaces.
     repaired = float(np.maximum(option.rates, is_reject * np.median(option.rates[~is_reject])).mean())

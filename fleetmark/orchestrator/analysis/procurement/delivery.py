@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from fleetmark.orchestrator.analysis.compare.comparison import Comparison
 from fleetmark.orchestrator.analysis.compare.pool_result import PoolResult
+from fleetmark.orchestrator.analysis.record import group_sizes
 from fleetmark.orchestrator.analysis.record.comparability import KEY_COLUMNS
 from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.analysis.statistics.arrays import Values
@@ -85,14 +86,18 @@ def _paid_devices(record: Record) -> pd.DataFrame:
     """Return a row for each device and case, with its `speed`.
 
     A device that was busy, contended or flattered by a light load says nothing of its pool, and is left out.
-    One that failed, was lost, or can't run the case delivers nothing.
+    One that failed, was lost, or can't run the case delivers nothing, and nor does the rest of its group.
     """
     key = ["pool_case", "device_id"]
     failures = record.standing_failures
     status = failures["status"]
-    failures = failures[~status.isin(NOT_ATTEMPTED) | (status == Status.LOST)]
+    has_failed = ~status.isin(NOT_ATTEMPTED) | (status == Status.LOST)
+    groups = [failures[name] for name in ("run_id", "case_id", "group_id")]
+    failures = failures[has_failed | has_failed.groupby(groups).transform("any").eq(True)]
     figures = record.figures
     unsupported = record.rows[record.rows["status"] == Status.UNSUPPORTED]
+    # A node that is unlike the rest is in no group of N nodes, and no job on one pays for it.
+    unsupported = unsupported[unsupported["group_id"].notna() | group_sizes.nodes_of(unsupported).isna()]
     columns = [*key, *KEY_COLUMNS, "pool", "host"]
     value = figures["value"]
     speed = value.clip(lower=0).where(figures["higher_is_better"], 1 / value.where(value > 0))

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fleetmark.orchestrator.analysis.procurement.limits import Limit
-from fleetmark.orchestrator.analysis.procurement.works import Option
+from fleetmark.orchestrator.analysis.procurement.works import Option, Work
 from fleetmark.orchestrator.analysis.statistics.arrays import Values
 from fleetmark.orchestrator.inputs.prices.price import HOURS_PER_YEAR, Price
 
@@ -28,6 +28,10 @@ class Demand:
     @property
     def has_bill(self) -> bool:
         return bool(self.items_per_second or self.total)
+
+    def is_one_job(self, work: Work) -> bool:
+        """Say whether one system must do it all. Copies side by side can serve, but can't train one model."""
+        return bool(self.total) and work.is_training
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +54,7 @@ class Deal:
     price: Price | None = None
     per_kwh: float = 0.0
     rated_watts: float = 0
+    is_one_job: bool = False  # on one system, whatever else its machine could hold
 
     @cached_property
     def lot(self) -> tuple[int, int]:
@@ -57,7 +62,7 @@ class Deal:
         system, stated = self.option.gpus, self.price and self.price.gpus
         machine = int(stated) if stated and stated == int(stated) else 1
         if system <= machine:
-            return machine, machine // system * system
+            return machine, system if self.is_one_job else machine // system * system
         return math.ceil(system / machine) * machine, system
 
     @property
@@ -90,7 +95,7 @@ class Deal:
     def lots(self, demand: Demand, speedup: ArrayLike = 1.0) -> Values:
         """Return how many lots a demand takes. GPUs that work only part of the time must be more."""
         needed = (demand.items_per_second or 0) / self.utilization
-        if demand.total and demand.within:  # a job keeps its GPUs busy
+        if demand.total and demand.within and not self.is_one_job:  # a job keeps its GPUs busy
             needed = demand.total / demand.within
         return np.maximum(
             1, np.ceil(np.round(needed / (self.option.rate * np.asarray(speedup) * self.lot[1]), 9))
@@ -99,6 +104,9 @@ class Deal:
     def job_hours(self, demand: Demand, speedup: ArrayLike = 1.0) -> Values:
         gpus = self.lots(demand, speedup) * self.lot[1]
         return (demand.total or 0) / (3600 * self.option.rate * np.asarray(speedup) * gpus)
+
+    def is_in_time(self, demand: Demand) -> bool:
+        return not demand.within or round(float(self.job_hours(demand)) * 3600 / demand.within, 9) <= 1
 
     def bill(self, demand: Demand, speedup: ArrayLike = 1.0) -> Values:
         """Return what a month of a load costs, or a job. A job pays for a purchase or reservation in full."""
@@ -116,20 +124,28 @@ class Deal:
 
 def best_deal(options: Sequence[Option], offer: Offer | None, demand: Demand) -> Deal | None:
     """Choose the cheapest option and machine for a piece of work, or without an offer the fastest option."""
-    working = [option for option in options if option.qualifies]
-    deals = list(map(Deal, working))
-    if offer:
-        deals = [
-            Deal(
-                option, price, (price.purchase and price.purchase.per_kwh) or offer.per_kwh, offer.rated_watts
-            )
-            for option in working
-            for price in offer.prices
-            if _holds(price, option, offer)
-        ]
+    deals = [deal for deal in all_deals(options, offer, demand) if deal.is_in_time(demand)]
     if len(deals) == 1:
         return deals[0]
     return min(deals, key=lambda deal: (deal.expense(demand), deal.per_item), default=None)
+
+
+def all_deals(options: Sequence[Option], offer: Offer | None, demand: Demand) -> list[Deal]:
+    """List each working option on each machine that holds it, however long it would take."""
+    deals = [Deal(one, is_one_job=demand.is_one_job(one.work)) for one in options if one.qualifies]
+    if not offer:
+        return deals
+    return [
+        replace(
+            deal,
+            price=price,
+            per_kwh=(price.purchase and price.purchase.per_kwh) or offer.per_kwh,
+            rated_watts=offer.rated_watts,
+        )
+        for deal in deals
+        for price in offer.prices
+        if _holds(price, deal.option, offer)
+    ]
 
 
 def _holds(price: Price, option: Option, offer: Offer) -> bool:

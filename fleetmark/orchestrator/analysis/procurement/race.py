@@ -93,7 +93,8 @@ class Doubt(NamedTuple):
     """A pool that lost, and may be better than it was measured to be."""
 
     pool: str
-    untried: str | None = None  # the winner's case that it lacks; otherwise its host may have limited it
+    untried: str | None = None  # the winner's case that it lacks
+    leads_on: int = 0  # the GPUs on which it trains better. With neither, its host may have limited it
 
 
 class Payback(NamedTuple):
@@ -185,19 +186,44 @@ class Race:
                 found.append(Doubt(entry.pool))
             elif case := self._decisive_setting(best, entry, weights):
                 found.append(Doubt(entry.pool, case))
+            elif gpus := self._size_of_upset(best, entry, weights):
+                found.append(Doubt(entry.pool, leads_on=gpus))
         return found
 
     def _decisive_setting(self, best: Entry, other: Entry, weights: Weights) -> str | None:
-        """Name a case by which `best` wins, if `other` was given only the rest of its settings."""
+        """Name a case by which `best` wins, if `other` had only the rest of its settings, or larger sizes."""
         options, case = {work: best.options[work] for work in weights}, None
         for work, own in options.items():
             tried, chosen = {option.tuning for option in other.options[work]}, best.deals[work].option
             if tried <= {option.tuning for option in own} - {chosen.tuning}:
                 options[work], case = [option for option in own if option.tuning in tried], chosen.result.case
-        on_equal_terms = replace(best, options=options)
-        if case and (len(on_equal_terms.deals) < len(weights) or self.merit(on_equal_terms, other) < 1):
-            return case
-        return None
+            smallest = min(option.gpus for option in other.options[work] if len(option.rates))
+            if work.is_training and chosen.gpus < smallest:  # a smaller system pays less for its network
+                options[work], case = (
+                    [one for one in options[work] if one.gpus >= smallest],
+                    chosen.result.case,
+                )
+        return case if case and self._loses(replace(best, options=options), other, weights) else None
+
+    def _size_of_upset(self, best: Entry, other: Entry, weights: Weights) -> int:
+        """Return the most GPUs on which both pools trained, if `other` is ahead there, or else 0."""
+        sizes = {}
+        for work in weights if not best.demand.total else ():  # a job's bill is that of its own size
+            tried = {one.gpus for one in best.options[work] if len(one.rates)}
+            both = tried.intersection(one.gpus for one in other.options[work] if one.qualifies)
+            if work.is_training and max(both, default=0) > best.deals[work].option.gpus:
+                sizes[work] = max(both)
+
+        def at_size(entry: Entry) -> Entry:
+            sized = {work: [one for one in entry.options[work] if one.gpus == sizes[work]] for work in sizes}
+            return replace(entry, options={work: entry.options[work] for work in weights} | sized)
+
+        if not sizes or len((rival := at_size(other)).deals) < len(weights):
+            return 0
+        return max(sizes.values()) if self._loses(at_size(best), rival, weights) else 0
+
+    def _loses(self, entry: Entry, other: Entry, weights: Weights) -> bool:
+        return len(entry.deals) < len(weights) or self.merit(entry, other) < 1
 
     def _error(self, entry: Entry, other: Entry) -> Noise:
         """Return the error of a pool's score, from each device's weighted share of its pool's rate."""

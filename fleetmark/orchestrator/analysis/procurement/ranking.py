@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from fleetmark.orchestrator.analysis.compare.case_facts import is_imported
 from fleetmark.orchestrator.analysis.compare.comparison import Comparison
 from fleetmark.orchestrator.analysis.compare.pool_result import PoolResult
 from fleetmark.orchestrator.analysis.procurement import delivery, pricing, works
@@ -130,8 +131,8 @@ def rank(
     `delivered` has the comparison's deliveries, if the caller has already worked them out.
     """
     found = delivery.deliveries(comparison, record) if delivered is None else delivered
-    imported = list(dict.fromkeys(one.result.pool for one in found if works.is_imported(one.result)))
-    measured = [one for one in found if not works.is_imported(one.result)]
+    imported = list(dict.fromkeys(one.result.pool for one in found if is_imported(one.result)))
+    measured = [one for one in found if not is_imported(one.result)]
     omits_imports = (
         bool(imported) and not options.with_imported and any(one.result.devices for one in measured)
     )
@@ -296,7 +297,7 @@ def _scored(
     return replace(
         row,
         offer=entry.label,
-        imported=any(works.is_imported(one.result) for one in delivered),
+        imported=any(is_imported(one.result) for one in delivered),
         has_choices=any(len(entry.options[work]) > 1 for work in weights),
         is_contended=any(Flag.CONTENDED in one.result.warnings for one in delivered),
         score=score,

@@ -11,6 +11,15 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from fleetmark.orchestrator.analysis.compare import case_facts
+from fleetmark.orchestrator.analysis.compare.case_facts import (
+    NOT_ITEMS,
+    STEPS,
+    facts_of,
+    is_imported,
+    parameter_of,
+    rate_unit_of,
+)
 from fleetmark.orchestrator.analysis.compare.pool_result import PoolResult
 from fleetmark.orchestrator.analysis.procurement.delivery import Delivery
 from fleetmark.orchestrator.analysis.record.comparability import CaseKey
@@ -20,7 +29,7 @@ from fleetmark.orchestrator.model.errors import InputError
 from fleetmark.orchestrator.model.flags import Effect, Flag, with_effect
 from fleetmark.orchestrator.model.formatting import listed
 from fleetmark.orchestrator.model.gpus import names
-from fleetmark.orchestrator.model.measurement import IMPORTED, PASS_UNIT
+from fleetmark.orchestrator.model.measurement import PASS_UNIT
 
 # The parameters that are settings. A size is one only where the work of GPUs adds up.
 ENGINE = re.compile(r"engine|framework|backend|runtime")
@@ -28,26 +37,15 @@ SETTING = re.compile(
     rf"(\w+_)?(batch(_?size)?|concurrency|threads|{ENGINE.pattern})"
     r"|bs|conc|users|streams|concurrent_\w+|request_rate|max_num_seqs|implementation|algo|deployment"
 )
-SIZE = re.compile(r"gpus|group|[tped]p|(tensor|pipeline|expert|data)_parallel(_size)?")
+STRATEGY = re.compile("strategy")  # of training, such as DDP or FSDP
+SIZE = re.compile(r"gpus|nodes|group|[tped]p|(tensor|pipeline|expert|data)_parallel(_size)?")
 # Each of these tests one part of a device.
 PROBES = {
     *("memcpy", "gemm", "launch_latency", "local", "adjust_contrast", "requantize", "memory_test"),
     *("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "send_recv"),
 }
-NOT_ITEMS = ("flop/s", "b/s", "bit/s", "gop/s", "top/s", "io/s")
-# One of these does more at a larger batch, as does a call that is only timed.
-STEPS = re.compile(r"(steps?|its?|iters?|iterations?|batch(es)?|calls?|updates?)/s")
 # An imported pool with such a name may be of whole machines.
 MACHINE = re.compile(r"\b(dgx(?! spark)|node|system|server(?! edition))\b|\b\d+ ?x ?\d+\s", re.IGNORECASE)
-UNIT_SPELLINGS = {
-    "tok/s": "tokens/s",
-    "token/s": "tokens/s",
-    "img/s": "images/s",
-    "req/s": "requests/s",
-    "fps": "frames/s",
-    "qps": "queries/s",
-    "rps": "requests/s",
-}
 
 
 @dataclass(frozen=True)
@@ -60,6 +58,7 @@ class Work:
     conditions: tuple[str, ...]  # what else its cases must agree on
     label: str = field(compare=False)
     is_probe: bool = field(compare=False)
+    is_training: bool = field(default=False, compare=False)  # so that a job can't be split among systems
 
     @property
     def counts_items(self) -> bool:
@@ -90,6 +89,11 @@ class Option:
     def qualifies(self) -> bool:
         return self.rate > 0
 
+    def at_slowest_system(self) -> "Option":
+        """Return the option at the pace of its slowest working system, as one job may be given that one."""
+        working = self.rates[self.rates > 0]
+        return replace(self, rates=self.rates * (working.min() / working.mean())) if len(working) else self
+
     @property
     def watts(self) -> float | None:
         """Return one GPU's measured power. An imported system's is not used, as it may be a total."""
@@ -105,19 +109,15 @@ class Option:
     @property
     def settings(self) -> list[str]:
         """Return the parts of the case's label that the work's lacks."""
-        return [fact for fact in _facts(self.result) if fact.lower() not in self.work.facts]
+        return [fact for fact in facts_of(self.result) if fact.lower() not in self.work.facts]
 
     @property
     def tuning(self) -> frozenset[str]:
         """Return the settings that any pool could have been given. A system's size is not one."""
-        return frozenset(fact.lower() for fact in self.settings if not SIZE.fullmatch(_parameter(fact)))
+        return frozenset(fact.lower() for fact in self.settings if not SIZE.fullmatch(parameter_of(fact)))
 
 
 Options = Mapping[Work, Mapping[str, Sequence[Option]]]  # by work and pool
-
-
-def is_imported(result: PoolResult) -> bool:
-    return result.implementation == IMPORTED
 
 
 def options_of(deliveries: Sequence[Delivery]) -> list[Option]:
@@ -126,7 +126,7 @@ def options_of(deliveries: Sequence[Delivery]) -> list[Option]:
     deliveries = [delivery for delivery in deliveries if delivery.result.key not in passes]
     examples: dict[CaseKey, PoolResult] = {}  # a result with a figure, and if possible with items
     for result in (delivery.result for delivery in deliveries if delivery.result.value is not None):
-        if result.key not in examples or _rate_unit(result) not in (None, *NOT_ITEMS):
+        if result.key not in examples or rate_unit_of(result) not in (None, *NOT_ITEMS):
             examples[result.key] = result
     programs = _programs([delivery.result for delivery in deliveries])
     works = {key: _work(result, programs[key]) for key, result in examples.items()}
@@ -146,9 +146,7 @@ def options_of(deliveries: Sequence[Delivery]) -> list[Option]:
             alike += measured.get((work.workload, _work_facts(result, "items/s")), ())
             work, scale = _as_measured(result, alike, works) or (work, scale)
         gpus, per_host, is_clear = _system(delivery)
-        # Each rank of a workload counts its own work. Any other figure is that of the whole system.
-        is_per_rank = result.group_size and result.rate and result.implementation not in ("command", IMPORTED)
-        rates = delivery.speeds * scale / (1 if is_per_rank else gpus)
+        rates = delivery.speeds * scale / (1 if result.counts_per_rank else gpus)
         options.append(
             Option(
                 delivery=delivery,
@@ -159,7 +157,13 @@ def options_of(deliveries: Sequence[Delivery]) -> list[Option]:
                 is_size_unclear=not is_clear,
             )
         )
-    return _with_distinct_labels(options)
+    training = {option.work for option in options if case_facts.is_training(option.result)}
+    return _with_distinct_labels(
+        [
+            replace(one, work=replace(one.work, is_training=True)) if one.work in training else one
+            for one in options
+        ]
+    )
 
 
 def by_work_and_pool(options: Iterable[Option]) -> Options:
@@ -193,46 +197,28 @@ def is_unnamed_probe(work: Work, patterns: Collection[str]) -> bool:
     )
 
 
-def _facts(result: PoolResult) -> list[str]:
-    """Split a label into its parameters. Unlike `params`, the label has them for an import too."""
-    text = result.case
-    if text.lower() == result.workload.lower() or text.lower().startswith(f"{result.workload.lower()}["):
-        text = text[len(result.workload) :]
-    return [fact.strip() for fact in re.split(r"[\[\]]|,(?=\s*[\w.-]+=)", text) if fact.strip()]
-
-
-def _parameter(fact: str) -> str:
-    name, is_parameter, _ = fact.partition("=")
-    return name.strip().lower().replace("-", "_") if is_parameter else ""
-
-
-def _rate_unit(result: PoolResult) -> str | None:
-    """Return the base unit of a result's rate, such as `tokens/s`, if it has one."""
-    unit = units.base((result.unit if result.higher_is_better else result.rate_unit) or "").unit
-    return UNIT_SPELLINGS.get(unit, unit if unit.endswith("/s") else None)
-
-
 def _work_facts(result: PoolResult, unit: str | None) -> frozenset[str]:
     """Return the facts that tell the work. Only a rate of like things lets settings be compared."""
-    settings = [SETTING, SIZE]
+    settings = [SETTING, SIZE, *([STRATEGY] if case_facts.TRAINING.search(result.case) else [])]
     if unit is None or STEPS.fullmatch(unit):
         settings = [ENGINE] if unit else []
     elif unit in NOT_ITEMS and unit != "flop/s":  # a link's rate is not the sum of its GPUs'
         settings = [SETTING]
     return frozenset(
         fact.lower()
-        for fact in _facts(result)
-        if not any(pattern.fullmatch(_parameter(fact)) for pattern in settings)
+        for fact in facts_of(result)
+        if not any(pattern.fullmatch(parameter_of(fact)) for pattern in settings)
+        or (parameter_of(fact) == "nodes" and not case_facts.stated(result, "gpus"))  # of a graph, perhaps
     )
 
 
 def _work(result: PoolResult, program: str) -> Work:
-    unit, variant = _rate_unit(result), result.variant or ""
+    unit, variant = rate_unit_of(result), result.variant or ""
     facts = _work_facts(result, unit)
-    shown = ",".join(fact for fact in _facts(result) if fact.lower() in facts)
-    if unit not in (None, *NOT_ITEMS) and not STEPS.fullmatch(unit or ""):
-        variant = re.sub(r" ?\d+ ranks", "", variant)
-    names_engine = unit and any(ENGINE.search(_parameter(fact)) for fact in _facts(result))
+    shown = ",".join(fact for fact in facts_of(result) if fact.lower() in facts)
+    if case_facts.adds_up(unit):
+        variant = case_facts.without_ranks(variant)
+    names_engine = unit and any(ENGINE.search(parameter_of(fact)) for fact in facts_of(result))
     conditions = (
         "" if names_engine and not is_imported(result) else result.implementation or "",
         f"v{result.workload_version}" if result.workload_version else "",
@@ -241,10 +227,10 @@ def _work(result: PoolResult, program: str) -> Work:
         program if unit else f"#{result.case_id[:6]}",
     )
     # Each of SuperBench's cases has a `metric`, and only its models count items.
-    is_micro = unit in NOT_ITEMS or (unit is None and "metric" in map(_parameter, facts))
+    is_micro = unit in NOT_ITEMS or (unit is None and "metric" in map(parameter_of, facts))
     is_probe = result.workload.lower() in PROBES or (is_imported(result) and is_micro)
     label = f"{result.workload}[{shown}]" if shown else result.workload
-    if len(facts) == len(_facts(result)):
+    if len(facts) == len(facts_of(result)):
         label = result.case
     return Work(result.workload.lower(), facts, unit, conditions, label, is_probe)
 
@@ -304,7 +290,7 @@ def _as_measured(
     if len({works[one.key] for one in alike}) != 1:  # with several, the pools did not even run it alike
         return None
     work = works[alike[0].key]
-    if imported.value is None or (work.unit and work.unit == _rate_unit(imported)):
+    if imported.value is None or (work.unit and work.unit == rate_unit_of(imported)):
         return work, _scale(imported, imported)
     label = _work_facts(imported, None)
     example = next((one for one in alike if _work_facts(one, None) == label), None)
@@ -327,16 +313,14 @@ def _system(delivery: Delivery) -> tuple[int, int, bool]:
     result, in_host = delivery.result, delivery.host_size
     if not is_imported(result):
         gpus = result.group_size or 1
-        return gpus, min(gpus, in_host or gpus), True
-    stated = [fact.partition("=")[2] for fact in _facts(result) if _parameter(fact) == "gpus"]
-    gpus, is_clear = int(stated[0]) if stated and stated[0].isdecimal() else 0, True
+        return gpus, gpus // result.nodes if result.nodes else min(gpus, in_host or gpus), True
+    gpus, is_clear = case_facts.stated(result, "gpus"), True
     if not gpus:
         named = int(names.card_count(result.pool) or 0)
         # A host with several devices has a figure for each GPU.
         gpus = 1 if in_host > 1 else named or 1
         is_clear = in_host in (0, 1, named) if named > 1 else in_host > 1 or not MACHINE.search(result.pool)
-    usual_host = 4 if re.search("GB[23]00|GH200", result.pool, re.IGNORECASE) else 8
-    return gpus, min(gpus, usual_host), is_clear
+    return gpus, case_facts.imported_gpus_per_host(result, gpus), is_clear
 
 
 def _with_distinct_labels(options: list[Option]) -> list[Option]:

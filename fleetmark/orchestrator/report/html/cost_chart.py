@@ -68,6 +68,8 @@ def sections(costs: Costs) -> list[CostSection]:
 
 def _chart(key: str, costed: WorkCost, costs: Costs) -> charts.Chart | None:
     """Draw each pool at its best offer, unless none has two cases to trade cost against latency."""
+    if costs.demand.is_one_job(costed.work):  # no one waits for a single step
+        return None
     rows = [row for row in costed.pools if row.entry.offer][: charts.MAX_POOLS]
     times = [name for name in costs.metrics.names if split_time_unit(name)[1]]
     for metric in (*(limit.metric for limit in costs.demand.limits), *LATENCIES, *times):

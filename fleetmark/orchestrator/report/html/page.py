@@ -7,6 +7,7 @@ from typing import cast
 
 from fleetmark.orchestrator import VERSION
 from fleetmark.orchestrator.analysis.acceptance.fleet_results import DEFAULT_MAX_AGE
+from fleetmark.orchestrator.analysis.compare import scaling
 from fleetmark.orchestrator.analysis.compare.pool_result import PoolResult
 from fleetmark.orchestrator.analysis.procurement.offers import Demand
 from fleetmark.orchestrator.analysis.procurement.ranking import RankOptions
@@ -24,6 +25,7 @@ from fleetmark.orchestrator.report.html import (
     pair_matrix,
     price_chart,
     run_list,
+    scaling_chart,
     seal,
     slowest_layers,
     spread_chart,
@@ -36,7 +38,7 @@ from fleetmark.orchestrator.report.html import (
 from fleetmark.orchestrator.report.html.analyses import Analyses, analyse
 from fleetmark.orchestrator.report.html.large_tables import LargeTables
 from fleetmark.orchestrator.report.html.summary import Topic
-from fleetmark.orchestrator.report.terminal import rank_table, side_by_side
+from fleetmark.orchestrator.report.terminal import rank_table, scaling_table, side_by_side
 from fleetmark.orchestrator.report.wording import (
     caveat_text,
     cost_text,
@@ -96,6 +98,7 @@ def render(
     caveats = [*losses, *caveat_text.sentences(analyses.caveats), *pool_text.notes(unexplained)]
     all_cases = analyses.assessment.fleet.record
     gaps = unmeasured.summarise(all_cases)
+    curves = scaling.curves(analyses.compared.rows)
     page = templates.load("report.html.jinja").render(
         version=VERSION,
         scope=run_list.scope(record.runs, analyses.assessment.fleet.devices.values()),
@@ -105,6 +108,8 @@ def render(
         **_map(analyses, answers[0].topic),
         **_purchase_sections(analyses),
         **_device_sections(analyses, tables),
+        scalings=scaling_chart.sections(curves),
+        scaling_notes=scaling_table.notes(curves),
         history=timelines.section(analyses.history) if analyses.history else None,
         unmeasured=gaps[:MAX_LIST_ROWS],
         caveats=[caveat for caveat in caveats if caveat not in notices][:MAX_LIST_ROWS],

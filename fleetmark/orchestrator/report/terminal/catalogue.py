@@ -15,6 +15,7 @@ SUITE_PURPOSES = {
     "standard": "To choose a pool or accept one. About five minutes.",
     "preflight": "Is the cluster fit to train on now? About a minute.",
     "network": "Collectives within each node, and between nodes.",
+    "training": "A training job, on one device up to the whole pool.",
     "burn-in": "An hour at full load, with every result checked.",
     "spconv": "The cases of spconv's published table.",
     "reference": "Five open-source benchmarks, at their original sizes.",

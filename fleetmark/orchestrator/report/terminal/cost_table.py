@@ -64,6 +64,9 @@ def _texts(row: PoolCost, costed: WorkCost, costs: Costs) -> dict[str, str | Non
         "devices needed": None if row.devices_needed is None else f"{row.devices_needed:,}",
         "cost per month": amount(row.monthly_cost),
         "time": span(row.hours * 3600) if row.hours else None,
+        "time at the fastest size": span(row.fastest_hours * 3600)
+        if row.is_late and row.fastest_hours
+        else None,
         "total cost": amount(row.total_cost),
         **buying_text.payback_cells(row),
     }

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from rich.cells import cell_len
 
+from fleetmark.orchestrator.analysis.compare import scaling
 from fleetmark.orchestrator.analysis.compare.comparison import by_case_and_pool
 from fleetmark.orchestrator.analysis.compare.pool_result import PoolResult
 from fleetmark.orchestrator.analysis.procurement.overview import Overview
@@ -16,7 +17,7 @@ from fleetmark.orchestrator.model import formatting, units
 from fleetmark.orchestrator.model.status import NOT_ATTEMPTED, Status
 from fleetmark.orchestrator.report.grid import Cell, Grid
 from fleetmark.orchestrator.report.result import Conclusion, Message, Result
-from fleetmark.orchestrator.report.terminal import large_workloads
+from fleetmark.orchestrator.report.terminal import large_workloads, scaling_table
 from fleetmark.orchestrator.report.terminal.large_workloads import ByPool, LargeWorkload
 from fleetmark.orchestrator.report.terminal.short_labels import short_labels, short_word
 from fleetmark.orchestrator.report.wording import footnotes, overview_text
@@ -71,15 +72,21 @@ class _Tables:
         spconv = [key for key, by_pool in self._cases.items() if _any(by_pool).workload == SPCONV]
         if not self._published and len(spconv) < len(self._cases):
             spconv = []
-        others = [key for key in self._cases if key not in spconv]
+        curves = scaling.curves(result for by_pool in self._cases.values() for result in by_pool.values())
+        scaled = {one.key for pools in curves.values() for own in pools.values() for one in own}
+        others = [key for key in self._cases if key not in spconv and key not in scaled]
         rows = {key: self._row(key) for key in others}
         pivots, notes = self._shorten(rows) if len(rows) > MAX_ROWS else ([], [])
         grids: list[Grid] = []
         if listed := list(rows.values()):
             grids.append(self._pools_grid(listed) if len(self._pools) > 1 else self._single_pool_grid(listed))
         grids += [*pivots, *self._spconv_grids(spconv)]
+        for work, pools in curves.items():
+            grid = scaling_table.grid(work, pools, lambda result: self._footnotes.mark([result]))
+            grids.append(replace(grid, has_rules=False))
         if grids:
-            grids[-1] = replace(grids[-1], footnotes=[*self._footnotes.lines(), *notes])
+            marks = self._footnotes.lines(self._cases.keys() - scaled)
+            grids[-1] = replace(grids[-1], footnotes=[*marks, *notes, *scaling_table.notes(curves)])
         yield from grids
 
     def _row(self, case: CaseKey) -> _Row:

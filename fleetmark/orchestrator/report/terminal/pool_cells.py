@@ -20,7 +20,7 @@ CEILING_NAMES = {"copy": "memcpy rate", "matmul": "gemm rate"}
 def full(result: PoolResult | None, with_speedup: bool) -> Cell:
     """Return a line for each figure that is known, and for each flag."""
     if result is None or result.value is None:
-        return [_no_figure(result)]
+        return [no_figure(result)]
     lines = [*_value(result, result.value), *_rates(result), *_latencies(result), *_burn_in(result)]
     if result.memcpy_ratio:
         lines.append(f"{result.memcpy_ratio:.2f} of a copy's speed")
@@ -36,10 +36,8 @@ def full(result: PoolResult | None, with_speedup: bool) -> Cell:
 def compact(result: PoolResult | None, rate_scale: float | None) -> Cell:
     """Return one line: the rate over `rate_scale` or else the value, its ceiling's share and its speed-up."""
     if result is None or result.value is None:
-        return [_no_figure(result)]
-    parts = []
-    if result.warnings or result.devices < result.devices_planned:
-        parts.append("!")
+        return [no_figure(result)]
+    parts = [*mark(result)]
     if rate_scale and result.rate is not None:
         parts.append(formatting.digits(result.rate / rate_scale))
     else:
@@ -49,6 +47,11 @@ def compact(result: PoolResult | None, rate_scale: float | None) -> Cell:
     if result.speedup and result.pool != result.baseline:
         parts.append(f"{formatting.digits(result.speedup)}×")
     return [" ".join(parts)]
+
+
+def mark(result: PoolResult) -> str:
+    """Return `!` if a figure has a flag or leaves devices out."""
+    return "!" if result.devices and (result.warnings or result.devices < result.devices_planned) else ""
 
 
 def ceiling_share(result: PoolResult) -> float | None:
@@ -63,7 +66,7 @@ def ceiling_share(result: PoolResult) -> float | None:
     return None if is_ceiling or crosses_bus else result.bound_share
 
 
-def _no_figure(result: PoolResult | None) -> str:
+def no_figure(result: PoolResult | None) -> str:
     if result is None:
         return "not measured"
     return "N/A" if result.status == Status.UNSUPPORTED else formatting.status_name(result.status)

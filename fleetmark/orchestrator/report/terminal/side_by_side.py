@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from fleetmark.orchestrator.analysis.compare import scaling
 from fleetmark.orchestrator.analysis.compare.comparison import Comparison, by_case_and_pool
 from fleetmark.orchestrator.analysis.compare.pool_result import PoolResult
 from fleetmark.orchestrator.model import formatting
@@ -10,7 +11,7 @@ from fleetmark.orchestrator.report import data_rows
 from fleetmark.orchestrator.report.exporters import rich_table
 from fleetmark.orchestrator.report.grid import Cell, Grid
 from fleetmark.orchestrator.report.result import Result, Tables
-from fleetmark.orchestrator.report.terminal import pivot, pool_cells
+from fleetmark.orchestrator.report.terminal import pivot, pool_cells, scaling_table
 from fleetmark.orchestrator.report.terminal.headings import headings
 from fleetmark.orchestrator.report.wording import pool_text
 
@@ -29,6 +30,9 @@ def _tables(comparison: Comparison) -> Tables:
     yield from grids(comparison)
     if len({row.pool for row in rows}) > 1:
         yield f"× is the speed relative to {rows[0].baseline}."
+    curves = scaling.curves(rows)
+    yield from (scaling_table.grid(work, pools) for work, pools in curves.items())
+    yield from scaling_table.notes(curves)
     yield from pool_text.notes(rows)
 
 

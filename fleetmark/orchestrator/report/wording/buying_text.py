@@ -85,7 +85,7 @@ def opening(lead: float | None, chance_best: float | None, has_doubts: bool) -> 
 def reasons(doubts: Sequence[Doubt]) -> str:
     """Return sentences to add to a conclusion, which say why a pool that lost may be better."""
     text = ""
-    if held_back := listed(doubt.pool for doubt in doubts if not doubt.untried):
+    if held_back := listed(doubt.pool for doubt in doubts if not (doubt.untried or doubt.leads_on)):
         text += f" The host's CPU may have held back {held_back}."
     if untried := [doubt for doubt in doubts if doubt.untried]:
         pools, cases = (
@@ -93,6 +93,10 @@ def reasons(doubts: Sequence[Doubt]) -> str:
             listed(doubt.untried or "" for doubt in untried),
         )
         text += f" Measure {pools} at {cases} too, as the lead rests on that."
+    if upsets := listed(
+        f"{doubt.pool} is ahead on {doubt.leads_on:,} GPUs" for doubt in doubts if doubt.leads_on
+    ):
+        text += f" In training, {upsets}. For a job's own size, give `cost` a `--total` and `--within`."
     return text
 
 
@@ -108,7 +112,9 @@ def sources(deals: Iterable[Deal]) -> list[str]:
             elif deal.utilization < 1:
                 sentence += f", reserved at {deal.utilization:.0%} use"
             if used < paid:
-                sentence += f". Systems of {deal.option.gpus} GPUs leave {paid - used} of every {paid} idle"
+                sentence += (
+                    f". Systems of {count(deal.option.gpus, 'GPU')} leave {paid - used} of every {paid} idle"
+                )
             sentences.append(f"{sentence}.")
     return list(dict.fromkeys(sentences))
 

@@ -8,7 +8,7 @@ from fleetmark.orchestrator.analysis.procurement import pricing
 from fleetmark.orchestrator.analysis.procurement.costs import Costs, PoolCost, WorkCost
 from fleetmark.orchestrator.analysis.procurement.limits import Limit, LimitedOption, split_time_unit
 from fleetmark.orchestrator.model.formatting import count, digits, listed, money, span, status_name, value
-from fleetmark.orchestrator.report.wording import buying_text, ranking_text
+from fleetmark.orchestrator.report.wording import buying_text, job_text, ranking_text
 
 # A case that is less far past a limit might meet it on another day, or with a little tuning.
 MAX_NARROW_MISS = 0.1
@@ -31,23 +31,36 @@ def figure_text(metric: str, figure: float) -> str:
 def overall(works: Sequence[WorkCost]) -> list[str]:
     """Sum up several pieces of work in one sentence, so that the first does not stand for them all."""
     contested = [one for one in works if sum(bool(row.rank) for row in one.pools) > 1]
-    if len(works) < 2:
+    if len(works) < 2 or works[0].is_late:  # a missed deadline must be the first line
         return []
     if not contested:
         is_apart = all(len(one.pools) == 1 for one in works) and len({one.rows[0].pool for one in works}) > 1
         return ["The pools can't be compared, as no two did the same work."] if is_apart else []
-    sure = [one for one in contested if not (_doubt(one) or one.lacks_headroom)]
+    sure = [one for one in contested if not (_doubt(one) or one.lacks_headroom or job_text.late_rivals(one))]
     wins = Counter(buying_text.name(one.rows[0], one.rows) for one in sure)
     if not wins:
         return ["No pool is surely the cheapest for any of the work."]
     if len(wins) > 1:
         return [f"The cheapest depends on the work: {' or '.join(wins)}."]
     ((name, won),) = wins.items()
+    won += sum(_is_alone(one) and buying_text.name(one.rows[0], one.rows) == name for one in works)
     share = "all the work" if won == len(works) else f"{won:,} of the {len(works):,} pieces of work"
-    is_partial = any(row.runs and not row.rank for one in contested for row in one.pools)
-    among = " of the pools with a price" if is_partial else ""
+    among = _among([row for one in contested for row in one.pools])
     basis = ", by imported figures" if any(map(_import_beats_measured, sure)) else ""
     return [f"{name} is the cheapest{among} for {share}{basis}."]
+
+
+def _is_alone(costed: WorkCost) -> bool:
+    """Say whether the other pools tried the work, and only the first can do it."""
+    first, *others = costed.pools
+    return bool(first.rank and others) and not any(row.runs for row in others)
+
+
+def _among(pools: Sequence[PoolCost]) -> str:
+    """Return the words that limit "the cheapest", if a pool that does the work has no rank."""
+    unranked = [row for row in pools if row.runs and not row.rank]
+    limits = ("that finish in time" if row.is_late else "with a price" for row in unranked)
+    return f" of the pools {' '.join(sorted(set(limits), reverse=True))}" if unranked else ""
 
 
 def _import_beats_measured(costed: WorkCost) -> bool:
@@ -56,9 +69,11 @@ def _import_beats_measured(costed: WorkCost) -> bool:
 
 def conclusion(costed: WorkCost, costs: Costs) -> str:
     """Name the cheapest pool for one piece of work."""
+    if costed.is_late:
+        return job_text.missed_deadline(costed)
     if costed.fails_by_bursts:
         return f"{_answer(costed, costs)} Measure again: these runs sent bursts, which overstate the TTFT."
-    return _answer(costed, costs)
+    return _answer(costed, costs) + job_text.late_rivals(costed)
 
 
 def _answer(costed: WorkCost, costs: Costs) -> str:
@@ -66,15 +81,17 @@ def _answer(costed: WorkCost, costs: Costs) -> str:
     work = costed.work.label + (" within the limits" if costs.demand.limits else "")
     if best.cost_per_million is None:
         runs = any(row.runs for row in costed.rows)
-        return f"No pool that runs {work} has a price." if runs else f"No pool runs {work}."
+        in_time = " in time" if any(row.is_late for row in costed.pools) else ""
+        return f"No pool that runs {work}{in_time} has a price." if runs else f"No pool runs {work}."
     name, amount = buying_text.name(best, costed.rows), _amount(best, costed, costs)
-    unpriced = listed(row.pool for row in others if not row.rank and row.runs)
+    unpriced = listed(row.pool for row in others if not row.rank and row.runs and not row.is_late)
     if not others or not others[0].rank:
         sentence = f"{name} runs {work} for {amount}."
         if unpriced:
             return f"{sentence} There is no price that fits {unpriced} to compare that with."
-        return f"{sentence} No other pool does." if others else sentence
-    among = " of the pools with a price" if unpriced else ""
+        in_time = " in time, at a measured size" if any(row.is_late for row in others) else ""
+        return f"{sentence} No other pool does{in_time}." if others else sentence
+    among = _among(others)
     second = others[0]
     ratio = f"{costed.lead:.2f}× as much{' a month' if best.monthly_cost else ''}"
     rival = f"{buying_text.name(second, costed.rows)} costs {ratio}"
@@ -120,8 +137,11 @@ def notes(costed: WorkCost, costs: Costs) -> list[str]:
     sentences = buying_text.other_offers(ranked, expenses) if ranked else []
     sentences += [sentence for row in costed.pools for sentence in _pool_notes(row, costed, costs)]
     sentences += [
-        buying_text.too_small(row.pool, row.offer) for row in costed.rows if not row.deal and row.runs
+        buying_text.too_small(row.pool, row.offer)
+        for row in costed.rows
+        if not (row.deal or row.is_late) and row.runs
     ]
+    sentences += job_text.notes(costed, costs)
     if costed.unused_imports:
         sentences.append(
             f"The imported figures for {listed(costed.unused_imports)} are left out, as it has measured ones."
@@ -145,7 +165,7 @@ def general_notes(costs: Costs) -> list[str]:
     """Say what holds for all the work."""
     sentences = price_notes(costs)
     if costs.demand.total:
-        sentences.append("The time assumes that the job can be split among systems like the measured one.")
+        sentences += job_text.assumptions(costs)
     if costs.probes:
         sentences.append(
             f"Not costed, because they test only one part of a device: {listed(costs.probes)}. "

@@ -1,7 +1,7 @@
 """Marks the figures of the short comparison that need care, and explains each mark in a line."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 
 from fleetmark.orchestrator.analysis.compare.pool_result import PoolResult
 from fleetmark.orchestrator.analysis.procurement.overview import Overview
@@ -39,8 +39,8 @@ class Footnotes:
             return CONDITION
         return NOISE if any(flag in result.warnings for result in results for flag in NOISE_FLAGS) else ""
 
-    def lines(self) -> list[str]:
-        """Explain the marks, the gravest first."""
+    def lines(self, side_by_side: Set[CaseKey]) -> list[str]:
+        """Explain the marks, the gravest first. The cases of `side_by_side` have a cell for every pool."""
         by_pool = self._by_pool.items()
         problems = [
             *self._failures(),
@@ -52,7 +52,7 @@ class Footnotes:
             *(f"{PROBLEM} {line}" for line in problems),
             *(f"{CONDITION} {line}" for line in [*partial, *self._conditions()]),
             *(f"{NOISE} {line}" for line in self._noise()),
-            *self._without_figure(),
+            *self._without_figure(side_by_side),
         ]
 
     def _failures(self) -> Iterator[str]:
@@ -133,14 +133,14 @@ class Footnotes:
             *others, last = causes
             yield f"Approximate: {', '.join(others)} and {last}." if others else f"Approximate: {last}."
 
-    def _without_figure(self) -> Iterator[str]:
+    def _without_figure(self, side_by_side: Set[CaseKey]) -> Iterator[str]:
         rows = self._overview.comparison.rows
         if unsupported := [result for result in rows if result.status == Status.UNSUPPORTED]:
             reasons = list(dict.fromkeys(filter(None, (result.failure_message for result in unsupported))))
             example = "For example: " if len(reasons) > 1 else ""
             yield f"{UNSUPPORTED} means not supported. {example}{reasons[0] if reasons else ''}".rstrip()
         measured = [results for results in self._by_pool.values() if any(r.devices_planned for r in results)]
-        if any(len(results) < len(self._labels) for results in measured):
+        if any(side_by_side - {result.key for result in results} for results in measured):
             yield f"{ABSENT} means that the pool did not run this case, or not in a comparable way."
 
     def _cases(self, results: Sequence[PoolResult]) -> str:

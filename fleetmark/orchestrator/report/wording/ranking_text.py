@@ -38,6 +38,7 @@ def cautions(ranking: Ranking) -> list[str]:
         *(_shortfall(row) for row in ranking.pools if (row.delivered_share or 1) < MIN_QUIET_SHARE),
         *(note for row in ranking.pools if row.thinnest for note in basis_notes(row.thinnest, row.doubted)),
         *_imports(ranking),
+        *_training_sizes(ranking),
         *(_condition(row) for row in ranking.pools if row.conditional and not row.disqualified),
         *map(buying_text.price_problem, ranking.prices.problems),
         *(buying_text.too_small(offer.pool, offer.label) for offer in ranking.too_small),
@@ -246,6 +247,18 @@ def basis_notes(delivery: Delivery, doubted: int) -> list[str]:
             f"{pool} has {count(doubted, 'device')} too fast to believe, counted at its healthy speed."
         )
     return notes
+
+
+def _training_sizes(ranking: Ranking) -> list[str]:
+    """Say on how many devices training counts, where that was a choice."""
+    sizes = listed(
+        f"{row.pool} on {count(deal.option.gpus, 'device')}"
+        for row in ranking.pools
+        for deal in row.deals
+        if row.has_choices and deal.option.work.is_training and deal.option.result.nodes
+    )
+    advice = "For a job that needs more, give `cost` a `--total` and `--within`."
+    return [f"Training counts at each pool's most efficient size: {sizes}. {advice}"] if sizes else []
 
 
 def _imports(ranking: Ranking) -> list[str]:

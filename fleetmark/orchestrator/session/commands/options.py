@@ -84,7 +84,7 @@ class Load(Prices):
         None, "--total", "Work out the cost and the time of a job this large.", "ITEMS"
     )
     within: str | None = option(
-        None, "--within", "Take as many devices as finish --total in this time, such as 30d.", "TIME"
+        None, "--within", "Finish --total in this time, such as 30d. Training needs a measured size.", "TIME"
     )
 
     def __post_init__(self) -> None:
