@@ -1,13 +1,11 @@
 """Prepares the group cases that have compute times: ranks are judged by those, and links by the rest."""
 
-import json
 from dataclasses import dataclass
 from functools import cached_property
 
 import pandas as pd
 
 from fleetmark.orchestrator.analysis.acceptance import outliers
-from fleetmark.orchestrator.analysis.record import rank_times
 from fleetmark.orchestrator.analysis.record.record import Record
 from fleetmark.orchestrator.analysis.statistics.thresholds import LARGE_GAP, share
 
@@ -20,23 +18,15 @@ class RankRecord(Record):
 
     of_steps: Record  # as stored. Its rows have the same numbers
 
-    @classmethod
-    def beside(cls, record: Record) -> "RankRecord":
-        return cls(record.reduced, record.slots, record.cases, of_steps=record)
-
     def __post_init__(self) -> None:
-        # Neither depends on the figures' values, and both are slow to make.
-        vars(self).update(measurements=self.of_steps.measurements, recent_nights=self.of_steps.recent_nights)
-
-    @cached_property
-    def times(self) -> pd.DataFrame:
-        """Return the columns of `rank_times.of`."""
-        return rank_times.of(self.measurements)
+        # These don't depend on the figures' values, and are slow to make.
+        for name in ("measurements", "rank_times", "recent_nights"):
+            vars(self)[name] = getattr(self.of_steps, name)
 
     @cached_property
     def all_rows(self) -> pd.DataFrame:
         rows = self.of_steps.all_rows
-        times = self.times.reindex(rows.index)
+        times = self.rank_times.reindex(rows.index)
         is_rank = times["compute"].notna()
         # A rank that reported no compute time has only its step, which is no peer of the others' figures.
         lacks_it = ~is_rank & rows["plausible"] & rows["case_id"].isin(rows.loc[is_rank, "case_id"].unique())
@@ -50,25 +40,21 @@ class RankRecord(Record):
 
 def by_rank(record: Record) -> Record:
     """Return the record to judge speeds by. It is the same one if no rank has a compute time."""
-    ranks = RankRecord.beside(record)
-    return record if ranks.times.empty else ranks
+    if record.rank_times.empty:
+        return record
+    return RankRecord(record.reduced, record.slots, record.cases, of_steps=record)
 
 
 def of_same_work(record: Record, judged: pd.DataFrame) -> pd.DataFrame:
     """Choose the judged figures of the work that ranks do, in a group of any size or on one device.
 
-    - `work`: a number shared by the cases that differ only in `group`. A rank computes the same in each.
     - `is_rank`: whether it ran in a group, and `spans_nodes`.
     - `is_test`: whether it was under a full load, and has peers on other hosts if its pool has any.
     """
     if not isinstance(record, RankRecord):
-        return judged[:0].assign(work=0, is_rank=False, spans_nodes=False, is_test=False)
-    is_rank = judged.index.isin(record.times.index)
-    params = {
-        text: repr(json.loads(text) | {"group": None}) for text in judged["params"].dropna().unique() if text
-    }
-    key = [judged["workload"], judged["workload_version"], judged["params"].map(params)]
-    figures = judged.assign(work=judged.groupby(key, dropna=False).ngroup(), is_rank=is_rank)
+        return judged[:0].assign(is_rank=False, spans_nodes=False, is_test=False)
+    is_rank = judged.index.isin(record.rank_times.index)
+    figures = judged.assign(is_rank=is_rank)
     figures = figures[figures["work"].isin(figures.loc[is_rank, "work"]) & figures["group_scope"].isna()]
     hosts, pool_hosts = (figures.groupby(name)["host"].transform("nunique") for name in ("pool_case", "pool"))
     is_light = figures["node_peers"] < record.neighbours[figures["card"]]
@@ -98,7 +84,7 @@ def judged_groups(record: Record) -> pd.DataFrame:
     """
     if not isinstance(record, RankRecord):
         return record.rows[:0]
-    steps = record.of_steps.plausible_figures.join(record.times[["compute", "link_time"]], how="inner")
+    steps = record.of_steps.plausible_figures.join(record.rank_times[["compute", "link_time"]], how="inner")
     is_disturbed = steps.groupby(GROUP)["displaced"].transform("any")
     steps = steps[steps["link_time"].notna() & ~is_disturbed & steps["group_scope"].isin(["node", "pool"])]
     if steps.empty:

@@ -18,7 +18,7 @@ from fleetmark.orchestrator.analysis.diff.case_change import (
 )
 from fleetmark.orchestrator.analysis.diff.losses import Losses, host_of
 from fleetmark.orchestrator.analysis.history import environment
-from fleetmark.orchestrator.analysis.record import case_filter, conditions, rank_times
+from fleetmark.orchestrator.analysis.record import case_filter, conditions
 from fleetmark.orchestrator.analysis.record.comparability import KEY_COLUMNS, CaseKey
 from fleetmark.orchestrator.analysis.record.completeness import Gap, gaps_of
 from fleetmark.orchestrator.analysis.record.counting import drop_displaced
@@ -88,7 +88,7 @@ def _rows_of_both(record: Record) -> pd.DataFrame:
     rows = record.rows.sort_values("run_id", kind="stable")
     is_lighter = rows["node_peers"] < rows.groupby(["pool_case", "device_id"])["node_peers"].transform("max")
     is_flattered = conditions.is_flattered(rows, is_lighter, rows["pool_case"])
-    ranks = rank_times.of(record.measurements).rename(columns={"doubt": "compute_doubt"})
+    ranks = record.rank_times.rename(columns={"doubt": "compute_doubt"})
     return rows[COLUMNS].assign(displaced=rows["displaced"] | is_flattered).join(ranks)
 
 

@@ -4,6 +4,8 @@ All ranks of a group have the same step time, since they wait for the slowest. O
 them apart.
 """
 
+import json
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -46,6 +48,18 @@ def of(measurements: pa.Table) -> pd.DataFrame:
     own = ranks.groupby([*GROUP, "device_id"])
     best = ranks.loc[own["compute"].transform("idxmin"), ["compute", "doubt"]]
     return best.assign(link_time=own["link_time"].transform("min").to_numpy()).set_axis(numbers[has_compute])
+
+
+def works(rows: pd.DataFrame, ranks: pd.Index) -> pd.Series:
+    """Name each row's work. A rank computes the same in a group of any size, or by itself."""
+    if ranks.empty:
+        return rows["case_id"]
+    cases = rows[rows["workload"].isin(rows.loc[ranks, "workload"].unique())].drop_duplicates("case_id")
+    names = {
+        row.case_id: repr((row.workload, row.workload_version, json.loads(row.params) | {"group": None}))
+        for row in cases.itertuples()
+    }
+    return rows["case_id"].map(names).fillna(rows["case_id"])
 
 
 def step_ratios(measurements: pa.Table, ranks: pd.DataFrame) -> pd.Series:

@@ -21,6 +21,7 @@ from fleetmark.orchestrator.analysis.record import (
     group_sizes,
     imported_cases,
     numbering,
+    rank_times,
     recency,
 )
 from fleetmark.orchestrator.analysis.record.counting import drop_displaced, planned_case_ids
@@ -58,6 +59,7 @@ class Record:
     - `idle`: how many of the device's neighbours were not loaded. `software`: a number for its versions.
     - `displaced`: whether the row has a flag whose effect is DISPLACED.
     - `doubt`: how far a noisy figure may be off. `is_verified`: whether Fleetmark checked the output.
+    - `work`: the `case_id`, or what cases with compute times share if they differ only in their group.
     - `plausible`: whether the row is `ok`, with a value that a working device can give.
     """
 
@@ -97,6 +99,11 @@ class Record:
         return RecentNights(self.reduced, self.neighbours)
 
     @cached_property
+    def rank_times(self) -> pd.DataFrame:
+        """Return the compute times of the ranks that have one. See `rank_times.of`."""
+        return rank_times.of(self.measurements)
+
+    @cached_property
     def _cards(self) -> Indexes:
         return np.concatenate([kept.cards for kept in self.reduced.kept])
 
@@ -121,6 +128,7 @@ class Record:
             run_number=np.repeat(np.arange(len(kept)), [len(one.counts) for one in kept]),
             card=self._cards,
             series=np.concatenate([one.series for one in kept]),
+            work=rank_times.works(rows, self.rank_times.index),
             measured_at=self._times,
             idle=(self.neighbours[self._cards] - conditions.loads_of(table)).clip(min=0),
             software=conditions.software_of(cards, self._cards, table["workload"]),
@@ -278,8 +286,8 @@ class Record:
             has_it = (raised == flag).to_numpy()
             flagged = rows.loc[raised.index[has_it].unique()]
             # A group's other rows of the same run are no re-test.
-            is_of_same_run = _shares(passes, flagged, [*TEST, "run_number"])
-            is_cleared = self.is_cleared(flagged, passes[~is_of_same_run], TEST)
+            is_of_same_run = _shares(passes, flagged, ["device_id", "work", "run_number"])
+            is_cleared = self.is_cleared(flagged, passes[~is_of_same_run], ["device_id", "work"])
             stands[has_it] = ~is_cleared.loc[raised.index[has_it]]
         return raised[stands]
 

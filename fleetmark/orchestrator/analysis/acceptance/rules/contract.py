@@ -194,8 +194,7 @@ def _bounds(
     # A rank answers for its own compute time, and only its whole group for the step.
     own = figures.assign(value=fleet.judged["value"])[figures.index.isin(fleet.judged.index)]
     yield from _missed(criterion, fleet, own)
-    is_rank = fleet.by_rank.rows["group_scope"].isna() & record.rows["group_scope"].notna()
-    if len(steps := figures[is_rank[figures.index]]):
+    if len(steps := figures[figures.index.isin(record.rank_times.index)]):
         yield from stragglers.of_groups(fleet, list(_missed(criterion, fleet, steps, are_steps=True)), steps)
 
     rows = record.expected_rows
