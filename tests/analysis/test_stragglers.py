@@ -137,3 +137,21 @@ def test_a_network_that_slowed_everywhere_is_found_by_the_reference(tmp_path):
     site.night(POOL)
     assert not_passing(site.check(reference=good)) == {"": "warn"}
     assert not_passing(site.check(criteria=criteria(tmp_path, "15000 tokens/s"))) == {"": "fail"}
+
+
+def test_a_busy_host_takes_no_verdict_from_the_others(tmp_path):
+    site = Site(tmp_path, hosts=3, gpus=2)
+    site.night(TRAIN)
+    site.hold(2, 0, 1)
+    site.night(TRAIN, after_days=10)
+    assert site.blocked() == dict.fromkeys(site.ids(2), "not_measured")
+
+
+def test_a_rank_that_overheated_is_cleared_on_its_own_host(tmp_path):
+    site = Site(tmp_path, hosts=3, gpus=2)
+    hot = site.break_card(world.HOT, slot=0, slowdown=1.2, is_mendable=True)
+    site.night(TRAIN)
+    assert site.blocked() == {hot: "fail"}
+    site.world.repair(site.hosts[1])
+    (printed,) = site.follow_advice()
+    assert "--host node02 --output" in printed and site.blocked() == {}

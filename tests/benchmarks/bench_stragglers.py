@@ -2,7 +2,8 @@
 
 Four ranks can't compute steadily on two shared cores. So the model is tiny, and each of its linear layers
 also sleeps, as if an accelerator did the work. That sleep is most of a rank's compute time, and the
-straggler's is longer. Ray, Gloo, DDP, FSDP, the links' rates, the timing and `check` are real.
+straggler's is longer. The check for other programs on the CPUs is off.
+Ray, Gloo, DDP, FSDP, the links' rates, the timing and `check` are real.
 Run it in a network namespace of its own, as docs/developing.md does for the slowed links.
 """
 
@@ -22,7 +23,7 @@ SLEEP_FACTOR = 1.16  # the real work is not slowed, so this makes the compute ti
 PACED = Path(__file__).parents[1] / "support" / "paced"
 MODEL = {"model": "small", "strategy": ["ddp", "fsdp"], "layers": 1, "batch": 1, "context": 16}
 PAIRS = {"name": "all_reduce", "params": {"group": "pairs", "kib": 4096}, "time_budget": 1}
-SETTINGS = {"time_budget": 8, "threads": 1, "timeout": 300}
+SETTINGS = {"time_budget": 10, "threads": 1, "timeout": 300}
 
 
 def training(group):

@@ -1,12 +1,16 @@
 """Gives a CPU node the steady pace of an accelerator of its own: each linear layer also sleeps.
 
-The file that PACE_FILE names has the seconds. Each case process reads it as it is forked.
+The file that PACE_FILE names has the seconds. Each case process reads it as it is forked. Other
+programs' use of the CPUs is hidden, since it does not slow a sleep.
 """
 
+import functools
 import os
 import sys
 import time
 from pathlib import Path
+
+import psutil
 
 
 def pace():
@@ -20,4 +24,5 @@ def pace():
         torch.nn.modules.module.register_module_forward_hook(sleep)
 
 
+psutil.cpu_times = functools.cache(psutil.cpu_times)
 os.register_at_fork(after_in_child=pace)

@@ -309,6 +309,7 @@ class Record:
         is_retested |= group_sizes.is_passed_at_like_size(failures, answers)
         is_moot = status.isin(NOT_ATTEMPTED) & _shares(failures, answers, TEST)
         is_moot &= (status != Status.LOST) | _shares(failures, answers, in_run)
+        is_moot |= _lacked_only_partners(failures, answers)
         standing = failures[(status == Status.WRONG_RESULT) | ~(is_retested | is_moot)]
         return standing.drop_duplicates([*TEST, "pool_case", "status", "group_id"], keep="last")
 
@@ -337,7 +338,8 @@ class Record:
         """Return the newest figures that a newer run wanted again in vain, with their `age` at that run."""
         rows = self.rows
         is_answer = rows["plausible"] & ~rows["displaced"]
-        wanted = [rows.loc[rows["status"].isin(NOT_ATTEMPTED) | rows["displaced"], ["device_id", "case"]]]
+        in_vain = rows[rows["status"].isin(NOT_ATTEMPTED) | rows["displaced"]]
+        wanted = [in_vain.loc[~_lacked_only_partners(in_vain, rows[is_answer]), ["device_id", "case"]]]
         wanted[0] = wanted[0].assign(wanted_at=rows["measured_at"])
         if any(run.is_imported for run in self.runs):  # its empty cells lose to the figures of older nights
             is_blank = numbering.is_in(self.measurements["status"], NOT_ATTEMPTED) & (self._cards >= 0)
@@ -407,6 +409,17 @@ class Record:
 def is_beyond_hardware(rows: pd.DataFrame) -> pd.Series:
     """Mark the `unsupported` rows, except those of a device that only found no group in its run."""
     return (rows["status"] == Status.UNSUPPORTED) & (rows["group_scope"].isna() | rows["group_id"].notna())
+
+
+def _lacked_only_partners(rows: pd.DataFrame, answers: pd.DataFrame) -> pd.Series:
+    """Mark the devices that found too few free hosts for a size, and did the same work in a smaller group.
+
+    One busy host would otherwise leave its whole pool without a verdict.
+    """
+    is_alone = (rows["status"] == Status.ABORTED) & rows["group_id"].isna() & (rows["group_scope"] == "pool")
+    if not is_alone.any():
+        return is_alone
+    return is_alone & _shares(rows, answers, ["device_id", "work", "run_number"])
 
 
 def _shares(rows: pd.DataFrame, others: pd.DataFrame, key: list[str]) -> pd.Series:

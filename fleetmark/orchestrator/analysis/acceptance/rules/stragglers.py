@@ -51,7 +51,8 @@ def name_stragglers(fleet: FleetResults, findings: dict[str | None, list[Finding
             if one.case in cases and one.problem in OF_SPEED:
                 alike[one.basis or Basis.PEERS, one.problem == TOO_FAST].append(one)
             else:
-                others.append(one)
+                is_flag = one.case in cases and one.problem.gravity in (Gravity.HEAT, Gravity.HARDWARE)
+                others.append(_on_its_host(one, own) if is_flag else one)
         findings[device_id] = [*others, *(one for same in alike.values() for one in _joined(same, own))]
 
 
@@ -69,19 +70,23 @@ def _joined(findings: list[Finding], figures: pd.DataFrame) -> list[Finding]:
         sentence += f" It is also slow in {count(len(other_cases), 'other case')}."
     if is_behind_peers:
         sentence += " The other ranks of its group wait for it."
-    # One host will do if it shows the gap by itself, beside other hosts' figures.
-    at_home = slow[~slow["spans_nodes"] & slow["is_test"]]
-    host = figures["host"].iloc[0]
-    is_local = isinstance(host, str) and set(slow["work"]) <= set(at_home["work"])
     joined = replace(
         first,
         problem=RENAMED[first.problem] if is_behind_peers else first.problem,
         sentence=sentence,
         other_cases=other_cases,
         likely_causes=next((one.likely_causes for one in findings if one.likely_causes), ()),
-        retest_hosts=(host,) if is_local else (),
     )
-    return [joined]
+    return [_on_its_host(joined, slow)]
+
+
+def _on_its_host(finding: Finding, figures: pd.DataFrame) -> Finding:
+    """Have only the device's host re-tested, if the work of each of these figures also ran within it."""
+    host, at_home = figures["host"].iloc[0], figures[~figures["spans_nodes"] & figures["is_test"]]
+    if not isinstance(host, str) or not set(figures["work"]) <= set(at_home["work"]):
+        return finding
+    other_cases = tuple(figures.loc[figures["case"] != finding.case, "case"])
+    return replace(finding, other_cases=other_cases, retest_hosts=(host,))
 
 
 # Links
