@@ -42,11 +42,25 @@ class Shape:
         return 6 * multiplied + 12 * self.layers * self.width * self.context
 
     def peak_bytes(self, strategy: Strategy, ranks: int) -> int:
-        """Estimate the most that one rank's tensors take during a step."""
-        element = 4 if self.dtype == "f32" else 2
-        state = 16 * self.parameters // (ranks if strategy == "fsdp" else 1)
-        block = self.tokens * element * (10 * self.width + 2 * self.hidden)
-        return state + self.layers * block + 12 * self.tokens * self.vocabulary
+        """Estimate the most that one rank's tensors take at a time, verification included."""
+        element, exact = (4, 8) if self.dtype == "f32" else (2, 4)
+        table = self.width * self.vocabulary
+        weights = 4 * self.parameters // (ranks if strategy == "fsdp" else 1)  # AdamW keeps two more such
+        # A token's share of what a block keeps for the backward pass. Unfused, each norm keeps two float32s.
+        kept = self.width * (16 + 6 * element) + 2 * element * self.hidden
+        if strategy == "fsdp":  # the gathered head and next block, each also in its buffer
+            copies = 2 * element * (table + self.block_parameters)
+        elif element == 4:  # the gradients' buckets, which last
+            copies = weights
+        else:  # and autocast's copies of the weights, and of a norm's output for each product
+            copies = weights + element * (self.parameters - table)
+            kept += 3 * element * self.width
+        backward_starts = 3 * weights + copies + self.tokens * (self.layers * kept + 12 * self.vocabulary)
+        update_is_checked = 4 * weights + 24 * max(table, self.block_parameters)
+        head = 2 * table + 6 * self.context * self.vocabulary
+        block = 2 * self.block_parameters + self.context * (2.5 * self.heads * self.context + 8 * self.hidden)
+        reference = exact * (max(head, block) + (self.layers + 2) * self.tokens * self.width)
+        return int(max(backward_starts, update_is_checked, reference))
 
 
 MODELS = {
