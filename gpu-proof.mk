@@ -5,7 +5,7 @@ PROOF ?= results/gpu-proof/$(shell date +%F)
 SCAN ?= $(firstword $(wildcard ../shared/data/lidar-scan.npz) upstream)
 PROOF_PYTHON ?= $(firstword $(wildcard $(BIN)/python) $(PYTHON))
 
-PROOF_STEPS := $(addprefix gpu-proof-,selftest quick burn-in standard spconv \
+PROOF_STEPS := $(addprefix gpu-proof-,selftest quick burn-in standard training spconv \
 	test-workloads test-spconv test-kernels test-others)
 .PHONY: gpu-proof $(PROOF_STEPS)
 .NOTPARALLEL:
@@ -27,6 +27,8 @@ gpu-proof-burn-in:
 	$(call proof_command,run burn-in --duration 1m)
 gpu-proof-standard:
 	$(call proof_command,run standard)
+gpu-proof-training:
+	$(call proof_command,run --workload llm_train:group=device)
 gpu-proof-spconv:
 	$(call proof_command,run spconv --set scan=$(SCAN))
 gpu-proof-test-workloads:

@@ -31,13 +31,14 @@ class Step:
         method: Literal["sgd", "adamw"],
         autocast: bool = True,
         initial: Iterable[Tensor] | None = None,
+        loss_scale: float = LOSS_SCALE,
     ) -> None:
         element, kind = device.dtype(dtype), device.torch.type
         self._model, self._loss, self._method = model, loss, method
         casts = autocast and element.itemsize < 4
         self._autocast = lambda: torch.autocast(kind, element if casts else None, casts)
         # A scale that grew would overflow now and then, and those steps skip the optimiser.
-        self._scaler = torch.amp.GradScaler(kind, LOSS_SCALE, growth_interval=1 << 30, enabled=dtype == "f16")
+        self._scaler = torch.amp.GradScaler(kind, loss_scale, growth_interval=1 << 30, enabled=dtype == "f16")
         fused = device.kind == "gpu" or torch.__version__ >= "2.4"
         weights = list(model.parameters())
         self.optimiser = (

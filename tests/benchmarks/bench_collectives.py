@@ -1,29 +1,19 @@
 """Gloo's all-reduce between two Ray nodes on loopback, taking turns with a bare torchrun script."""
 
-import json
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import pandas as pd
 
-from tests.benchmarks.common import verdict
+from tests.benchmarks.common import torchrun, verdict
 from tests.support.cluster import Cluster
-from tests.support.programs import environment, free_port
 from tests.support.sweeps import sweep
 
 SIZES, SECONDS, TURNS = [4, 1024, 16384], 3, 9
 
 
 def bare():
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    torchrun += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
-    script = [Path(__file__).with_name("torchrun_peer.py"), *map(str, [SECONDS, *SIZES])]
-    done = subprocess.run(
-        [*torchrun, *script], env=environment(GLOO_SOCKET_IFNAME="lo"), capture_output=True, check=True
-    )
-    return list(json.loads(done.stdout.splitlines()[-1]).values())
+    return list(torchrun("torchrun_peer.py", SECONDS, *SIZES).values())
 
 
 def ours(cluster):

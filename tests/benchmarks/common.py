@@ -1,4 +1,6 @@
+import json
 import subprocess
+import sys
 import tempfile
 import time
 import timeit
@@ -22,6 +24,19 @@ def sweep(*workloads, **settings):
         path = programs.write_sweep(Path(folder), *workloads, **settings)
         programs.fleetmark("run", path, "--output", Path(folder, "run"))
         return fleetmark.load(Path(folder, "run"))
+
+
+def torchrun(script, *arguments):
+    """Runs a script of this folder as two ranks on loopback, and returns the JSON that it prints last."""
+    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    command += [
+        f"--master-port={programs.free_port()}",
+        Path(__file__).with_name(script),
+        *map(str, arguments),
+    ]
+    variables = programs.environment(GLOO_SOCKET_IFNAME="lo")
+    done = subprocess.run(command, env=variables, capture_output=True, check=True)
+    return json.loads(done.stdout.splitlines()[-1])
 
 
 def verdict(what, figure, target, met):

@@ -17,6 +17,8 @@ from fleetmark.orchestrator.node.runner import DeviceRunner, Settings
 from fleetmark.orchestrator.node.start_barrier import StartBarrier
 from fleetmark.workloads.catalogue import BUILT_IN
 from fleetmark.workloads.gemm import FP8_TOLERANCE
+from fleetmark.workloads.llm_train.shape import MODELS
+from fleetmark.workloads.training import TOLERANCES
 from tests.support import runs
 from tests.support.programs import ROOT, SCAN, fleetmark
 
@@ -176,6 +178,14 @@ def test_nccl_runs_each_collective_in_a_group_of_one(gpu_environment, name):
         rendezvous = rank.prepare(dataclasses.replace(case, rank_info=RankInfo(0, 1)))
         (row,) = rank.run(dataclasses.replace(case, rank_info=RankInfo(0, 1, rendezvous))).measurements
     assert (row.status, row.implementation) == ("ok", "nccl"), row.message
+
+
+def test_llm_train_is_verified_with_room_to_spare_and_stays_within_its_memory_estimate(sweep):
+    for row in sweep({"name": "llm_train", "params": {"group": "device", "model": "medium"}}).itertuples():
+        assert row.status == "ok" and row.error < TOLERANCES["f16"] / 2, row.message
+        estimate = MODELS["medium"].peak_bytes(json.loads(row.params)["strategy"], 1)
+        assert 0.7 * estimate < row.peak_memory_bytes < 1.05 * estimate
+        assert row.metrics["compute_seconds"] == pytest.approx(row.value, rel=0.25)
 
 
 def test_nccl_runs_between_the_gpus_of_this_node(gpu_environment, tmp_path):

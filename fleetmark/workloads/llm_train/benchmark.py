@@ -24,6 +24,7 @@ from fleetmark.workloads.training import TOLERANCES, Step, local
 from fleetmark.workloads.verification import Verified, compare_one
 
 SKETCH_COLUMNS = 32
+LOSS_SCALE_PER_TOKEN = 4.0  # the loss is a mean, so this keeps f16's gradients in range at any batch size
 # Gradients are averaged in float32 whatever the dtype. One rank missing among N is an error of 1/N or more.
 AVERAGE_TOLERANCE = 1e-4
 ALLOCATOR_SLACK, RUNTIME_BYTES = 1.1, 1 << 30  # beyond the tensors: fragments, and CUDA's and NCCL's own
@@ -52,12 +53,17 @@ def training(device: Device, shape: Shape, strategy: Strategy) -> Benchmark:
     )
 
 
+def needed_bytes(shape: Shape, strategy: Strategy, ranks: int) -> float:
+    """The memory that each rank's device must have."""
+    return ALLOCATOR_SLACK * shape.peak_bytes(strategy, ranks) + RUNTIME_BYTES
+
+
 def _require_memory(device: Device, shape: Shape, strategy: Strategy) -> None:
     """Raise `Unsupported` on every rank if the model would not fit on one of them."""
     own = torch.cuda.mem_get_info()[1] if device.kind == "gpu" else host_memory.memory()[0]
     least = torch.tensor([own], device=device.torch)
     dist.all_reduce(least, dist.ReduceOp.MIN)
-    needed = ALLOCATOR_SLACK * shape.peak_bytes(strategy, device.world_size) + RUNTIME_BYTES
+    needed = needed_bytes(shape, strategy, device.world_size)
     if needed > int(least):
         ranks = f"each of {device.world_size} devices" if device.world_size > 1 else "one device"
         raise Unsupported(
@@ -70,7 +76,7 @@ class Rank:
     """One rank's share of the model, with its own batch."""
 
     def __init__(self, device: Device, shape: Shape, strategy: Strategy) -> None:
-        self._device, self._dtype, self._is_sharded = device, shape.dtype, strategy == "fsdp"
+        self._device, self._shape, self._is_sharded = device, shape, strategy == "fsdp"
         words = bits.scrambled(shape.batch * (shape.context + 1), device.rank, device.torch)
         text = (words >> 32).remainder(shape.vocabulary).view(shape.batch, -1)
         batch = text[:, :-1].contiguous(), text[:, 1:].contiguous()
@@ -89,6 +95,7 @@ class Rank:
             "adamw",
             autocast=not self._is_sharded,
             initial=self._initial_weights(),
+            loss_scale=LOSS_SCALE_PER_TOKEN * shape.tokens,
         )
         self._first_step = contextlib.ExitStack()
         self._first_step.enter_context(self._observed())
@@ -97,11 +104,13 @@ class Rank:
         """Check the first step."""
         self._first_step.close()
         mean = self._mean_gradients()
-        limit = TOLERANCES[self._dtype]
+        limit = TOLERANCES[self._shape.dtype]
         errors = [compare_one("This rank's loss", loss, self._wanted.pop("loss"), limit)]
         for name, got in self._gradients.items():
-            what = f"This rank's own gradient of {name}"
-            errors.append(compare_one(what, got, self._wanted.pop(name), limit, by_row=True))
+            what, want = f"This rank's own gradient of {name}", self._wanted.pop(name)
+            if "norm" in name:  # a vector counts as one row, since single values round too unevenly
+                got, want = got.flatten(), want.flatten()
+            errors.append(compare_one(what, got, want, limit, by_row=True))
         self._check_average(mean)
         self.step.check_first_update()
         return Verified(max(errors))
@@ -163,7 +172,7 @@ class Rank:
             from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
             mesh = init_device_mesh(where.type, (self._device.world_size,))
-            policy = MixedPrecisionPolicy(self._device.dtype(self._dtype), reduce_dtype=torch.float32)
+            policy = MixedPrecisionPolicy(self._device.dtype(self._shape.dtype), reduce_dtype=torch.float32)
             for unit in (*model.stages, model):
                 # The backward pass begins with the last stage, which would be gathered again at once.
                 reshard = unit is not model.stages[-1]
@@ -177,15 +186,15 @@ class Rank:
         return nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
 
     def _exact_weights(self, stage: int) -> dict[str, Tensor]:
-        exact = verification.wider_than(self._device.dtype(self._dtype))
+        exact, where = verification.wider_than(self._device.dtype(self._shape.dtype)), self._device.torch
         return {
-            name: initial_weight(f"stages.{stage}.{name}", weight.shape, self._device.torch).to(exact)
+            name: initial_weight(self._shape, f"stages.{stage}.{name}", weight.shape, where).to(exact)
             for name, weight in self._model.stages[stage].named_parameters()
         }
 
     def _initial_weights(self) -> Iterator[Tensor]:
         for name, weight in self._model.named_parameters():
-            yield self._own_rows(initial_weight(name, weight.shape, self._device.torch))
+            yield self._own_rows(initial_weight(self._shape, name, weight.shape, self._device.torch))
 
     def _own_rows(self, whole: Tensor) -> Tensor:
         if not self._is_sharded:
@@ -223,12 +232,12 @@ class Rank:
 
     def _check_average(self, mean: tuple[Tensor, ...]) -> None:
         for (name, gradient), want in zip(self.step.gradients(), mean, strict=True):
-            if len(gradient):  # a shard may be empty
-                what = f"The averaged gradient of {name}"
-                compare_one(what, _sketch(gradient), self._own_rows(want), AVERAGE_TOLERANCE, by_row=True)
+            got = want.clone()  # whole, since a shard may have too few rows to say how large one typically is
+            self._own_rows(got).copy_(_sketch(gradient))
+            compare_one(f"The averaged gradient of {name}", got, want, AVERAGE_TOLERANCE, by_row=True)
 
 
 def _sketch(gradient: Tensor) -> Tensor:
     """Project each row on a few random directions, which keeps sums and, roughly, distances."""
-    rows = gradient.float().reshape(len(gradient), -1)
+    rows = gradient.float() if gradient.dim() == 2 else gradient.float()[:, None]
     return rows @ uniform("sketch", (rows.shape[1], SKETCH_COLUMNS), rows.device)

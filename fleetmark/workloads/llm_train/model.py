@@ -87,9 +87,11 @@ def uniform(name: str, size: tuple[int, ...], where: torch.device) -> Tensor:
     return words.float().mul_(3**0.5 / 2**63).view(size)
 
 
-def initial_weight(name: str, size: tuple[int, ...], where: torch.device) -> Tensor:
+def initial_weight(shape: Shape, name: str, size: tuple[int, ...], where: torch.device) -> Tensor:
     """A weight before training. Scores then vary by about 1, so that attention is neither flat nor sharp."""
     values = uniform(name, size, where)
     if len(size) == 1:
         return values.mul_(0.02).add_(1)
+    if name.endswith(("project.weight", "down.weight")):  # or a deep model would amplify its rounding errors
+        values.mul_((2 * shape.layers) ** -0.5)
     return values if name == "stages.0.weight" else values.mul_(size[1] ** -0.5)

@@ -55,7 +55,8 @@ class Shape:
         else:  # and autocast's copies of the weights, and of a norm's output for each product
             copies = weights + element * (self.parameters - table)
             kept += 3 * element * self.width
-        backward_starts = 3 * weights + copies + self.tokens * (self.layers * kept + 12 * self.vocabulary)
+        passing = 12 * self.vocabulary + 3 * element * self.hidden  # the loss, and one block's gradients
+        backward_starts = 3 * weights + copies + self.tokens * (self.layers * kept + passing)
         update_is_checked = 4 * weights + 24 * max(table, self.block_parameters)
         head = 2 * table + 6 * self.context * self.vocabulary
         block = 2 * self.block_parameters + self.context * (2.5 * self.heads * self.context + 8 * self.hidden)

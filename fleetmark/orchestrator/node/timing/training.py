@@ -12,6 +12,9 @@ from fleetmark.orchestrator.node.timing.lockstep import LockstepClock
 from fleetmark.orchestrator.node.timing.sampler import Sampler
 from fleetmark.workloads.extras import BuiltIn
 
+# Of the case's timeout: how long slow steps may go on to give the compute time an uncertainty.
+OVERTIME_SHARE = 0.1
+
 
 def metrics(step: BuiltIn, backend: Backend, limits: Limits, ranks: int, seconds: float) -> dict[str, float]:
     """Return the metrics of a step that took `seconds`. Every rank must call this, as it makes more steps."""
@@ -42,6 +45,8 @@ def _compute_times(step: BuiltIn, backend: Backend, limits: Limits) -> list[floa
 
     clock = LockstepClock(replace(step, run=run), backend)
     Sampler(clock, limits, clock.now).sample(calls=1)
+    while len(times) < median.MIN_SAMPLES and clock.now() < OVERTIME_SHARE * limits.timeout:
+        clock.time(1)
     return times
 
 
