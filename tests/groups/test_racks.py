@@ -132,3 +132,23 @@ def test_uplinks_that_miss_a_contract_fail_the_network_and_no_node(tmp_path, lab
     assert [(row["device_id"], row["cause"]) for row in rows if row["verdict"] == "fail"] == [
         (None, "the network between groups")
     ]
+
+
+def large_fleet(nodes, rack_size, slow, is_scattered=False):
+    fleet, draw = RackedFleet(1), random.Random(0)
+    racks = [number // rack_size for number in range(nodes)]
+    fleet.set_racks(draw.sample(racks, nodes) if is_scattered else racks, uplink=3)
+    fleet.slow = {node: draw.uniform(1.4, 4) for node in draw.sample(list(fleet.racks), slow)}
+    return fleet
+
+
+@pytest.mark.parametrize(("rack_size", "slow", "most_rounds"), [(256, 30, 20), (16, 5, 9)])
+def test_a_large_pools_slow_nodes_fail_without_meeting_everyone(rack_size, slow, most_rounds):
+    fleet = large_fleet(256, rack_size, slow)
+    assert fleet.diagnosis().slow_nodes.keys() == fleet.slow.keys() and fleet.rounds <= most_rounds
+
+
+@pytest.mark.slow
+def test_racks_that_cannot_be_found_put_no_node_in_doubt():
+    fleet = large_fleet(256, 8, slow=0, is_scattered=True)
+    assert fleet.diagnosis().good == fleet.racks.keys() and fleet.rounds <= 9

@@ -35,6 +35,11 @@ class RackedFleet:
         self.slow = {node: draw.uniform(1.4, 4) for node in slow}
         self.rounds = 0
 
+    def set_racks(self, racks, uplink):
+        """Give each node's rack, in order of host name."""
+        self.racks = {f"{self._draw.getrandbits(48):x}": rack for rack in racks}
+        self._sizes, self._uplinks = Counter(racks), dict.fromkeys(racks, uplink)
+
     def diagnosis(self, exhaustive=False):
         layout, links = Layout({node: f"host{number}" for number, node in enumerate(self.racks)}), {}
         for pairs, is_retest in pairing.rounds(layout, links, exhaustive):

@@ -11,6 +11,9 @@ from fleetmark.orchestrator.analysis.network.racks import Layout
 
 FIRST_ROUNDS = 3  # with a few slow nodes in a pool, three partners almost always include a good one
 MAX_FOLLOW_UPS = 32  # rounds. A node whose rack is not found by then only gets a warning
+NEIGHBOUR_ROUNDS = 4  # of those, which find the racks if host names follow them
+MAX_SEARCHED_NODES = 128  # in a larger pool, other racks are only sought if they are large too
+MIN_FAST_SHARE = 0.08  # of the pairs, which shows that they are
 MAX_RETESTS = 3  # of a node with good partners, beyond the search for its rack. These confirm a slow one
 MAX_FAILURES = 3  # of a node that has never worked, since each failure may cost a whole timeout
 
@@ -22,8 +25,12 @@ def rounds(layout: Layout, links: Mapping[Pair, Link], exhaustive: bool) -> Iter
         if pairs := [pair for pair in planned if pair not in links and given_up.isdisjoint(pair)]:
             yield pairs, False
     tries: Counter[Pair] = Counter()  # a pair whose devices are busy may leave no link
-    for _ in range(MAX_FOLLOW_UPS):
-        if not (pairs := _follow_ups(layout, links, tries)):
+    for number in range(MAX_FOLLOW_UPS):
+        diagnosis = diagnose(links.values(), layout, trusts_fastest=True)
+        are_few_fast = sum(map(diagnosis.is_fast, links.values())) < MIN_FAST_SHARE * len(links)
+        if number >= NEIGHBOUR_ROUNDS and len(layout.nodes) > MAX_SEARCHED_NODES and are_few_fast:
+            diagnosis = diagnose(links.values(), layout)
+        if not (pairs := _follow_ups(diagnosis, links, tries)):
             return
         tries.update(pairs)
         yield pairs, True
@@ -55,21 +62,19 @@ def _round_robin(seats: Sequence[str | None], max_rounds: int) -> Iterator[list[
         ring.insert(1, ring.pop())
 
 
-def _follow_ups(layout: Layout, links: Mapping[Pair, Link], tries: Counter[Pair]) -> list[Pair]:
+def _follow_ups(diagnosis: Diagnosis, links: Mapping[Pair, Link], tries: Counter[Pair]) -> list[Pair]:
     """Choose the pairs that best settle which nodes share a rack, and which nodes and links are slow."""
-    diagnosis = diagnose(links.values(), layout, trusts_fastest=True)
+    layout = diagnosis.layout
     done = {pair for pair, link in links.items() if link.is_retest} | tries.keys()
     retests = Counter(node for pair in done if diagnosis.good.intersection(pair) for node in pair)
     given_up = nodes_that_never_work(links, by_own_fault=True)
     # Where good partners are few, the nodes with the fewest re-tests choose first.
     doubtful = sorted(set(layout.nodes) - diagnosis.good - diagnosis.slow_nodes.keys() - given_up)
     doubtful.sort(key=retests.__getitem__)
-
-    def distance(pair: Pair) -> int:
-        return layout.distance(*pair)
-
     searches = [(node, other) for node in doubtful for other in diagnosis.possible_mates(node)]
-    searches.sort(key=distance)
+    good, rack_of = (node for node in layout.nodes if node in diagnosis.good), diagnosis.rack_of
+    searches += [(a, b) for a, b in pairwise(good) if diagnosis.may_be_one(rack_of[a], rack_of[b])]
+    searches.sort(key=lambda pair: layout.distance(*pair))
     usable = set(layout.nodes) - given_up
     wanted = (
         *searches,
@@ -79,7 +84,7 @@ def _follow_ups(layout: Layout, links: Mapping[Pair, Link], tries: Counter[Pair]
             if retests[node] < MAX_RETESTS or diagnosis.lacks_near_partner(node)
             for partner in _partners(node, diagnosis, links)
         ),
-        *sorted(_between_unmet_racks(diagnosis), key=distance),
+        *_between_unmet_racks(diagnosis),
     )
 
     def open_among(pairs: Iterable[Pair]) -> list[Pair]:
@@ -101,11 +106,13 @@ def _partners(node: str, diagnosis: Diagnosis, links: Mapping[Pair, Link]) -> li
 
 
 def _between_unmet_racks(diagnosis: Diagnosis) -> Iterator[Pair]:
-    """Yield pairs that would show whether two racks are one. Of many racks, only neighbours are tried."""
-    racks = diagnosis.racks
-    for first, second in combinations(racks, 2) if len(racks) <= FEW_RACKS else pairwise(racks):
-        if diagnosis.may_be_one(first, second):
-            yield first.nodes[-1], second.nodes[0]
+    """Yield pairs that would show whether two racks are one."""
+    racks = list(enumerate(diagnosis.racks))
+    # Many racks take many rounds, which only pay if a suspect would have to meet every piece of each.
+    is_worth_it = len(racks) <= FEW_RACKS or (diagnosis.suspects and not diagnosis.names_follow_racks)
+    for (i, first), (j, second) in combinations(racks, 2) if is_worth_it else ():
+        if diagnosis.may_be_one(first, second):  # each has other nodes for other racks, in the same round
+            yield first.nodes[j % len(first.nodes)], second.nodes[i % len(second.nodes)]
 
 
 def _disjoint(pairs: Iterable[Pair]) -> list[Pair]:

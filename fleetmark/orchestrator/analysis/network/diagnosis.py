@@ -1,7 +1,8 @@
 """Tells slow nodes from slow links and slow uplinks, given the times of pairs of nodes.
 
 A pair is as slow as the worst of its two nodes and the path between them. So a node that is slow with its
-partners may only be in another rack, until it has met all that it could share one with. See docs/network.md.
+partners may only be in another rack, until it has met all that it could share one with. A stray is a node
+that has a time, and no rack yet. docs/network.md gives the rules.
 """
 
 import math
@@ -10,6 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from heapq import nsmallest
 from itertools import groupby, permutations
 
 import numpy as np
@@ -19,6 +21,7 @@ from fleetmark.orchestrator.analysis.network.links import Link
 from fleetmark.orchestrator.analysis.network.racks import Layout, Rack, clusters
 from fleetmark.orchestrator.analysis.statistics.arrays import MAD_TO_SIGMA, lower_quartile
 from fleetmark.orchestrator.analysis.statistics.thresholds import (
+    FAST_SHARE,
     GLARING_GAP,
     GLARING_RATIO,
     MIN_PARTNERS,
@@ -38,6 +41,8 @@ from fleetmark.orchestrator.analysis.statistics.thresholds import (
 WIDENING_STEPS = 6
 # So few racks can all be tried, at a round each. With more, host names help to place a node.
 FEW_RACKS = 8
+# If strays were racks of two, every other round among them would find one. After this many, they are not.
+MAX_STRAYS_MET = 12
 
 
 @dataclass
@@ -49,7 +54,7 @@ class Diagnosis:
     typical: float | None = None  # the time of a healthy pair
     bar: float = np.inf  # a pair over it is slow
     proof: float = np.inf  # a pair over it can fail a node or a link
-    quickest: float | None = None  # the time without congestion, where `typical` is with it
+    quickest: float | None = None  # the time of the fast pairs, where `typical` is that of slower ones
 
     good: set[str] = field(default_factory=set)
     racks: list[Rack] = field(default_factory=list)  # of the good nodes, in the layout's order
@@ -109,12 +114,16 @@ class Diagnosis:
     def possible_mates(self, node: str) -> Iterator[str]:
         """Yield a node of each rack, and each stray, that a slow node may yet be fast with."""
         own = self._strays.get(node)
-        if own and not self._is_placed(node):
-            for rack in (*self.racks, *self._strays.values()):
-                if self.may_be_one(own, rack):
-                    yield from sorted(rack, key=lambda other: self.layout.distance(node, other))[
-                        :MIN_PARTNERS
-                    ]
+        if not own or self._is_placed(node):
+            return
+        candidates = [*self.racks, *self._strays.values()]
+        if not self.between and sum(rack.nodes[0] in self._strays for rack in own.met) >= MAX_STRAYS_MET:
+            candidates = self.racks
+        elif len(self.racks) > FEW_RACKS and self.names_follow_racks:
+            candidates = self._around(node) or candidates
+        for rack in candidates:
+            if self.may_be_one(own, rack):
+                yield from nsmallest(MIN_PARTNERS, rack, key=lambda other: self.layout.distance(node, other))
 
     def best_partner(self, node: str) -> str | None:
         """Return the partner with which a node was fastest. Of two as fast, that is the good one."""
@@ -228,21 +237,24 @@ class Diagnosis:
         return bool(seconds and self.between and seconds <= UPLINK_RATIO * self._uplink_times[-1])
 
     @cached_property
-    def _names_follow_racks(self) -> bool:
+    def names_follow_racks(self) -> bool:
         """Say whether there are several racks, and each is one run of host names."""
         runs = groupby(self.rack_of[node] for node in self.layout.nodes if node in self.good)
         return sum(1 for _ in runs) == len(self.racks) > 1
 
+    def _around(self, node: str) -> list[Rack]:
+        """List the strays and racks up to the next good name on each side. At an end, names tell nothing."""
+        at, found = self.layout.positions[node], []
+        for side in (self.layout.nodes[:at][::-1], self.layout.nodes[at + 1 :]):
+            if not (good := next((other for other in side if other in self.good), None)):
+                return []
+            found += [self._strays[one] for one in side[: side.index(good)] if one in self._strays]
+            found.append(self.rack_of[good])
+        return found
+
     def _is_placed(self, node: str) -> bool:
-        """Say whether a stray is known to have been slow within its own rack."""
-        near = [link.other(node) for link in self.near(node)]
-        if any(self.layout.are_together(node, other) for other in near):
-            return True
-        if len(self.racks) <= FEW_RACKS or not self._names_follow_racks:
-            return False
-        # It is nearer to its neighbour's rack than any other rack is.
-        neighbours = (self.rack_of[other] for other in near if self.layout.distance(node, other) == 1)
-        return any(SLOW_GROUP_RATIO * self._strays[node].best < rack.best for rack in neighbours)
+        """Say whether a stray was slow within its labelled rack."""
+        return any(self.layout.are_together(node, link.other(node)) for link in self.near(node))
 
     def _is_only_far_one(self, node: str) -> bool:
         """Say whether all good nodes have one other label, so that nothing shows what the uplinks cost."""
@@ -260,7 +272,7 @@ class Diagnosis:
         together = (link.seconds or 0 for link in self.by_node[node] if link.other(node) == other)
         if next(together, 0) > SLOW_GROUP_RATIO * theirs:
             return False
-        if self._names_follow_racks:
+        if self.names_follow_racks:
             return self.layout.distance(node, other) == 1
         # Where uplinks differ, its rack's may be as much better again than the best.
         least, most = self._uplink_times[0], self._uplink_times[-1]
@@ -307,12 +319,15 @@ def diagnose(links: Iterable[Link], layout: Layout, trusts_fastest: bool = False
 
     slow_times = [link.seconds for link in diagnosis.slow_links if link.seconds]
     within = sum(diagnosis.good.issuperset(link.pair) for link in links) - len(diagnosis.between)
-    is_few = len(slow_times) < max(MIN_UNEVEN_LINKS, MIN_UNEVEN_SHARE * within)
-    if is_few or len(slow_times) <= len(diagnosis.between):
-        return diagnosis
-    # Pairs are slow with no pattern, so all are held to the slower time.
-    congested = _thresholds([time for time in all_times if time > bar], statistics.median_low(slow_times))
-    return Diagnosis(links, layout, *congested, quickest=typical)
+    is_congested = len(slow_times) >= max(MIN_UNEVEN_LINKS, MIN_UNEVEN_SHARE * within, len(diagnosis.between))
+    if not is_congested:
+        unplaced = sum(any(diagnosis.possible_mates(node)) for node in diagnosis.suspects)
+        if trusts_fastest or not diagnosis.between or unplaced <= max(FEW_RACKS, FAST_SHARE * len(best)):
+            return diagnosis
+        slow_times = [link.seconds or 0 for link in diagnosis.between]
+    # Pairs are slow with no pattern, or the racks were not found, so all are held to the slower time.
+    slower = _thresholds([time for time in all_times if time > bar], statistics.median_low(slow_times))
+    return Diagnosis(links, layout, *slower, quickest=typical)
 
 
 def _thresholds(times: list[float], start: float) -> tuple[float, float, float]:

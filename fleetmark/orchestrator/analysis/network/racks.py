@@ -48,7 +48,7 @@ class Rack:
 
     nodes: list[str]  # in the layout's order
     times: list[float] = field(default_factory=list)  # with good nodes of other racks, the shortest first
-    met: set["Rack"] = field(default_factory=set)
+    met: set["Rack"] = field(default_factory=set, repr=False)
 
     @property
     def best(self) -> float:

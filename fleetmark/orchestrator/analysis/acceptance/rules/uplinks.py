@@ -4,6 +4,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import combinations
 
 import pandas as pd
 
@@ -74,8 +75,8 @@ def _findings(mesh: Mesh) -> Iterator[Finding]:
     if diagnosis.quickest:
         sentence = (
             f"In {mesh.case}, pairs of healthy nodes run at two speeds, about "
-            f"{pair_speed(diagnosis.quickest, mesh.bus_gigabytes)} and {typical}, as on a congested network. "
-            "Nodes are judged against the slower one."
+            f"{pair_speed(diagnosis.quickest, mesh.bus_gigabytes)} and {typical}, in no clear pattern. "
+            "Nodes are judged against the slower one. If the network has racks, label them."
         )
         yield replace(warning, problem=Problem(Gravity.NETWORK, "Uneven network"), sentence=sentence)
     worst = diagnosis.slowest_rack
@@ -93,6 +94,9 @@ def _findings(mesh: Mesh) -> Iterator[Finding]:
         f"{mesh.case} gave {typical} within a group, and {between} between groups. "
         "The network between them is the cause, and no node."
     )
+    is_split = any(diagnosis.may_be_one(*two) for two in combinations(racks, 2))
+    if is_split and not diagnosis.names_follow_racks:
+        sentence += " Some of the groups were never paired, and may be one."
     if worst:
         speed = pair_speed(statistics.median(worst.times), mesh.bus_gigabytes)
         sentence += f" The slowest uplink, at {speed}, is that of {_hosts_in(worst, mesh)}."
