@@ -104,6 +104,13 @@ def test_other_work_is_never_called_cheaper(imported, saved):
     ]
 
 
+def test_a_tables_own_count_of_nodes_is_the_base_of_its_scaling_efficiency(imported):
+    lines = [f"a,L40S,pretrain,{rate},tokens/s,{nodes},4" for nodes, rate in ((1, 100), (2, 180), (4, 300))]
+    run = imported("sizes", "\n".join(["device_id,pool,case,value,unit,nodes,GPUs per node", *lines]))
+    found = json.loads(fleetmark("compare", run, "--format", "json").stdout)
+    assert [(row["nodes"], row["scaling_efficiency"]) for row in found] == [(1, 1), (2, 0.9), (4, 0.75)]
+
+
 def test_a_whole_job_is_priced_through_the_command_line(imported, saved):
     run = imported("node", "device_id,pool,case,value,unit\na,8x H100,serve,40000,tokens/s")
     prices = "--prices", saved("p.csv", "pool,price_per_hour,gpus\nH100,24,8")

@@ -58,7 +58,7 @@ def stated(result: PoolResult, parameter: str) -> int:
 
 def imported_gpus_per_host(result: PoolResult, gpus: int) -> int:
     """Return how many GPUs of an imported system share a host: as `nodes` says, or else as is usual."""
-    if (nodes := stated(result, "nodes")) and gpus % nodes == 0:
+    if (nodes := result.nodes or stated(result, "nodes")) and gpus % nodes == 0:
         return gpus // nodes
     return min(gpus, 4 if re.search("GB[23]00|GH200", result.pool, re.IGNORECASE) else 8)
 

@@ -49,8 +49,9 @@ class _Columns:
 
     def __init__(self, record: Record) -> None:
         stored = [*WORK_UNITS, *MEDIAN_COLUMNS, "threads", "uncertainty"]
-        frame = record.extend(record.rows, [*stored, "item_name", "dtype"], METRIC_SUMMARIES)
-        numeric = [*stored, *METRIC_SUMMARIES, "value", "group_size"]
+        metrics = [*METRIC_SUMMARIES, "system_nodes"]
+        frame = record.extend(record.rows, [*stored, "item_name", "dtype"], metrics)
+        numeric = [*stored, *metrics, "value", "group_size"]
         self._cells = {name: frame[name].array for name in frame}
         self._numbers = {name: frame[name].to_numpy(float, na_value=np.nan) for name in numeric}
         self._filled = {name for name, numbers in self._numbers.items() if not np.isnan(numbers).all()}
@@ -88,7 +89,7 @@ class _Columns:
             workload_version=self._cell("workload_version", first),
             params=self._cell("params", first),
             group_size=None if np.isnan(sizes).all() else int(np.nanmax(sizes)),
-            nodes=self._nodes(rows[~np.isnan(sizes)]),
+            nodes=self._nodes(rows),
             status=Status.OK if len(used) else next(iter(failures), Status.UNSUPPORTED),
             devices=len(used),
             hosts=len(np.unique(self._host[used] if knows_hosts else used[:1])),
@@ -106,8 +107,11 @@ class _Columns:
             return result
         return self._with_rates(self._with_figures(result, used), used)
 
-    def _nodes(self, ranks: Positions) -> int | None:
-        """Count the nodes of a group, if all the hosts gave as many devices."""
+    def _nodes(self, rows: Positions) -> int | None:
+        """Count the nodes of a system: as its import says, or if all a group's hosts gave as many devices."""
+        if (stated := self._numbers["system_nodes"][rows].max()) >= 1:
+            return int(stated)
+        ranks = rows[~np.isnan(self._numbers["group_size"][rows])]
         if not len(ranks) or self._cell("host", ranks[0]) is None:
             return None
         one_per_device = ranks[np.unique(self._device[ranks], return_index=True)[1]]

@@ -13,7 +13,7 @@ from pandas.api.types import union_categoricals
 
 from fleetmark.orchestrator.inputs.importers.csv_table import cells, gpu_counts, spare_columns
 from fleetmark.orchestrator.inputs.importers.csv_table.cells import Faults
-from fleetmark.orchestrator.inputs.importers.csv_table.fields import STORED_NAMES, Fields
+from fleetmark.orchestrator.inputs.importers.csv_table.fields import NODES_HEADING, STORED_NAMES, Fields
 from fleetmark.orchestrator.inputs.importers.outside_result import ImportRequest
 from fleetmark.orchestrator.inputs.importers.result_columns import (
     UNKNOWN,
@@ -151,6 +151,9 @@ def _readings(fields: Fields) -> dict[str, Floats]:
 def _metrics(fields: Fields, is_error: NDArray[np.bool_]) -> dict[str, Floats]:
     """Read the `--metric` columns. A cell may repeat the unit that its column's name ends in."""
     metrics = {}
+    if fields.has("gpus") and (nodes := next(filter(NODES_HEADING.fullmatch, fields.table.headings), None)):
+        counts = cells.read_readings(fields, fields.table.column(nodes), nodes, ["nodes"])
+        metrics["system_nodes"] = np.resize(counts, len(is_error))
     for key in fields.metric_columns:
         name = fields.metric_name(key)
         allowed = [name.rpartition("_")[2], fields.unit_in_heading(key).lower()]
