@@ -42,8 +42,8 @@ class Block(nn.Module):
         # Repeated, since the only fused kernel of a T4 or V100 can't share a key among heads.
         group = self._shape.heads // self._shape.kv_heads
         key, value = (part.repeat_interleave(group, dim=2) for part in (self._rotated(key), value))
-        by_head = (part.transpose(1, 2) for part in (self._rotated(query), key, value))
-        attended = functional.scaled_dot_product_attention(*by_head, is_causal=True)
+        query, key, value = (part.transpose(1, 2) for part in (self._rotated(query), key, value))
+        attended = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
         return self.project(attended.transpose(1, 2).flatten(2))
 
     def _rotated(self, x: Tensor) -> Tensor:
