@@ -9,11 +9,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fleetmark.orchestrator.analysis.acceptance.assessment import check
 from fleetmark.orchestrator.analysis.compare import comparison
 from fleetmark.orchestrator.analysis.diff import changes
 from fleetmark.orchestrator.analysis.procurement import ranking
 from fleetmark.orchestrator.inputs.criteria import read_criteria
+from fleetmark.orchestrator.report.finding_groups import groups_of
 from fleetmark.orchestrator.report.html import page
+from fleetmark.orchestrator.report.terminal.verdict_blocks import blocks_of
 from fleetmark.orchestrator.scheduler.pairing import tournament
 from fleetmark.orchestrator.store import reader
 from tests.support.fleets import checked, checked_together, record_of
@@ -309,3 +312,13 @@ def test_a_later_slow_host_bound_run_does_not_clear_a_node_that_was_cut_off(tmp_
     old.sweep(tmp_path / "old")
     new.sweep(tmp_path / "new")
     assert merged(tmp_path / "old", tmp_path / "new") == {"host4": "fail"}
+
+
+def test_each_of_many_slow_links_is_told_once(tmp_path):
+    links = [(0, 1), (0, 2), (3, 4), (5, 6), (7, 8), (9, 10)]
+    network = Network(12, per_node=2, slow=dict.fromkeys(map(frozenset, links), 2))
+    groups = groups_of(check(record_of(network.sweep(tmp_path, pairing="exhaustive"))))
+    blocks = list(blocks_of(groups))
+    assert len(groups) == 6 and len(blocks) == 4
+    assert not any(device.main_findings for group in groups for device in group.devices)
+    assert all(group.link in str(blocks) for group in groups)

@@ -245,6 +245,8 @@ class _Grouper:
         for number, finding in enumerate(judgement.findings):
             if finding.kind == LACKS_FIGURE and explained_cases.issuperset(finding.other_cases):
                 continue
+            if isinstance(finding, LinkFinding) and finding.nodes != judgement.findings[0].nodes:
+                continue  # each link has a group of its own
             if without_criteria and finding.problem == MISSES_CRITERIA:
                 continue
             problem = self._problem(finding)

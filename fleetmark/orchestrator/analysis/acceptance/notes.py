@@ -1,5 +1,6 @@
 """Words the notes of `check`: what each pool was judged against, and what could be judged only weakly."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -72,9 +73,10 @@ def _on_peers(fleet: FleetResults) -> Iterator[str]:
 
 
 def _on_networks(fleet: FleetResults) -> Iterator[str]:
+    hosts: dict[str, set[str]] = defaultdict(set)
+    tested: dict[str, set[frozenset[str | None]]] = defaultdict(set)
     for mesh in (mesh for mesh in fleet.meshes if not mesh.is_small):
         nodes = len(mesh.devices)
-        links = nodes * (nodes - 1) // 2
         if mesh.diagnosis.typical is None:
             yield f"{mesh.case} on {mesh.pool} has no usable result for any pair, so no node is judged."
         elif nodes < MIN_NODES:
@@ -82,10 +84,15 @@ def _on_networks(fleet: FleetResults) -> Iterator[str]:
                 f"{mesh.case} on {mesh.pool} has only two nodes, too few to tell which is slow. "
                 "Give a minimum in `--criteria`."
             )
-        elif len(mesh.links) < links:
+        else:
+            hosts[mesh.pool].update(mesh.names.values())
+            tested[mesh.pool].update(frozenset(map(mesh.names.get, pair)) for pair in mesh.links)
+    for pool, pairs in tested.items():
+        if len(pairs) < (links := math.comb(len(hosts[pool]), 2)):
+            advice = "" if all(run.is_imported for run in fleet.runs) else "; `--exhaustive` tests them all"
             yield (
-                f"The verdicts rest on {len(mesh.links):,} of the {links:,} links between the hosts of "
-                f"{mesh.pool}. The others were not tested; a run with `--exhaustive` tests them all."
+                f"The verdicts rest on {len(pairs):,} of the {links:,} links between the hosts of {pool}. "
+                f"The others were not tested{advice}."
             )
 
 

@@ -33,10 +33,16 @@ def blocks_of(groups: Sequence[FindingGroup]) -> Iterator[Block]:
         is_pool_wide = all(group.other_suspect and group.pool == alike[0].pool for group in alike)
         blocks = 2 if is_pool_wide else MAX_BLOCKS_PER_CAUSE
         rest = of_hosts[blocks - 1 :] if len(of_hosts) > blocks else []
-        in_rest = set(map(id, rest))
+        links = [group for group in alike if group.is_link]
+        more_links = links[blocks - 1 :] if len(links) > blocks else []
+        in_rest = set(map(id, [*rest, *more_links]))
         yield from (_block(group) for group in alike if id(group) not in in_rest)
         if rest:
             yield _block_of_many_hosts(rest)
+        if more_links:
+            lines = [f"The link {group.link}." for group in more_links]
+            lines.append("`--details` gives each link's findings and re-test command.")
+            yield Block(alike[0].verdict, f"{alike[0].cause}: {len(more_links):,} more links", lines)
 
 
 def _block(group: FindingGroup) -> Block:

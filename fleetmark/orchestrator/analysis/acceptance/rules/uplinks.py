@@ -15,7 +15,7 @@ from fleetmark.orchestrator.analysis.network.mesh import Mesh
 from fleetmark.orchestrator.analysis.network.racks import Rack
 from fleetmark.orchestrator.model.formatting import listed, pair_speed
 
-MAX_NAMED_NODES = 8
+MAX_NAMED_NODES = 16
 SLOW_UPLINKS = Problem(Gravity.NETWORK, "Slow network between groups of nodes")
 CAUSE = "the network between groups"
 STEP = "check the uplinks of these groups' switches"
