@@ -16,9 +16,9 @@ LARGE_FLEET_GPUS = 48
 LEAST_SLOWDOWN = 1.15
 LEAST_NETWORK_SLOWDOWN = 1.5
 # The shares of the fleets that train, of those the ones with racks, and of those the ones that label them.
-TRAINING_SHARE, RACK_SHARE, LABEL_SHARE = 0.4, 0.75, 0.25
+TRAINING_SHARE, RACK_SHARE, LABEL_SHARE = 0.25, 0.75, 0.25
 MAX_UPLINK_SLOWDOWN = 4
-TRAINING_DAYS = (4, 16, 26)  # on which no other sweep runs
+TRAINING_DAYS = (5, 17, 27)  # on which that takes the place of the frequent sweep
 GRAVE_XIDS = (62, 74, 119, 120)  # NVIDIA's remedy for each is a reset
 # Each is a third or more of the weekly cases. Only the weekly sweep runs models.
 SLOW_CASES = [*(frozenset({trait}) for trait in (COMPUTE, MEMORY, HOST_COPY, MODEL)), EVERY_CASE]

@@ -71,10 +71,10 @@ def play(seed, folder):
             for event in month:
                 if event.day == day:
                     say(f"* {event.happen()}")
-            sweep = weekly if day % 7 == 0 else frequent if day % 2 else None
-            if not (sweep := training if day in events.TRAINING_DAYS else sweep):
+            if day % 7 and day % 2 == 0:  # the frequent sweep runs every second night, unless the weekly does
                 continue
-            recorded = operator.run(sweep)
+            is_training_day = training and day in events.TRAINING_DAYS
+            recorded = operator.run(training if is_training_day else frequent if day % 7 else weekly)
             advice = operator.attend()
             if day == 0 and wants_reference and _is_clean(recorded):
                 operator.reference = shutil.copytree(recorded.folder, folder / "reference")
