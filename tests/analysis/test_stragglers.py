@@ -98,7 +98,8 @@ def test_no_command_blames_the_ranks_that_waited(tmp_path):
     slow = straggle(site, 1.3)
     for _ in range(3):
         newest = site.night(sweep)
-    assert not_passing(site.check(reference=good)) == {slow: "fail"}
+    table = site.check(reference=good)
+    assert not_passing(table) == {slow: "fail"} and table["basis"].iloc[0][0] == "peers"
     for bound in ("17000 tokens/s", "90% of reference"):
         table = site.check(reference=good, criteria=criteria(tmp_path, bound))
         assert not_passing(table) == {slow: "fail", "": "fail"} and table.attrs["hosts"] == ["node02"]
@@ -134,7 +135,8 @@ def test_a_network_that_slowed_everywhere_is_found_by_the_reference(tmp_path):
     site = Site(tmp_path, hosts=3, gpus=1)
     good = shutil.move(site.night(POOL), tmp_path / "good")
     site.break_card(world.SLOW_NETWORK, slot=None, affects={world.NETWORK}, slowdown=4)
-    site.night(POOL)
+    (change,) = fleetmark.diff(good, site.night(POOL)).itertuples()
+    assert (change.verdict, change.slowed_devices) == ("slower", [])
     assert not_passing(site.check(reference=good)) == {"": "warn"}
     assert not_passing(site.check(criteria=criteria(tmp_path, "15000 tokens/s"))) == {"": "fail"}
 
@@ -155,3 +157,10 @@ def test_a_rank_that_overheated_is_cleared_on_its_own_host(tmp_path):
     site.world.repair(site.hosts[1])
     (printed,) = site.follow_advice()
     assert "--host node02 --output" in printed and site.blocked() == {}
+
+
+def test_the_links_are_not_blamed_where_half_the_ranks_are_slow(tmp_path):
+    site = Site(tmp_path, hosts=2)
+    straggle(site, 2, slot=None)
+    site.night(NODE)
+    assert not_passing(site.check()) == dict.fromkeys(site.ids(1), "fail")

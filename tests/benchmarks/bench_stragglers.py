@@ -26,8 +26,8 @@ PAIRS = {"name": "all_reduce", "params": {"group": "pairs", "kib": 4096}, "time_
 SETTINGS = {"time_budget": 10, "threads": 1, "timeout": 300}
 
 
-def training(group):
-    return {"name": "llm_train", "params": MODEL | {"group": group}}
+def training(group, **params):
+    return {"name": "llm_train", "params": MODEL | {"group": group, **params}}
 
 
 def measure(cluster, folder, *workloads, options=()):
@@ -65,13 +65,11 @@ def main():
         verdict("a healthy cluster", found, "no failure", set(found) <= {"pass", "warn"})
 
         (home / "pace2").write_text(str(SLEEP_FACTOR * LAYER_SECONDS))
-        run = measure(cluster, home / "straggler", training("pool"))
         for strategy in MODEL["strategy"]:
-            rows = fleetmark.check(run, case=f"llm_train*strategy={strategy}*")
+            rows = fleetmark.check(measure(cluster, home / strategy, training("pool", strategy=strategy)))
             found = stragglers(rows)
             is_met = list(found) == list(rows.query("verdict != 'pass'")["host"]) == ["node2"]
             verdict(f"stragglers under {strategy}", found, "node2 alone", is_met)
-        print(f"  under both together: {stragglers(fleetmark.check(run))}")
 
         (home / "pace2").write_text(str(LAYER_SECONDS))
         limit(hosts[0], MBIT, slow_to=(1, SLOW_LINK_MBIT))

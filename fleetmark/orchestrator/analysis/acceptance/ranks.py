@@ -78,7 +78,7 @@ def without_cleared(record: Record, judged: pd.DataFrame) -> pd.DataFrame:
 
 
 def judged_groups(record: Record) -> pd.DataFrame:
-    """Judge the step that each group would take if its ranks computed as its pool's typically do.
+    """Judge the step that each group would take if its ranks computed as those of the fastest group do.
 
     Each rank has a row, with the columns of `outliers.judge`, `link_time`, `spans_nodes` and the real `step`.
     """
@@ -90,7 +90,7 @@ def judged_groups(record: Record) -> pd.DataFrame:
     if steps.empty:
         return steps
     cohort = steps.groupby(["pool_case", "software"]).ngroup()
-    compute = steps["compute"].groupby(cohort).transform("median")
+    compute = steps.groupby(GROUP)["compute"].transform("median").groupby(cohort).transform("min")
     # Transfers may overlap with compute, so a group that computes faster waits longer for equal links.
     value = (steps["link_time"] + compute).clip(upper=steps["value"])
     groups = steps.assign(step=steps["value"], spans_nodes=steps["group_scope"] != "node")

@@ -190,7 +190,7 @@ def _tested(cases: list[pd.DataFrame], rows: dict[int, CaseChange], pools: int) 
 def _without_waiting_ranks(
     rows: dict[int, CaseChange], cases: list[pd.DataFrame], pools: int
 ) -> dict[int, CaseChange]:
-    """Where ranks have compute times, name the devices whose own slowed, or else whose links did."""
+    """Where ranks have compute times, name only the devices whose own grew. Slower links slow the case."""
     own = [
         one.assign(value=one["compute"], slowness=np.log(one["compute"]), doubt=one["compute_doubt"])
         for one in cases
@@ -203,11 +203,10 @@ def _without_waiting_ranks(
         number = figures["pool_case"].iloc[0]
         waits = figures.pivot_table("link_time", "id_in_pool", "run_id").reindex(columns=[OLD, NEW])
         longer_waits = (waits[NEW] - waits[OLD]).to_dict()
-        slowed = {one.device_id: one for one in by_compute[number].slowed}
-        for one in rows[number].slowed:
-            if longer_waits.get(one.device_id, 0) > (one.new - one.old) / 2:
-                slowed.setdefault(one.device_id, one)
-        rows[number] = replace(rows[number], slowed=list(slowed.values()))
+        row = rows[number]
+        if any(longer_waits.get(one.device_id, 0) > (one.new - one.old) / 2 for one in row.clearly_slowed):
+            row = replace(row, verdict=ChangeVerdict.SLOWER)
+        rows[number] = replace(row, slowed=by_compute[number].slowed)
     return rows
 
 

@@ -53,7 +53,8 @@ def name_stragglers(fleet: FleetResults, findings: dict[str | None, list[Finding
             else:
                 is_flag = one.case in cases and one.problem.gravity in (Gravity.HEAT, Gravity.HARDWARE)
                 others.append(_on_its_host(one, own) if is_flag else one)
-        findings[device_id] = [*others, *(one for same in alike.values() for one in _joined(same, own))]
+        joined = [one for same in alike.values() for one in _joined(same, own)]
+        findings[device_id] = [*others, *sorted(joined, key=lambda one: one.problem not in RENAMED.values())]
 
 
 def _joined(findings: list[Finding], figures: pd.DataFrame) -> list[Finding]:
@@ -166,17 +167,21 @@ def of_groups(fleet: FleetResults, breaches: Sequence[Finding], steps: pd.DataFr
     """Turn the breaches of a criterion by ranks' `steps` into one for each case, which blames no device."""
     by_rank = {(one.device_id, one.case): one for one in breaches if one.basis == Basis.CRITERIA}
     missed = steps[[key in by_rank for key in zip(steps["device_id"], steps["case"], strict=True)]]
-    judged = fleet.judged
-    for (pool, case), members in missed.sort_values("value", ascending=False).groupby(["pool", "case"]):
-        worst = by_rank[members["device_id"].iloc[0], case]
-        hosts = sorted(set().union(*_hosts_by_group(fleet, members).values()))
-        slow = listed(judged.loc[judged.index.isin(members.index) & judged["is_slow"], "device_id"])
-        cause = f"The ranks waited for {slow}." if slow else "No one rank is the cause."
+    missed = missed.join(fleet.record.rank_times["link_time"]).sort_values("value", ascending=False)
+    is_slow = missed.index.isin(fleet.judged.index[fleet.judged["is_slow"]])
+    for (pool, case), members in missed.assign(is_slow=is_slow).groupby(["pool", "case"]):
+        row, hosts = members.iloc[0], sorted(set().union(*_hosts_by_group(fleet, members).values()))
+        worst = by_rank[row["device_id"], case]
+        sentences = [f"On {listed(hosts)}, {worst.sentence}"]
+        if row["link_time"] >= 0:
+            sentences.append(f"Waiting for the links takes {row['link_time'] / row['value']:.0%} of a step.")
+        if slow := listed(members.loc[members["is_slow"], "device_id"]):
+            sentences.append(f"The ranks also wait for {slow}.")
         yield replace(
             worst,
-            sentence=f"On {listed(hosts)}, {worst.sentence} {cause}",
+            sentence=" ".join(sentences),
             device_id=None,
             pool=pool,
-            step="deal with the stragglers, and re-test." if slow else NETWORK_STEP,
+            step="deal with any straggler. If much of a step is waiting, run the suite `network`.",
             retest_hosts=tuple(hosts),
         )
