@@ -99,7 +99,7 @@ def test_no_command_blames_the_ranks_that_waited(tmp_path):
     for _ in range(3):
         newest = site.night(sweep)
     table = site.check(reference=good)
-    assert not_passing(table) == {slow: "fail"} and table["basis"].iloc[0][0] == "peers"
+    assert not_passing(table) == {slow: "fail"} and table["basis"].iloc[0].startswith("peers")
     for bound in ("17000 tokens/s", "90% of reference"):
         table = site.check(reference=good, criteria=criteria(tmp_path, bound))
         assert not_passing(table) == {slow: "fail", "": "fail"} and table.attrs["hosts"] == ["node02"]
