@@ -137,6 +137,11 @@ def test_no_winner_is_named_if_no_measured_size_is_in_time():
     assert found.works[1].rows[0].devices_needed == 32  # inference runs side by side
 
 
+def test_a_long_job_is_written_in_whole_days():
+    found = job(trained("A", {4: 1.0}), hours=24, total=4000 * 24 * HOUR * 13_620)
+    assert "13,600 days" in cost_table.result(found, []).parts[0]
+
+
 def test_a_pool_that_was_measured_too_small_is_named_if_it_might_be_cheaper():
     for price, is_named in ((0.5, True), (5.0, False)):
         found = job(trained("A", SECONDS), trained("B", {4: 1.0}), hours=12, B=price)

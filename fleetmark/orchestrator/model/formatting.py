@@ -98,7 +98,8 @@ def value(number: float, unit: str | None) -> str:
 def span(seconds: float) -> str:
     """Write a long time, as in 90 min."""
     unit = units.span_unit_for(seconds)
-    return f"{seconds / unit.size:.3g} {unit.symbol}"
+    rounded = float(f"{seconds / unit.size:.3g}")
+    return f"{rounded:,.15g} {unit.symbol}"
 
 
 def rate(number: float, unit: str) -> str:

@@ -91,7 +91,8 @@ def _rates(result: PoolResult) -> Iterator[str]:
             yield f"algbw {formatting.digits(result.algbw)} GB/s"
         yield f"busbw {formatting.digits(result.busbw)} GB/s"
     elif result.rate and result.rate_unit:
-        yield formatting.rate(result.rate, result.rate_unit)
+        is_of_one_rank = result.group_rate and result.counts_per_rank
+        yield formatting.rate(result.rate, result.rate_unit) + (" each" if is_of_one_rank else "")
     if result.bound and (share := ceiling_share(result)) is not None:
         yield f"{formatting.share(share)} of {CEILING_NAMES[result.bound]}"
     if result.peak_share:

@@ -90,9 +90,9 @@ def _next_step(row: PoolCost) -> str:
     option = row.fastest.option
     gpus = math.ceil(option.gpus * row.fastest_hours * 3600 / (row.entry.demand.within or 1))
     if any(one.gpus >= gpus and one.result.devices_failed for one in row.options):
-        return f"Repair {row.pool} and measure it again, as a larger size failed."
+        return f"A larger size of {row.pool} failed or is missing: `fleetmark check` says what to do."
     if any(one.gpus > option.gpus and one.qualifies for one in row.options):
-        return f"A larger size of {row.pool} was no faster. Test its network with `fleetmark run network`."
+        return f"A larger size of {row.pool} was no faster: see `fleetmark check`, and run `network`."
     size = f"at least {count(gpus, 'device')} of {row.pool}"
     if option.gpus_per_host > 1:
         size += f" ({count(math.ceil(gpus / option.gpus_per_host), 'node')})"
