@@ -63,6 +63,11 @@ def test_efficiency_is_the_throughput_over_that_of_as_many_single_nodes():
     assert efficiencies(trained("A", {1: 1.0, 2: 1.25}, per_host=1)) == [1, 0.8]
 
 
+def test_a_contended_node_is_no_base():
+    flags = {(device, 1): ["contended"] for device in range(16)}
+    assert efficiencies(trained("A", SECONDS, warnings=flags)) == [None] * 4
+
+
 def test_nothing_else_stands_in_for_one_node():
     too_large = trained("A", SECONDS, status=["unsupported", "unsupported", "ok", "ok"])
     assert efficiencies(too_large) == [None] * 4

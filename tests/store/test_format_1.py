@@ -110,7 +110,9 @@ def test_rounds_of_pairs_go_on_and_repeat_none(tmp_path):
     resumed = network.sweep(run, resume=True)
     rows = resumed.measurements.to_pandas().query("attempt_reason != 'retest'")
     assert verdicts(resumed) == {"host2": "fail"}
-    assert rows["group_id"].nunique() == 9 and not rows.duplicated(["device_id", "group_id"]).any()
+    pairs = rows.groupby("group_id")["host"].agg(frozenset)
+    assert pairs.is_unique and not rows.duplicated(["device_id", "group_id"]).any()
+    assert rows.groupby("host")["group_id"].nunique().min() == 3
 
 
 def planned_with(folder, options, cases):

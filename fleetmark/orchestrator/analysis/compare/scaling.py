@@ -8,6 +8,7 @@ from fleetmark.orchestrator.analysis.compare import case_facts
 from fleetmark.orchestrator.analysis.compare.case_facts import facts_of, is_imported, parameter_of
 from fleetmark.orchestrator.analysis.compare.pool_result import PoolResult
 from fleetmark.orchestrator.model import units
+from fleetmark.orchestrator.model.flags import Flag
 
 Curves = dict[str, list[PoolResult]]  # of one piece of work: each pool's results, the smallest first
 
@@ -17,7 +18,7 @@ def with_efficiencies(results: Sequence[PoolResult]) -> list[PoolResult]:
     sized = [_sized(result) for result in results]
     series = defaultdict(list)
     for at, one in enumerate(sized):
-        if one.nodes and one.group_rate:
+        if one.nodes and one.group_rate and Flag.CONTENDED not in one.warnings:
             conditions = one.workload_version, one.implementation, case_facts.without_ranks(one.variant)
             node = gpus_of(one) / one.nodes  # so one of a node's several devices is no base for that node
             series[one.pool, _work(one), case_facts.rate_unit_of(one), conditions, node].append(at)
