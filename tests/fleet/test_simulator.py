@@ -16,7 +16,7 @@ from tests.support.simulator.story import play
 
 # Between them, these have every kind of event.
 QUICK_SEED = 11
-REPLAYED_SEED = 7
+REPLAYED_SEED = 61
 SEEDS = (QUICK_SEED, 4, 10, 22, 34, 38)
 
 

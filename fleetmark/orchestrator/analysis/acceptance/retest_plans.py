@@ -113,7 +113,7 @@ class RetestPlanner:
                 if pool in self._pools_on_mixed_hosts:  # alone, it would load its hosts only in part
                     plan = replace(plan, pool=None)
             elif hosts:  # so few hosts can afford every pair
-                has_pairs = any("pairs" in str(case.get("group_scope")) for case in sweep.cases.values())
+                has_pairs = any("pairs" in str(sweep.cases[case].get("group_scope")) for case in cases)
                 plan = replace(plan, exhaustive=has_pairs, hosts=tuple(dict.fromkeys([*hosts, *own_hosts])))
             else:
                 plan = replace(plan, pool=plan.pool if names_pool else None, hosts=own_hosts)
