@@ -11,6 +11,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import pytest
+
 import fleetmark
 from tests.benchmarks.common import verdict
 from tests.support.cluster import Cluster
@@ -46,8 +48,7 @@ def stragglers(rows):
     return dict(zip(rows["host"][is_named], rows["verdict"][is_named], strict=True))
 
 
-def main():
-    began = time.monotonic()
+def trials():
     with (
         tempfile.TemporaryDirectory() as home,
         namespaces(NODES) as hosts,
@@ -81,6 +82,14 @@ def main():
         verdict("stragglers with a slowed link", stragglers(rows), "none", not stragglers(rows))
         is_said = (rows["cause"] == "the network").any()
         verdict("the slow group is put down to the network", is_said, True, is_said)
+
+
+def main():
+    began = time.monotonic()
+    try:
+        trials()
+    except pytest.skip.Exception as reason:
+        print(f"Skipped: {reason}.")
     print(f"This took {time.monotonic() - began:.0f} s.")
 
 
