@@ -4,6 +4,7 @@ from collections import Counter
 
 from fleetmark.orchestrator.model.errors import InputError
 from tests.support.simulator.advice import Advice, retests
+from tests.support.simulator.scoring import SPANS_HOSTS
 
 ROUNDS = 4  # of re-tests after one sweep: enough for no repair, a repair, and a new card's other sweep
 LAST_ROUNDS = 6  # at the end of the month
@@ -17,7 +18,7 @@ class Operator:
         self._world, self._cluster, self._scores, self._say = world, cluster, scores, say
         self.reference = None
         self._tried = set()  # the advice followed since its host was last repaired or cleared
-        self._was_warm = False
+        self._was_warm = self._was_busy = False
 
     def run(self, command):
         """Type a command. Returns the run, or None if the command was refused."""
@@ -35,6 +36,9 @@ class Operator:
         """Read `check` after a sweep, and see to the hosts that it lists. Returns the last advice."""
         if self._was_warm != bool(self._world.warm_room):  # a re-test may now end differently
             self._was_warm, self._tried = not self._was_warm, set()
+        if self._was_busy and not self._world.is_busy:  # a case that spans hosts can now find its partners
+            self._tried = {key for key in self._tried if not SPANS_HOSTS.search(key[3] or "")}
+        self._was_busy = self._world.is_busy
         advice, visited = self._check(), set()
         for _ in range(ROUNDS):
             rows, unrepaired = self._see_to_network(advice), []

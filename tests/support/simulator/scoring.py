@@ -1,5 +1,6 @@
 """Scores what `check` said against the truth of a simulated fleet."""
 
+import re
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -13,6 +14,8 @@ SIGNED_OFF = "the story ends in exit 0"
 CLEARED = "a repaired host is cleared"
 STILL_HELD = "an unrepaired fault is not cleared"
 COMMAND_RUNS = "a command runs as printed"
+
+SPANS_HOSTS = re.compile(r"group=(pairs|\d+_nodes)")
 
 
 class Trial(NamedTuple):
@@ -76,11 +79,11 @@ class Scores:
         self._repaired[host.name] = " + ".join(self._kinds[host.name])
 
     def left_for_the_day(self, advice):
-        """Judge the repairs. In a warm room even a sound card may not pass, so the judgement can wait."""
+        """Judge the repairs. That waits while a warm room or other jobs can keep a sound card back."""
         for name, kinds in list(self._repaired.items()):
             if self._world.hosts[name].faults:  # a new fault has come before it could be judged
                 del self._repaired[name]
-            elif advice.clears(name) or not self._world.warm_room:
+            elif advice.clears(name) or not (self._world.warm_room or self._lacks_partners(name, advice)):
                 del self._repaired[name]
                 self._add(CLEARED, advice.clears(name), name, kinds)
 
@@ -90,6 +93,12 @@ class Scores:
         self._add(SIGNED_OFF, advice.exit_code == 0, " ".join(hosts), " + ".join(verdicts))
         if not self._wrongly_listed:
             self._add(HEALTHY_UNLISTED, True)
+
+    def _lacks_partners(self, name, advice):
+        """Say whether the host only lacks cases that span hosts, while other jobs hold some of those."""
+        rows = advice.blocking_on(name)
+        lacks = (row["verdict"] == "not_measured" and SPANS_HOSTS.search(row.get("case", "")) for row in rows)
+        return self._world.is_busy and name not in advice.hosts and all(lacks)
 
     def _follow_taints(self, rows):
         """Taint what a fault struck. Only a sound attempt beside all its neighbours lifts that."""
@@ -110,7 +119,7 @@ class Scores:
         found = {
             "warm room": world.warm_room,
             "two drivers": any(other.driver == NEW_DRIVER for other in hosts),
-            "other jobs": any(world.is_held(other, card) for other in hosts for card in other.cards),
+            "other jobs": world.is_busy,
             "racks": len({other.rack for other in hosts}) > 1,
             "shared switches": world.shares_switches,
             "once faulty": any(fault.host is host for fault in self._shown),

@@ -140,6 +140,10 @@ class World:
     def faults(self):
         return [fault for host in self.hosts.values() for fault in host.faults]
 
+    @property
+    def is_busy(self):
+        return any(self.is_held(host, card) for host in self.hosts.values() for card in host.cards)
+
     def chance(self, *purpose):
         """Make a generator for one purpose, so that no draw depends on how many others came before it."""
         return random.Random(f"{self.seed} {purpose}")
