@@ -104,6 +104,11 @@ class Scenarios:
         made.recheck()
         return error
 
+    def empty_shard(self):
+        """The keys have four rows, so the last rank has none, as with `medium` on 48 GPUs."""
+        made = benchmark.training(self.device, dataclasses.replace(TINY, kv_heads=1, head_size=4), "fsdp")
+        return outcome(lambda: (run_and_verify(made), made.recheck()))
+
     def first_step(self, strategy, fault):
         made, rank = self.build(strategy)
         if fault == "no_sync":
@@ -146,10 +151,15 @@ class Scenarios:
         made, _ = self.build(strategy)
         run_and_verify(made)
         made.run()  # DDP regroups its buckets in the second step
-        with Operators() as operators:
+        waits = []
+        with (
+            Operators() as operators,
+            mock.patch.object(torch.cpu, "synchronize", lambda: waits.append(len(operators.seen))),
+        ):
             stamps = made.own_work(lambda: len(operators.seen))
-        inside = [operators.seen[start:end] for start, end in zip(stamps[::2], stamps[1::2], strict=True)]
-        return {"stamps": stamps, "inside": [item for span in inside for item in span], "all": operators.seen}
+        spans = zip(stamps[::2], stamps[1::2], strict=True)
+        inside = [item for start, end in spans for item in operators.seen[start:end]]
+        return {"stamps": stamps, "waits": waits, "inside": inside, "all": operators.seen}
 
     def stuck_in_backward(self, strategy):
         """Whether this rank's heartbeat says that it waits, while the faulty rank's backward pass hangs."""

@@ -36,6 +36,7 @@ FAULTS = {
 MEMORY = ["memory ddp bf16", "memory fsdp f32"]
 OTHERS = [
     "short_of_memory",
+    "empty_shard",
     *MEMORY,
     *(f"{name} {strategy}" for name in ("spans", "stuck_in_backward") for strategy in STRATEGIES),
     *(f"reduce_scatter {fault}" for fault in ("none", "dropped", "wrong_shard")),
@@ -68,6 +69,9 @@ class TestAmongThreeRanks:
     def test_the_estimate_of_memory_is_near_the_real_peak(self, ranks, scenario):
         assert 0.85 < max(ranks[scenario]) < 1.05
 
+    def test_a_rank_may_hold_no_row_of_a_weight(self, ranks):
+        assert ranks["empty_shard"] == ["ok"] * 3
+
     def test_one_rank_short_of_memory_makes_the_case_unsupported_on_all(self, ranks):
         (seen,) = set(ranks["short_of_memory"])
         assert seen.startswith("Unsupported") and "needs 1.0 GiB" in seen and "has 0.5 GiB" in seen
@@ -77,6 +81,7 @@ class TestAmongThreeRanks:
         for seen in ranks[f"spans {strategy}"]:
             inside, everything = (" ".join(name for name, _ in seen[part]) for part in ("inside", "all"))
             assert seen["stamps"] == sorted(seen["stamps"])
+            assert seen["waits"] == (seen["stamps"] if strategy == "fsdp" else [])
             assert "c10d" not in inside and ("c10d" in everything) == (strategy == "fsdp")
             assert "_fused_adamw" in inside and "embedding_dense_backward" in inside
             multiplied, tokens = 2 * 32 * (32 + 16 + 16 + 32 + 3 * 40) + 32 * 100, 2 * 12

@@ -86,6 +86,7 @@ class Rank:
             name: value if name == "loss" else _sketch(value)
             for name, value in reference.loss_and_gradients(shape, self._exact_weights, *batch)
         }
+        torch.cuda.empty_cache()  # or the weights would pin the reference's large blocks, in fragments
         self._parallel = self._parallelise()
         self.step = Step(
             device,
@@ -136,13 +137,17 @@ class Rank:
         """
         stamps = []
 
+        def settle() -> None:
+            if self._is_sharded:  # its collectives run on streams of their own
+                torch.get_device_module(self._device.torch).synchronize()
+
         def start(*_: object) -> None:
-            if self._is_sharded and self._device.kind == "gpu":
-                torch.cuda.synchronize()  # for the collectives on FSDP's other streams
+            settle()
             stamps.append(stamp())
 
         def stop(*_: object) -> None:
             stamps.append(stamp())
+            settle()  # or the host would run ahead, and gather the next weights while the GPU computes
 
         def after_forward(stage: nn.Module, _: object, output: Tensor) -> None:
             stop()
