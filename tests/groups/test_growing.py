@@ -6,6 +6,8 @@ from dataclasses import replace
 
 import pytest
 
+from fleetmark.orchestrator.analysis.compare import comparison, scaling
+from fleetmark.orchestrator.analysis.procurement.delivery import deliveries
 from fleetmark.orchestrator.inputs.sweeps import loader
 from fleetmark.orchestrator.model.device import Fleet
 from fleetmark.orchestrator.model.errors import InputError
@@ -16,7 +18,7 @@ from fleetmark.orchestrator.scheduler import events, growing
 from fleetmark.orchestrator.session import plan
 from fleetmark.orchestrator.store import reader
 from tests.support import runs
-from tests.support.fleets import checked, checked_together
+from tests.support.fleets import checked, checked_together, record_of
 from tests.support.scheduling import SimulatedActors, gpu, schedule, timed
 
 SOURCE = """
@@ -91,6 +93,27 @@ def test_a_node_with_fewer_devices_is_in_no_group_and_lacks_nothing(tmp_path, ca
     rows = run.measurements.to_pandas().query("status == 'ok' and group_scope == 'pool'")
     assert set(rows["group_size"]) == {6, 9} and "hostT43" not in set(rows["host"])
     assert "not_measured" not in checked(run).counts
+
+
+@pytest.mark.parametrize(("devices", "is_lacking"), [(1, False), (2, False), (3, True)])
+def test_a_smaller_node_need_not_run_what_larger_ones_can(tmp_path, cases, devices, is_lacking):
+    def answer(device_id, case, call):
+        is_short = case.group == "node" and device_id.startswith("T4-3")
+        return failure("unsupported", "Too little memory.") if is_short else timed(1.0)
+
+    run = sweep(tmp_path / "run", fleet(4, 3)[: 9 + devices], cases(), answer)
+    assert ("not_measured" in checked(run).counts) == is_lacking
+    record = record_of(run)
+    delivered = deliveries(comparison.compare(record), record)
+    assert {one.speed for one in delivered if one.result.devices} == ({1, 0.75} if is_lacking else {1})
+
+
+def test_a_size_that_found_too_few_nodes_is_listed_last_and_with_no_devices(tmp_path, cases):
+    actors = SimulatedActors(lambda *_: timed(1.0, item_count=8, item_name="tokens"))
+    actors.absent = {"T4-2-0", "T4-2-1"}
+    run = schedule(tmp_path / "run", fleet(3), growing.sized_cases(cases(), fleet(3)), actors)
+    (curves,) = scaling.curves(comparison.compare(record_of(run)).rows).values()
+    assert [(one.nodes, scaling.gpus_of(one)) for one in curves["T4"]] == [(1, 1), (1, 2), (2, 4), (3, 0)]
 
 
 def test_a_resume_keeps_the_stored_sizes_and_measures_each_group_once(tmp_path, cases):

@@ -1,5 +1,7 @@
 """Works out how a pool's throughput grows with its nodes, on the cases that differ only in size."""
 
+import math
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -7,6 +9,7 @@ from dataclasses import replace
 from fleetmark.orchestrator.analysis.compare import case_facts
 from fleetmark.orchestrator.analysis.compare.case_facts import facts_of, is_imported, parameter_of
 from fleetmark.orchestrator.analysis.compare.pool_result import PoolResult
+from fleetmark.orchestrator.analysis.record.group_sizes import IN_LABEL
 from fleetmark.orchestrator.model import units
 from fleetmark.orchestrator.model.flags import Flag
 
@@ -40,7 +43,7 @@ def curves(results: Iterable[PoolResult]) -> dict[str, Curves]:
     counting = {one.workload for _, own in lines for one in own if one.group_rate}
     growing = {work for work, own in lines if own[0].workload in counting and _is_curve(own)}
     return {
-        work: {pool: sorted(own, key=gpus_of) for pool, own in pools.items()}
+        work: {pool: sorted(own, key=lambda one: gpus_of(one) or math.inf) for pool, own in pools.items()}
         for work, pools in works.items()
         if work in growing
     }
@@ -53,8 +56,10 @@ def _is_curve(own: Sequence[PoolResult]) -> bool:
 
 
 def gpus_of(result: PoolResult) -> int:
-    """Return the size of the system, for a result of `curves`."""
-    return (is_imported(result) and case_facts.stated(result, "gpus")) or result.group_size or 1
+    """Return the size of the system, for a result of `curves`. It is 0 if no group could be formed."""
+    if is_imported(result):
+        return case_facts.stated(result, "gpus")
+    return result.group_size or int("group=device" in facts_of(result))
 
 
 def _has_size(result: PoolResult) -> bool:
@@ -81,4 +86,6 @@ def _sized(result: PoolResult) -> PoolResult:
         nodes = 1
     elif rate and result.counts_per_rank:
         rate *= gpus
+    elif not gpus and (named := re.search(IN_LABEL, result.case)):
+        nodes = int(named[1])
     return replace(result, nodes=nodes, group_rate=rate)

@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 
 from fleetmark.orchestrator.analysis.compare.comparison import Comparison
 from fleetmark.orchestrator.analysis.compare.pool_result import PoolResult
-from fleetmark.orchestrator.analysis.record import group_sizes
 from fleetmark.orchestrator.analysis.record.comparability import KEY_COLUMNS
-from fleetmark.orchestrator.analysis.record.record import Record
+from fleetmark.orchestrator.analysis.record.record import Record, is_beyond_hardware
 from fleetmark.orchestrator.analysis.statistics.arrays import Values
 from fleetmark.orchestrator.analysis.statistics.thresholds import MAX_LONE_LEAD
 from fleetmark.orchestrator.model.measurement import IMPORTED
@@ -95,9 +94,7 @@ def _paid_devices(record: Record) -> pd.DataFrame:
     groups = [failures[name] for name in ("run_id", "case_id", "group_id")]
     failures = failures[has_failed | has_failed.groupby(groups).transform("any").eq(True)]
     figures = record.figures
-    unsupported = record.rows[record.rows["status"] == Status.UNSUPPORTED]
-    # A node that is unlike the rest is in no group of N nodes, and no job on one pays for it.
-    unsupported = unsupported[unsupported["group_id"].notna() | group_sizes.nodes_of(unsupported).isna()]
+    unsupported = record.rows[is_beyond_hardware(record.rows)]  # no job pays for a node that fits no group
     columns = [*key, *KEY_COLUMNS, "pool", "host"]
     value = figures["value"]
     speed = value.clip(lower=0).where(figures["higher_is_better"], 1 / value.where(value > 0))

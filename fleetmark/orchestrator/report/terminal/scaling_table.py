@@ -1,6 +1,6 @@
 """Shows one piece of work at growing sizes: a row for each pool and size."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from fleetmark.orchestrator.analysis.compare import case_facts, scaling
 from fleetmark.orchestrator.analysis.compare.pool_result import PoolResult
@@ -20,10 +20,14 @@ def grid(work: str, curves: scaling.Curves, mark: Mark = pool_cells.mark) -> Gri
     for own in curves.values():
         texts = [_texts(result, unit, mark(result)) for result in own]
         if len(own) > 1 and all(result.status == Status.UNSUPPORTED for result in own):
-            sizes = {name: f"1 to {texts[-1][name]}" for name in ("nodes", "devices")}
-            texts = [texts[0] | sizes | {"devices": f"{texts[0]['devices']} to {texts[-1]['devices']}"}]
+            texts = [texts[0] | {name: _range(text[name] for text in texts) for name in ("nodes", "devices")}]
         rows += texts
     return Grid.of_rows(rows, work, figures_from=1)
+
+
+def _range(sizes: Iterable[str | None]) -> str:
+    known = list(filter(None, sizes))
+    return " to ".join(dict.fromkeys(known[:1] + known[-1:]))
 
 
 def _texts(result: PoolResult, unit: str, mark: str) -> dict[str, str | None]:
@@ -34,7 +38,7 @@ def _texts(result: PoolResult, unit: str, mark: str) -> dict[str, str | None]:
     return {
         "pool": ", ".join([result.pool, *others]),
         "nodes": f"{result.nodes:,}" if result.nodes else None,
-        "devices": f"{gpus:,}",
+        "devices": f"{gpus:,}" if gpus else None,
         unit: f"{mark} {formatting.digits(rate) if rate else pool_cells.no_figure(result)}".lstrip(),
         "per device": formatting.digits(rate / gpus) if rate else None,
         "scaling efficiency": f"{result.scaling_efficiency:.0%}" if result.scaling_efficiency else None,
@@ -51,6 +55,5 @@ def notes(curves: dict[str, scaling.Curves]) -> list[str]:
         for pool, own in pools.items()
         if any(one.group_rate and (one.nodes or 0) > 1 and not one.scaling_efficiency for one in own)
     )
-    return (
-        [f"There is no scaling efficiency without a result on one whole node: {lacking}."] if lacking else []
-    )
+    why = "without a result on one whole node, or from a contended one"
+    return [f"There is no scaling efficiency {why}: {lacking}."] if lacking else []

@@ -79,13 +79,20 @@ def _lacked_of_peers(record: Record) -> dict[str, list[str]]:
         for rows in (record.rows, record.expected_rows)
     )
     members = planned[["pool", "device_id"]].drop_duplicates().groupby("pool")["device_id"].agg(set)
-    rows = rows.loc[rows["status"] != Status.UNSUPPORTED, ["pool", "case", "device_id"]]
+    is_unsupported = rows["status"] == Status.UNSUPPORTED
+    # A smaller node may have no second device, or too little memory. Its peers are the nodes of its size.
+    by_size = rows[is_unsupported & (rows["group_scope"] == "node")].groupby("case")["device_id"].agg(set)
+    hosts = planned.drop_duplicates("device_id").set_index("device_id")
+    size_of = hosts.groupby(["pool", "host"])["pool"].transform("size").to_dict()
+    rows = rows.loc[~is_unsupported, ["pool", "case", "device_id"]]
     lacked = defaultdict(list)
     for (pool, case), ran in rows.groupby(["pool", "case"])["device_id"].nunique().items():
         if len(members[pool]) / 2 <= ran < len(members[pool]):
             with_row = set(rows.loc[(rows["pool"] == pool) & (rows["case"] == case), "device_id"])
+            sizes = set(map(size_of.get, with_row))
             for device_id in members[pool] - with_row:
-                lacked[device_id].append(case)
+                if device_id not in by_size.get(case, ()) or size_of[device_id] in sizes:
+                    lacked[device_id].append(case)
     return lacked
 
 
