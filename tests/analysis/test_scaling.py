@@ -12,6 +12,7 @@ from fleetmark.orchestrator.inputs.prices.price import Price
 from fleetmark.orchestrator.report import data_rows
 from fleetmark.orchestrator.report.html import page
 from fleetmark.orchestrator.report.terminal import cost_table, overview_table
+from fleetmark.orchestrator.report.wording import job_text
 from fleetmark.orchestrator.store import reader
 from tests.support.fleets import record_of, simulated
 from tests.support.showcase import stories
@@ -152,6 +153,29 @@ def test_a_pool_that_was_measured_too_small_is_named_if_it_might_be_cheaper():
         found = job(trained("A", SECONDS), trained("B", {4: 1.0}), hours=12, B=price)
         assert [(row.pool, row.rank) for row in found.rows] == [("A", 1), ("B", None)]
         assert ("B may cost less" in cost_table.result(found, []).parts[0]) == is_named
+
+
+@pytest.mark.parametrize(("gpus", "is_alone"), [(4, False), (8, True)])
+def test_a_pool_that_had_too_few_devices_to_hold_the_model_has_not_lost(gpus, is_alone):
+    label = "llm_train[group={},model=large]"
+    runs = [trained("A", {4: 1.0}), trained("B", {4: 2.0}), trained("A", {8: 1.0}, label=label, run_id="2")]
+    runs.append(trained("B", {gpus: 1.0}, label=label, run_id="3", status="unsupported"))
+    first_line, conclusion, *_ = cost_table.result(job(*runs), []).parts
+    assert ("all the work" in first_line) == ("No other pool" in conclusion) == is_alone
+
+
+def test_each_note_on_a_job_names_its_work():
+    found = job(
+        trained("A", SECONDS | {4: np.repeat([1.5, 1, 1, 1], 4)}), trained("B", {4: 2.0}), hours=30, B=9
+    )
+    found = job_text.notes(found.works[0], found)
+    assert len(found) > 1 and all("llm_train[model=m]" in note for note in found)
+
+
+def test_a_bill_for_a_demand_says_that_it_is_not_for_one_job():
+    record = record_of(trained("A", SECONDS))
+    found = costs.cost(comparison.compare(record), record, options(record), Demand(items_per_second=1e6), ())
+    assert "separate jobs on 1 device each" in cost_table.result(found, []).parts[0]
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,9 @@ def overall(works: Sequence[WorkCost]) -> list[str]:
 def _is_alone(costed: WorkCost) -> bool:
     """Say whether the other pools tried the work, and only the first can do it."""
     first, *others = costed.pools
-    return bool(first.rank and others) and not any(row.runs for row in others)
+    return bool(first.rank and others) and not (
+        any(row.runs for row in others) or job_text.tried_smaller(costed)
+    )
 
 
 def _among(pools: Sequence[PoolCost]) -> str:
@@ -73,7 +75,7 @@ def conclusion(costed: WorkCost, costs: Costs) -> str:
         return job_text.missed_deadline(costed)
     if costed.fails_by_bursts:
         return f"{_answer(costed, costs)} Measure again: these runs sent bursts, which overstate the TTFT."
-    return _answer(costed, costs) + job_text.late_rivals(costed)
+    return _answer(costed, costs) + job_text.late_rivals(costed) + job_text.separate_jobs(costed)
 
 
 def _answer(costed: WorkCost, costs: Costs) -> str:
@@ -89,6 +91,8 @@ def _answer(costed: WorkCost, costs: Costs) -> str:
         sentence = f"{name} runs {work} for {amount}."
         if unpriced:
             return f"{sentence} There is no price that fits {unpriced} to compare that with."
+        if smaller := job_text.tried_smaller(costed):
+            return f"{sentence} Measure {smaller} on as many devices to compare that with."
         in_time = " in time, at a measured size" if any(row.is_late for row in others) else ""
         return f"{sentence} No other pool does{in_time}." if others else sentence
     among = _among(others)

@@ -34,24 +34,41 @@ def late_rivals(costed: WorkCost) -> str:
     return f" At a larger size than was measured, {rivals} may cost less." if rivals else ""
 
 
+def tried_smaller(costed: WorkCost) -> str:
+    """List the pools that could not train, but were given fewer devices than the first one needs."""
+    first, *others = costed.pools
+    needed = min((one.gpus for one in first.options if one.qualifies), default=0)
+    smaller = (row.pool for row in others if not row.runs and max(one.gpus for one in row.options) < needed)
+    return listed(smaller) if costed.work.is_training else ""
+
+
+def separate_jobs(costed: WorkCost) -> str:
+    """Return a sentence to add to the conclusion, if its bill is for many systems that each train alone."""
+    best = costed.rows[0]
+    if not (costed.work.is_training and best.monthly_cost and best.deal):
+        return ""
+    size = count(best.deal.option.gpus, "device")
+    return f" That is for separate jobs on {size} each. For one job, give `--total` and `--within`."
+
+
 def notes(costed: WorkCost, costs: Costs) -> list[str]:
     """Say of each pool which sizes were too slow, failed or were held back, and what haste would cost."""
     if not costs.demand.is_one_job(costed.work):
         return []
-    sentences = []
+    sentences, work = [], costed.work.label  # named, since the report lists the notes of all work together
     for row in costed.pools:
         is_first = row is costed.rows[0]
         if row.is_late and not (is_first and costed.is_late):
-            sentences.append(f"{row.pool} is too slow even {_fastest(row)}. {_next_step(row)}")
+            sentences.append(f"{row.pool} is too slow for {work} even {_fastest(row)}. {_next_step(row)}")
         elif is_first and row.deal and row.fastest and row.fastest.option.gpus > row.deal.option.gpus:
             bill = f", for {money(row.fastest.expense(costs.demand), costs.currency)}" if row.rank else ""
-            sentences.append(f"{row.pool} is fastest {_fastest(row)}{bill}.")
+            sentences.append(f"{row.pool} runs {work} fastest {_fastest(row)}{bill}.")
         if failed := listed(one.result.case for one in row.options if one.result.devices_failed):
             sentences.append(f"{row.pool} has devices that failed or lack {failed}. See `fleetmark check`.")
         if (deal := row.deal or row.fastest) and (share := _slowest_share(deal.option)) < MIN_QUIET_SHARE:
             sentences.append(
-                f"The time of {row.pool} is that of its slowest group, which takes {digits(1 / share)}× as "
-                "long as its better ones. See `fleetmark check`."
+                f"The time of {row.pool} for {work} is that of its slowest group, which takes "
+                f"{digits(1 / share)}× as long as its better ones. See `fleetmark check`."
             )
     return sentences
 
