@@ -134,6 +134,53 @@ def test_uplinks_that_miss_a_contract_fail_the_network_and_no_node(tmp_path, lab
     ]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("trouble", "sizes", "labelled"),
+    [("absent", [4, 2], False), ("cut_off", [3, 3, 2], False), ("busy", [3, 3, 2], True)],
+)
+def test_a_node_does_not_fail_because_its_only_rack_mate_is_out(tmp_path, trouble, sizes, labelled):
+    network = racked(sizes, 3, labelled=labelled)
+    getattr(network, trouble).add(sum(sizes) - 1)
+    assert verdicts(network.sweep(tmp_path)).get(f"host{sum(sizes) - 2}") != "fail"
+
+
+def test_no_retest_takes_a_node_away_from_its_only_possible_mate():
+    found = all_pairs("ABCDEFG", lambda *pair: 1.5 if pair == ("F", "G") else two_switches(*pair))
+    assert found.suspects.keys() == {"F", "G"} and not found.rack_mates("F")
+
+
+def test_one_far_slower_pair_between_racks_is_a_possibly_slow_link():
+    found = all_pairs("ABCDEFG", lambda *pair: 12 if pair == ("A", "G") else two_switches(*pair))
+    assert [(link.pair, found.is_proven(link)) for link in found.slow_links] == [(("A", "G"), False)]
+
+
+@pytest.mark.slow
+def test_the_printed_retest_clears_a_repaired_link_between_racks(tmp_path):
+    broken, mended = (racked([5, 5], 3, labelled=False, run_id=run_id) for run_id in "12")
+    broken.broken_links = {frozenset((0, 7))}
+    old = broken.sweep(tmp_path / "old", pairing="exhaustive")
+    row = checked(old).rows[0]
+    assert (row["verdict"], row["cause"]) == ("fail", "the link")
+    mended.devices = [one for one in mended.devices if one.host in shlex.split(row["retest"])]
+    rows = checked_together([old, mended.sweep(tmp_path / "new", pairing="exhaustive")]).rows
+    assert [row["host"] for row in rows if row["verdict"] in ("warn", "fail")] == [None]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(2))
+def test_a_later_run_clears_a_repaired_node_that_is_alone_in_its_rack(tmp_path, seed):
+    old = racked([3, 3, 1], 3, {6: 9}, seed, run_id="1").sweep(tmp_path / "old")
+    new = racked([3, 3, 1], 3, seed=seed + 1, run_id="2").sweep(tmp_path / "new")
+    assert (verdicts(old), set(checked_together([old, new]).counts)) == ({"host6": "fail"}, {"pass"})
+
+
+@pytest.mark.slow
+def test_pairs_that_share_an_uplink_fail_no_link():
+    found = RackedFleet(12, "shared").diagnosis(exhaustive=True)
+    assert not any(map(found.is_proven, found.slow_links))
+
+
 def large_fleet(nodes, rack_size, slow, is_scattered=False):
     fleet, draw = RackedFleet(1), random.Random(0)
     racks = [number // rack_size for number in range(nodes)]

@@ -124,6 +124,7 @@ def found(*given):
         (rdma(2, 200, "Ethernet"), 2.2, [("fail", ON_TCP)]),
         (rdma(4, 100, "Unknown"), 2.2, [("fail", ON_TCP)]),
         (rdma(1, 25, "Ethernet") + ethernet(25), 2.8, [("warn", ON_TCP)]),
+        (rdma(2, 25, "Ethernet") + ethernet(25, 25), 2.2, [("warn", ON_TCP)]),
         ([*rdma(1, 100, "Ethernet"), ("port_pcie_width", "Ethernet100_0:1", None)], 2.2, [("warn", ON_TCP)]),
         (rdma(2, 200, state="DOWN") + ethernet(10), 1.1, [("warn", ON_TCP)]),
         ([("driverless_adapters", "", 8), *ethernet(10)], 1.1, [("warn", ON_TCP)]),
@@ -137,6 +138,11 @@ def found(*given):
 )
 def test_tcp_is_healthy_only_on_plain_ethernet_at_its_rate(signals, busbw, expected):
     assert list(found(run_of(busbw, signals, TCP))) == expected
+
+
+@pytest.mark.parametrize(("ports", "verdict"), [(2, "warn"), (8, "fail")])
+def test_tcp_with_no_rate_fails_only_beside_a_roce_fabric(ports, verdict):
+    assert list(found(run_of(2.2, rdma(ports, 25, "Ethernet"), TCP, kib=4))) == [(verdict, ON_TCP)]
 
 
 @pytest.mark.parametrize(("signals", "fails"), [([], False), (rdma(2, 200), True)])

@@ -57,6 +57,12 @@ def hung(text):
     return text.partition("#   size")[0]
 
 
+def test_a_slow_pair_whose_hosts_met_no_other_shows_its_speed(record):
+    found = check(record(pair("n1", "n2") + pair("n3", "n4") + pair("n5", "n6", busbw=10)))
+    assert by_host(found) == dict.fromkeys(["n5", "n6"], "not_measured")
+    assert "10.1 GB/s" in found.judgements[0].findings[-1].sentence
+
+
 def test_tests_of_different_gpus_and_collectives_leave_nothing_missing(record):
     log = "".join(node(host, gpus=4) + node(host) for host in HOSTS[:3]) + node("n4", sizes=SIZES[:2])
     log += "".join(node(host, program="alltoall_perf", factor=7 / 8) for host in HOSTS[:3])

@@ -8,6 +8,7 @@ from itertools import combinations, pairwise, zip_longest
 from fleetmark.orchestrator.analysis.network.diagnosis import FEW_RACKS, Diagnosis, diagnose
 from fleetmark.orchestrator.analysis.network.links import Link, Pair, pair_of
 from fleetmark.orchestrator.analysis.network.racks import Layout
+from fleetmark.orchestrator.analysis.statistics.thresholds import MIN_PARTNERS
 
 FIRST_ROUNDS = 3  # with a few slow nodes in a pool, three partners almost always include a good one
 MAX_FOLLOW_UPS = 32  # rounds. A node whose rack is not found by then only gets a warning
@@ -90,8 +91,10 @@ def _follow_ups(diagnosis: Diagnosis, links: Mapping[Pair, Link], tries: Counter
     def open_among(pairs: Iterable[Pair]) -> list[Pair]:
         return _disjoint(pair for pair in pairs if usable.issuperset(pair) and pair_of(*pair) not in done)
 
-    # Slow links come last, so that other pairs don't load their switches.
-    return open_among(wanted) or open_among(link.pair for link in diagnosis.slow_links)
+    # Slow links come last and one at a time, so that no other pair loads their switches.
+    failed = (link.pair for link in diagnosis.slow_links if link.fault)
+    slowest_first = sorted(diagnosis.slow_links, key=lambda link: -(link.seconds or 0))
+    return open_among(wanted) or open_among(failed) or open_among(link.pair for link in slowest_first)[:1]
 
 
 def _partners(node: str, diagnosis: Diagnosis, links: Mapping[Pair, Link]) -> list[str]:
@@ -101,6 +104,8 @@ def _partners(node: str, diagnosis: Diagnosis, links: Mapping[Pair, Link]) -> li
     good = sorted(diagnosis.good)
     random.Random(f"{node} {len(links)}").shuffle(good)
     good.sort(key=lambda partner: (partner not in rack, pair_of(node, partner) in links))
+    if len(diagnosis.near(node)) > MIN_PARTNERS:  # repeats there would leave it short of partners
+        good.sort(key=lambda partner: pair_of(node, partner) in links)
     # Two suspects that are best with each other may have had one unlucky attempt.
     return [best, *good] if best and not rack and diagnosis.is_paired_off(node) else good
 

@@ -18,12 +18,13 @@ import numpy as np
 from scipy.special import stdtrit
 
 from fleetmark.orchestrator.analysis.network.links import Link
-from fleetmark.orchestrator.analysis.network.racks import Layout, Rack, clusters
+from fleetmark.orchestrator.analysis.network.racks import Layout, Rack, clusters, slow_routes
 from fleetmark.orchestrator.analysis.statistics.arrays import MAD_TO_SIGMA, lower_quartile
 from fleetmark.orchestrator.analysis.statistics.thresholds import (
     FAST_SHARE,
     GLARING_GAP,
     GLARING_RATIO,
+    MAX_OVERSUBSCRIPTION,
     MIN_PARTNERS,
     MIN_PEERS,
     MIN_UNEVEN_LINKS,
@@ -86,14 +87,15 @@ class Diagnosis:
         return link.seconds is not None and link.seconds <= self.bar
 
     def usual(self, node: str, without: Link | None = None) -> float:
-        """Return a good node's median time within its rack."""
+        """Return a good node's median time within its rack, or the typical time if it has none."""
         links = [link for link in self.by_node[node] if link.other(node) in self.rack_of[node]]
         times = [link.seconds for link in links if link.seconds and link is not without]
-        return statistics.median_low(times or [self.bar])
+        return statistics.median_low(times or [self.typical or self.bar])
 
     def is_proven(self, link: Link) -> bool:
         """Say whether a slow link is confirmed. It must stand out at both ends, or one may be the cause."""
-        if self._may_be_uplinks(link.seconds):  # unless both ends are firmly in one rack
+        if self._may_be_uplinks(link.seconds) or (link.seconds and self.spans_racks(link)):
+            # It could be the uplinks' doing, unless both ends are firmly in one rack.
             first, second = (
                 {one.other(node) for one in self.by_node[node] if self.is_fast(one)} for node in link.pair
             )
@@ -101,6 +103,14 @@ class Diagnosis:
                 return False
         slower_end = max(self.usual(node, link) for node in link.pair)
         return link.is_retest and (link.seconds or np.inf) > max(self.proof, SLOW_GROUP_RATIO * slower_end)
+
+    def spans_racks(self, link: Link) -> bool:
+        """Say whether a pair is of good nodes in two racks."""
+        return len({self.rack_of.get(node) for node in link.pair} - {None}) == 2
+
+    def healthy_time(self, link: Link) -> float:
+        """Return the longest time that a pair may take, which is longer if it crosses the uplinks."""
+        return UPLINK_RATIO * self._uplink_times[-1] if self.between and self.spans_racks(link) else self.bar
 
     def may_be_one(self, first: Rack, second: Rack) -> bool:
         """Say whether two racks have not met, and do alike with the others."""
@@ -125,6 +135,22 @@ class Diagnosis:
             if self.may_be_one(own, rack):
                 yield from nsmallest(MIN_PARTNERS, rack, key=lambda other: self.layout.distance(node, other))
 
+    def may_be_far(self, node: str) -> bool:
+        """Say whether a slow node may only be in another rack, as when its one mate there was busy."""
+        if node not in self._strays or self._is_placed(node):
+            return False
+        at, own = self.layout.positions.get(node, 0), self._strays[node].best
+        is_beside_untimed = any(
+            other not in self.good and other not in self._strays and not self.layout.are_apart(node, other)
+            for other in self.layout.nodes[max(at - 1, 0) : at + 2]
+        )
+        is_plausible = self._is_like_uplinks(own) if self.between else own <= MAX_OVERSUBSCRIPTION * self.bar
+        return (
+            (is_beside_untimed and is_plausible)
+            or self._is_only_far_one(node)
+            or any(self.possible_mates(node))
+        )
+
     def best_partner(self, node: str) -> str | None:
         """Return the partner with which a node was fastest. Of two as fast, that is the good one."""
         links = self.by_node[node] if self.is_paired_off(node) else self._with_good(node)
@@ -145,7 +171,7 @@ class Diagnosis:
         """List the good nodes that are known to share a node's rack, the nearest by name first."""
         if node in self.good:
             mates = self.rack_of[node].nodes
-        elif self.between or self.layout.labels.get(node) or any(self.possible_mates(node)):
+        elif self.between or self.layout.labels.get(node) or self.may_be_far(node) or self.alibis(node):
             mates = [other for other in self.good if self.layout.are_together(node, other)]
         else:
             mates = list(self.good)
@@ -224,6 +250,9 @@ class Diagnosis:
                     own.times += [link.seconds] if link.seconds and other.nodes[0] in self.good else []
         for rack in (*self.racks, *self._strays.values()):
             rack.times.sort()
+        if outliers := slow_routes(self.between, self.rack_of):
+            self.between = [link for link in self.between if link not in outliers]
+            self.slow_links += outliers
 
     def _is_alone_and_well(self, node: str) -> bool:
         """Say whether a node is the only one with its label, and does as well as pairs between racks do."""
@@ -274,9 +303,12 @@ class Diagnosis:
             return False
         if self.names_follow_racks:
             return self.layout.distance(node, other) == 1
-        # Where uplinks differ, its rack's may be as much better again than the best.
+        return self._is_like_uplinks(own)
+
+    def _is_like_uplinks(self, seconds: float) -> bool:
+        """Say whether a time fits the uplinks. Where they differ, one may be as much better again."""
         least, most = self._uplink_times[0], self._uplink_times[-1]
-        return self._may_be_uplinks(own) and SLOW_GROUP_RATIO * own >= least**2 / most
+        return self._may_be_uplinks(seconds) and SLOW_GROUP_RATIO * seconds >= least**2 / most
 
     def _is_confirmed(self, node: str, against: list[Link]) -> bool:
         """Say whether a node's slow pairs are its own fault, and conclusive."""
@@ -292,8 +324,7 @@ class Diagnosis:
             len(near) >= MIN_PARTNERS
             and not (fast and self._may_be_uplinks(min(near)))
             and statistics.median(near) > self.proof
-            and not any(self.possible_mates(node))
-            and not (self.alibis(node) or self._is_only_far_one(node))
+            and not (self.may_be_far(node) or self.alibis(node))
         )
 
 

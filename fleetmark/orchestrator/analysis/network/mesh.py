@@ -38,6 +38,7 @@ class Mesh:
     ranks: dict[Pair, list[Measurement]] = field(default_factory=dict)  # in order of rank
     ever_failed: set[Pair] = field(default_factory=set)  # in any attempt, with no rank to blame
     labels: Labels = field(default_factory=dict)
+    unpaired: dict[str, str] = field(default_factory=dict)  # the pool's other hosts, each by a device
     has_own_labels: bool = True  # or else they stand for an earlier run's racks
     is_small: bool = False  # whether the run has a larger message of the same collective
 
@@ -47,7 +48,7 @@ class Mesh:
 
     @cached_property
     def diagnosis(self) -> Diagnosis:
-        return diagnose(self.links.values(), Layout(self.hosts, self.labels))
+        return diagnose(self.links.values(), Layout(self.hosts | self.unpaired, self.labels))
 
     @cached_property
     def is_host_bound(self) -> bool:
@@ -113,8 +114,12 @@ def meshes_over(runs: Sequence[Run]) -> list[Mesh]:
 
 
 def _own_meshes(run: Run) -> list[Mesh]:
-    devices = run.devices.select(["device_id", "rack"]).drop_null().to_pydict()
-    return meshes_of(run.measurements, dict(zip(*devices.values(), strict=True)))
+    devices = run.devices.select(["device_id", "rack", "pool", "host"]).to_pylist()
+    meshes = meshes_of(run.measurements, {one["device_id"]: one["rack"] for one in devices if one["rack"]})
+    for mesh in meshes:
+        hosts = {one["host"]: one["device_id"] for one in devices if one["pool"] == mesh.pool}
+        mesh.unpaired = {hosts[host]: str(host) for host in hosts.keys() - mesh.hosts.values()}
+    return meshes
 
 
 def _imported_meshes(runs: Sequence[Run]) -> Iterator[list[Mesh]]:

@@ -1,11 +1,13 @@
 """Finds racks from measurements. Here a rack is any set of nodes that are fast with each other."""
 
+import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from fleetmark.orchestrator.analysis.network.links import Link, Pair
+from fleetmark.orchestrator.analysis.statistics.thresholds import MIN_ROUTES, SLOW_ROUTE_RATIO
 from fleetmark.orchestrator.model.formatting import natural_order
 
 Labels = Mapping[str, str | None]  # each node's rack, as the user labelled it
@@ -64,6 +66,19 @@ class Rack:
 
     def __contains__(self, node: str) -> bool:
         return node in self._members
+
+
+def slow_routes(between: Iterable[Link], rack_of: Mapping[str, Rack]) -> list[Link]:
+    """Find the pairs that are far slower than the others between the same two racks."""
+    by_racks: dict[frozenset[Rack], dict[Link, float]] = defaultdict(dict)
+    for link in between:
+        by_racks[frozenset(rack_of[node] for node in link.pair)][link] = link.seconds or 0
+    found = []
+    for times in by_racks.values():
+        if len(times) >= MIN_ROUTES:
+            upper_quartile = statistics.quantiles(times.values(), method="inclusive")[-1]
+            found += [link for link in times if times[link] > SLOW_ROUTE_RATIO * upper_quartile]
+    return found
 
 
 def clusters(fast: Iterable[Link], slow: Iterable[Pair]) -> list[list[str]]:

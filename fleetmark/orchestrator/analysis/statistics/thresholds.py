@@ -99,6 +99,9 @@ PROOF_CHANCE = 0.005
 GLARING_RATIO = 1.75
 # Pairs between racks share uplinks, so one may take this much longer than any that was seen.
 UPLINK_RATIO = 1.5
+# Of so many pairs between two racks, one that takes this much longer than most has a fault on its route.
+MIN_ROUTES = 5
+SLOW_ROUTE_RATIO = 2
 # Good partners that a node must be slow with to fail. With one, it could be the link.
 MIN_PARTNERS = 2
 # The same, in a pool that has so many: a few slow links at one node should not fail it.

@@ -1,5 +1,6 @@
 """Judges nodes, GPUs and the links between them, by the cases that ran on pairs."""
 
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -107,9 +108,9 @@ def node_pairs(fleet: FleetResults) -> Iterator[Finding]:
     for mesh in reversed(fleet.meshes):
         key = (mesh.pool, mesh.case_id, mesh.group_size)
         later = newest_times[key]
-        fast = {name for name, seconds in later.items() if seconds <= mesh.diagnosis.bar}
-        subjects: list[NodeOrPair] = [*mesh.devices, *mesh.links]
-        settled = {subject for subject in subjects if _name(subject, mesh) in fast}
+        bars: dict[NodeOrPair, float] = dict.fromkeys(mesh.devices, mesh.diagnosis.bar)
+        bars |= {pair: mesh.diagnosis.healthy_time(link) for pair, link in mesh.links.items()}
+        settled = {one for one, bar in bars.items() if later.get(_name(one, mesh), math.nan) <= bar}
         slow = slow_in_test[mesh.pool, identity.without_message_size(mesh.case)]
         named = {node for node in mesh.devices if mesh.is_small and mesh.names[node] in slow}
         yield from _nodes(fleet, mesh, settled | (named - _failed_nodes(mesh)))
@@ -165,6 +166,9 @@ def _nodes(fleet: FleetResults, mesh: Mesh, settled: set[NodeOrPair]) -> Iterato
         elif diagnosis.good:
             # Its only partners were slow or failed themselves, or the run stopped too soon.
             sentence = f"{mesh.case} has no usable result for its node with a healthy partner node."
+            if slow := [one for one in diagnosis.by_node[node] if one.seconds and diagnosis.is_slow(one)]:
+                partners = listed(mesh.names[one.other(node)] for one in slow)
+                sentence += f" With {partners}, {_node_evidence(mesh, slow).clause}. Either end may be slow."
             finding = Finding(Verdict.NOT_MEASURED, MISSING_RESULT, sentence, case=mesh.case, kind="partner")
         else:
             continue
@@ -179,10 +183,10 @@ def _slow_node(fleet: FleetResults, mesh: Mesh, node: str, against: list[Link], 
     shown = f"{evidence.clause}, with {len(against)} of {partners}."
     if is_proven:
         sentence = f"Its node, {mesh.names[node]}, is at fault, rather than a single link: {shown}"
-    elif next(mesh.diagnosis.possible_mates(node), None):
+    elif mesh.diagnosis.may_be_far(node):
         sentence = (
             f"Its node, {mesh.names[node]}, may be slow, or only in another rack: {shown} "
-            "It has not been paired with every node that it may share a rack with."
+            "It has no time with a node that is known to share its rack."
         )
     elif not evidence.fault and (mates := [mesh.names[one] for one in mesh.diagnosis.alibis(node)]):
         sentence = (
@@ -203,11 +207,12 @@ def _links(fleet: FleetResults, mesh: Mesh, settled: set[NodeOrPair]) -> Iterato
         is_noise = mesh.is_small and not link.fault
         if link.pair not in settled and link.fault != Status.WRONG_RESULT and not is_noise:
             yield from _with_both_ends(_slow_link(fleet, mesh, link, link.pair in failed), mesh, link.pair)
+    unsettled = mesh.ever_failed - settled
     for pair, link in mesh.links.items():
         ends = [mesh.names[node] for node in pair]
         if link.fault == Status.WRONG_RESULT and diagnosis.slow_nodes.keys().isdisjoint(pair):
             yield from _with_both_ends(_wrong_result(mesh.case, ends), mesh, pair)
-        elif pair in mesh.ever_failed and diagnosis.is_fast(link) and pair not in settled:
+        elif pair in unsettled and (diagnosis.is_fast(link) or link in diagnosis.between):
             yield from _with_both_ends(_failed_once(mesh.case, ends), mesh, pair)
 
 
@@ -270,7 +275,10 @@ def _with_both_ends(finding: Finding, mesh: Mesh, pair: Pair) -> Iterator[Findin
 
 def _about(finding: Finding, mesh: Mesh, nodes: list[str]) -> Finding:
     """Add the names of the nodes, and the hosts that re-test them. With none, the whole pool does."""
-    partners = [node for node in mesh.diagnosis.rack_mates(nodes[0]) if node not in nodes][:RETEST_PARTNERS]
+    # Each end of a link between racks brings its own, or it would look slow beside the other's.
+    ends = {mesh.diagnosis.rack_of.get(node): node for node in reversed(nodes)}.values()
+    mates = ([one for one in mesh.diagnosis.rack_mates(end) if one not in nodes] for end in ends)
+    partners = [one for own in mates for one in own[:RETEST_PARTNERS]]
     has_partners = len(nodes) > 1 or len(partners) >= min(MIN_PARTNERS, len(mesh.diagnosis.good))
     hosts = dict.fromkeys(mesh.hosts[node] for node in (*nodes, *partners) if has_partners)
     return replace(finding, nodes=tuple(mesh.names[node] for node in nodes), retest_hosts=tuple(hosts))

@@ -21,6 +21,7 @@ from fleetmark.orchestrator.analysis.acceptance.findings import (
 from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetResults
 from fleetmark.orchestrator.analysis.acceptance.link_rates import (
     COLLECTIVES,
+    Ports,
     Traffic,
     Transport,
     ethernet_rates,
@@ -141,8 +142,11 @@ def _tcp(one: Traffic) -> Finding | None:
         sentence += f" The node has active RDMA ports: {ports}."
         # Most Ethernet adapters offer RoCE, whether or not the network is set up for it.
         is_roce = ports.layer == "Ethernet"
-        if is_roce and one.collective and one.busbw >= PORT_WARNING_SHARE * ports.number * ports.gigabits / 8:
+        used = 1 if _is_one_ethernet_adapter(ports) else ports.number  # the second port is often a spare
+        if is_roce and one.collective and one.busbw >= PORT_WARNING_SHARE * used * ports.gigabits / 8:
             sentence += f" {only_a_warning('TCP reaches their rate')}"
+        elif _is_one_ethernet_adapter(ports) and not one.collective:
+            sentence += f" {only_a_warning('no large collective shows what TCP reaches')}"
         elif is_roce and ports.number == 1 and "port_pcie_width" in health.unchecked:
             sentence += f" {only_a_warning('a lone virtual adapter may not carry RoCE')}"
         else:
@@ -158,6 +162,11 @@ def _tcp(one: Traffic) -> Finding | None:
         sentence += " That is normal only on plain Ethernet, and the node's ports are not known."
         step = f"if the nodes have InfiniBand, RoCE or EFA, {RDMA_STEP}"
     return _of_transport(verdict, ON_TCP, sentence, step, one.case, FORCES_TCP.findall(one.settings))
+
+
+def _is_one_ethernet_adapter(ports: Ports) -> bool:
+    """Say whether some RoCE ports are no more than a node on plain Ethernet has too."""
+    return ports.layer == "Ethernet" and ports.number <= 2
 
 
 def _no_gpudirect(one: Traffic) -> Finding | None:
@@ -188,8 +197,7 @@ def _blocked_rdma(fleet: FleetResults, transports: dict[Node, Traffic]) -> Itera
             if not ports or obstacle == RDMA_IS_OPEN or ports.layer not in ("InfiniBand", "Ethernet"):
                 open_pools.add(device.pool)
                 continue
-            # One adapter with two RoCE ports is what a node on plain Ethernet has too.
-            verdict = Verdict.FAIL if ports.layer == "InfiniBand" or ports.number > 2 else Verdict.WARN
+            verdict = Verdict.WARN if _is_one_ethernet_adapter(ports) else Verdict.FAIL
             sentence = f"NCCL would use TCP sockets between nodes: {obstacle}. Active RDMA ports: {ports}."
             finding = _of_transport(verdict, ON_TCP, sentence, RDMA_STEP, None, FORCES_TCP.findall(obstacle))
             found.append((device, finding))
