@@ -83,5 +83,6 @@ def test_every_rule_is_listed():
         for module in modules
         for name, function in inspect.getmembers(module, inspect.isfunction)
         if not name.startswith("_") and "Finding]" in str(function.__annotations__.get("return"))
+        if len(inspect.signature(function).parameters) == 1
     }
     assert defined == set(rules.RULES)

@@ -39,8 +39,8 @@ def edit_devices(monkeypatch):
     original = cluster._describe
 
     def install(fields_of):
-        def describe(host, card, index):
-            return replace(original(host, card, index), **fields_of(card))
+        def describe(host, card, *place):
+            return replace(original(host, card, *place), **fields_of(card))
 
         monkeypatch.setattr(cluster, "_describe", describe)
 

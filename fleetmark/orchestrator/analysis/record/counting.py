@@ -160,3 +160,9 @@ def fail_each_benchmark(frame: pd.DataFrame) -> pd.DataFrame:
     failures = parents.merge(benchmarks, on="parent_case_id")
     # Negative numbers, as these rows are not stored.
     return pd.concat([frame[~is_parent], failures.set_axis(-1 - failures.index)])
+
+
+def shares(rows: pd.DataFrame, others: pd.DataFrame, key: list[str]) -> pd.Series:
+    """Say of each row whether one of the others has the same key."""
+    groups = pd.concat([rows[key], others[key]]).groupby(key, sort=False, dropna=False).ngroup().to_numpy()
+    return pd.Series(np.isin(groups[: len(rows)], groups[len(rows) :]), rows.index)

@@ -2,6 +2,8 @@
 
 import pandas as pd
 
+from fleetmark.orchestrator.analysis.record.counting import shares
+from fleetmark.orchestrator.model.status import Status
 from fleetmark.workloads.api import NODES
 
 IN_LABEL = rf"(?<=[\[,])group={NODES.pattern}(?=[,\]])"
@@ -28,3 +30,14 @@ def is_passed_at_like_size(failures: pd.DataFrame, passes: pd.DataFrame) -> pd.S
     is_passed = (both["run_number_y"] > both["run_number_x"]) & (2 * both["nodes_y"] > both["nodes_x"])
     is_passed &= both["nodes_y"] != both["nodes_x"]
     return pd.Series(failures.index.isin(both.loc[is_passed, "row"]), failures.index)
+
+
+def lacked_only_partners(rows: pd.DataFrame, answers: pd.DataFrame) -> pd.Series:
+    """Mark the devices that found too few free hosts for a size, and did the same work in a smaller group.
+
+    One busy host would otherwise leave its whole pool without a verdict.
+    """
+    is_alone = (rows["status"] == Status.ABORTED) & rows["group_id"].isna() & (rows["group_scope"] == "pool")
+    if not is_alone.any():
+        return is_alone
+    return is_alone & shares(rows, answers, ["device_id", "work", "run_number"])

@@ -24,7 +24,7 @@ from fleetmark.orchestrator.analysis.record import (
     rank_times,
     recency,
 )
-from fleetmark.orchestrator.analysis.record.counting import drop_displaced, planned_case_ids
+from fleetmark.orchestrator.analysis.record.counting import drop_displaced, planned_case_ids, shares
 from fleetmark.orchestrator.analysis.record.device_ids import with_distinct_ids
 from fleetmark.orchestrator.analysis.record.group_faults import without_faults_of
 from fleetmark.orchestrator.analysis.record.numbering import Indexes
@@ -286,7 +286,7 @@ class Record:
             has_it = (raised == flag).to_numpy()
             flagged = rows.loc[raised.index[has_it].unique()]
             # A group's other rows of the same run are no re-test.
-            is_of_same_run = _shares(passes, flagged, ["device_id", "work", "run_number"])
+            is_of_same_run = shares(passes, flagged, ["device_id", "work", "run_number"])
             is_cleared = self.is_cleared(flagged, passes[~is_of_same_run], ["device_id", "work"])
             stands[has_it] = ~is_cleared.loc[raised.index[has_it]]
         return raised[stands]
@@ -305,11 +305,11 @@ class Record:
         rows = rows[rows["device_id"].isin(failures["device_id"])]
         status, in_run = failures["status"], [*TEST, "run_number"]
         answers = rows[rows["plausible"] | is_beyond_hardware(rows)]
-        is_retested = self.is_cleared(failures, answers[~_shares(answers, failures, in_run)], TEST)
+        is_retested = self.is_cleared(failures, answers[~shares(answers, failures, in_run)], TEST)
         is_retested |= group_sizes.is_passed_at_like_size(failures, answers)
-        is_moot = status.isin(NOT_ATTEMPTED) & _shares(failures, answers, TEST)
-        is_moot &= (status != Status.LOST) | _shares(failures, answers, in_run)
-        is_moot |= _lacked_only_partners(failures, answers)
+        is_moot = status.isin(NOT_ATTEMPTED) & shares(failures, answers, TEST)
+        is_moot &= (status != Status.LOST) | shares(failures, answers, in_run)
+        is_moot |= group_sizes.lacked_only_partners(failures, answers)
         standing = failures[(status == Status.WRONG_RESULT) | ~(is_retested | is_moot)]
         return standing.drop_duplicates([*TEST, "pool_case", "status", "group_id"], keep="last")
 
@@ -326,10 +326,10 @@ class Record:
             return failures
         is_repaired = self.is_cleared(failures, figures, TEST) & (failures["status"] != Status.WRONG_RESULT)
         # Where a node works in other pairs, the rule for pairs of nodes says what one pair's failure means.
-        works = _shares(failures, figures, TEST)
+        works = shares(failures, figures, TEST)
         # A log's tests of one node may each have been given other GPUs of it.
         is_logged = (failures["implementation"] == IMPORTED) & (failures["group_scope"] == "pairs")
-        works |= is_logged & _shares(failures, figures, ["host", "case_id"])
+        works |= is_logged & shares(failures, figures, ["host", "case_id"])
         is_pair = failures["group_scope"].isin(["pairs", "gpu_pairs"]) & works
         return failures[~(failures["is_group_fault"] & (is_repaired | is_pair))]
 
@@ -339,7 +339,9 @@ class Record:
         rows = self.rows
         is_answer = rows["plausible"] & ~rows["displaced"]
         in_vain = rows[rows["status"].isin(NOT_ATTEMPTED) | rows["displaced"]]
-        wanted = [in_vain.loc[~_lacked_only_partners(in_vain, rows[is_answer]), ["device_id", "case"]]]
+        wanted = [
+            in_vain.loc[~group_sizes.lacked_only_partners(in_vain, rows[is_answer]), ["device_id", "case"]]
+        ]
         wanted[0] = wanted[0].assign(wanted_at=rows["measured_at"])
         if any(run.is_imported for run in self.runs):  # its empty cells lose to the figures of older nights
             is_blank = numbering.is_in(self.measurements["status"], NOT_ATTEMPTED) & (self._cards >= 0)
@@ -409,23 +411,6 @@ class Record:
 def is_beyond_hardware(rows: pd.DataFrame) -> pd.Series:
     """Mark the `unsupported` rows, except those of a device that only found no group in its run."""
     return (rows["status"] == Status.UNSUPPORTED) & (rows["group_scope"].isna() | rows["group_id"].notna())
-
-
-def _lacked_only_partners(rows: pd.DataFrame, answers: pd.DataFrame) -> pd.Series:
-    """Mark the devices that found too few free hosts for a size, and did the same work in a smaller group.
-
-    One busy host would otherwise leave its whole pool without a verdict.
-    """
-    is_alone = (rows["status"] == Status.ABORTED) & rows["group_id"].isna() & (rows["group_scope"] == "pool")
-    if not is_alone.any():
-        return is_alone
-    return is_alone & _shares(rows, answers, ["device_id", "work", "run_number"])
-
-
-def _shares(rows: pd.DataFrame, others: pd.DataFrame, key: list[str]) -> pd.Series:
-    """Say of each row whether one of the others has the same key."""
-    groups = pd.concat([rows[key], others[key]]).groupby(key, sort=False, dropna=False).ngroup().to_numpy()
-    return pd.Series(np.isin(groups[: len(rows)], groups[len(rows) :]), rows.index)
 
 
 def _is_plausible(rows: pd.DataFrame) -> pd.Series:
