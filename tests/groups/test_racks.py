@@ -61,7 +61,7 @@ def test_the_good_node_in_a_rack_of_two_does_not_fail_for_its_mate(factor):
 def test_a_node_that_has_not_met_a_possible_mate_only_gets_a_warning():
     links = [Link(pair=pair, seconds=1) for pair in itertools.combinations("ABCDE", 2)]
     links += [Link(pair=(a, b), seconds=2, is_retest=True) for a in "ABCDE" for b in "XY"]
-    layout = Layout({node: node for node in "ABCDEXY"})
+    layout = Layout({node: node for node in "ABCDEY"} | {"X": "B2"})
     assert list(diagnose(links, layout).suspects) == ["X", "Y"]
     assert list(diagnose([*links, Link(pair=("X", "Y"), seconds=2)], layout).slow_nodes) == ["X", "Y"]
 
@@ -199,3 +199,17 @@ def test_a_large_pools_slow_nodes_fail_without_meeting_everyone(rack_size, slow,
 def test_racks_that_cannot_be_found_put_no_node_in_doubt():
     fleet = large_fleet(256, 8, slow=0, is_scattered=True)
     assert fleet.diagnosis().good == fleet.racks.keys() and fleet.rounds <= 9
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("sizes", "factor"), [([2, 2], 2.2), ([6, 2], 2.2), ([3, 3, 2], 1.5)])
+def test_a_slow_node_in_a_rack_of_two_fails_the_check_and_sends_neither_back(tmp_path, sizes, factor):
+    last = sum(sizes) - 1
+    old = racked(sizes, 2.4, {last: factor}, labelled=False, run_id="1").sweep(tmp_path / "old")
+    rows = checked(old).rows
+    (failed,) = (row for row in rows if row["verdict"] == "fail")
+    assert (failed["device_id"], failed["host"]) == (None, f"host{last - 1} and host{last}")
+    assert failed["retest"] == "fleetmark run --pool T4"
+    new = racked(sizes, 2.4, labelled=False, run_id="2").sweep(tmp_path / "new")
+    assert checked_together([old, new]).counts == {"pass": last + 1}
+    assert "fail" not in {row["verdict"] for row in checked_together([old, new]).rows}

@@ -55,7 +55,7 @@ def test_a_good_node_whose_every_partner_was_slow_is_cleared(tmp_path):
     assert len(partners) == 3 and verdicts(run) == {f"host{node}": "fail" for node in partners}
 
 
-@pytest.mark.parametrize(("nodes", "slow"), [(3, [1]), (4, [0, 2]), (5, [4]), (7, [1, 2, 3])])
+@pytest.mark.parametrize(("nodes", "slow"), [(3, [1]), (6, [0, 2]), (5, [4]), (7, [1, 2, 3])])
 def test_slow_nodes_are_named_in_a_small_pool(tmp_path, nodes, slow):
     run = Network(nodes, per_node=2, slow=dict.fromkeys(slow, 2)).sweep(tmp_path)
     assert verdicts(run) == {f"host{node}": "fail" for node in slow}

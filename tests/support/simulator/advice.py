@@ -25,7 +25,7 @@ class Advice:
         ]
 
     def blocking_on(self, host_name):
-        return [row for row in self.blocking if row.get("host") == host_name]
+        return [row for row in self.blocking if host_name in row.get("host", "").split(" and ")]
 
     def clears(self, host_name):
         """Say whether the host is neither listed nor has a GPU that failed or lacks a measurement."""

@@ -76,11 +76,14 @@ class Operator:
         self._scores.signed_off(advice)
 
     def _see_to_network(self, advice):
-        """Have the uplinks looked at if `check` points to the network. Returns the rows to re-test then."""
+        """Have the uplinks and the hosts at a failed link looked at. Returns the rows to re-test then."""
+        links = self._untried([row for row in advice.blocking if " and " in row.get("host", "")])
+        for name in sorted({name for row in links for name in row["host"].split(" and ")}):
+            self._repair(self._world.hosts[name])
         if advice.of_network and (racks := self._world.mend_uplinks()):
             self._say(f"Mends the uplink of {', '.join(racks)}.")
             return list(advice.of_network)
-        return []
+        return links
 
     def _tries_no_repair(self, host, advice):
         chance = self._world.chance("no repair", host.name, self._world.day)

@@ -95,7 +95,7 @@ class RetestPlanner:
         sweeps = list(self._sweeps.get(pool or "", {}).values())
         if not sweeps or (device and device.device_id in self._imported):
             return []
-        if device is None and not (findings[0].retest_hosts or findings[0].is_shared):
+        if device is None and not (findings[0].retest_hosts or findings[0].nodes or findings[0].is_shared):
             return []
         # A host of two pools is loaded by both.
         names_pool = not device or not device.host or len(self._pools_of_host[device.host]) == 1

@@ -75,7 +75,8 @@ class Diagnosis:
         self._find_racks()
         for node in sorted(self.by_node.keys() - self.good):
             against = [link for link in self._with_good(node) if self.is_slow(link)]
-            (self.slow_nodes if self._is_confirmed(node, against) else self.suspects)[node] = against
+            is_confirmed = self._is_confirmed(node, against) and not self._is_excused(node, against)
+            (self.slow_nodes if is_confirmed else self.suspects)[node] = against
             self.partners[node] = len(against) + sum(map(self.is_fast, self.by_node[node]))
 
     def is_slow(self, link: Link) -> bool:
@@ -183,6 +184,20 @@ class Diagnosis:
             return []
         others = (other for other in self._strays if other != node and not self.layout.are_apart(node, other))
         return [other for other in others if self._may_be_behind(node, other)]
+
+    @cached_property
+    def slow_twins(self) -> list[Link]:
+        """Return the pairs that may be a rack of two. One of the nodes is slow, and either could be."""
+        alibis = {
+            node: self.alibis(node) for node, own in self.suspects.items() if self._is_confirmed(node, own)
+        }
+        return [
+            link
+            for node, others in alibis.items()
+            for link in self.by_node[node]
+            if node == link.pair[0] and others == [link.pair[1]] and alibis.get(link.pair[1]) == [node]
+            if (link.seconds or 0) > self.proof
+        ]
 
     @property
     def between_racks(self) -> float | None:
@@ -295,12 +310,16 @@ class Diagnosis:
         if any(self.is_paired_off(a) and self.best_partner(a) == b for a, b in permutations((node, other))):
             return True
         own, theirs = self._strays[node].best, self._strays[other].best
-        if not self.between or self._is_placed(other) or UPLINK_RATIO * theirs < own:
+        if self._is_placed(other) or UPLINK_RATIO * theirs < own:
             return False
         # No uplink is between two nodes of a rack, so the slow one would be at its best there.
         together = (link.seconds or 0 for link in self.by_node[node] if link.other(node) == other)
         if next(together, 0) > SLOW_GROUP_RATIO * theirs:
             return False
+        if not self.between:  # two slow nodes are likelier than a second rack, unless the names or sizes fit
+            ends = {*self.layout.nodes[:2]}, {*self.layout.nodes[-2:]}
+            fits = {node, other} in ends or len(self.good) < WANTED_PARTNERS
+            return fits and len(self._strays) == 2 and own <= MAX_OVERSUBSCRIPTION * self.bar
         if self.names_follow_racks:
             return self.layout.distance(node, other) == 1
         return self._is_like_uplinks(own)
@@ -317,15 +336,23 @@ class Diagnosis:
         is_repeated = len(against) >= WANTED_PARTNERS or any(link.is_retest for link in against)
         if len(against) < needed or not is_repeated or any(one.other(node) not in self.good for one in fast):
             return False
-        if 2 * sum(bool(link.fault) for link in against) >= len(against):  # no uplink explains a failure
+        if _mostly_failed(against):
             return True
         near = [link.seconds or 0 for link in self.near(node)]
         return (
             len(near) >= MIN_PARTNERS
             and not (fast and self._may_be_uplinks(min(near)))
             and statistics.median(near) > self.proof
-            and not (self.may_be_far(node) or self.alibis(node))
+            and not self.may_be_far(node)
         )
+
+    def _is_excused(self, node: str, against: list[Link]) -> bool:
+        return not _mostly_failed(against) and bool(self.alibis(node))
+
+
+def _mostly_failed(links: list[Link]) -> bool:
+    """Say whether half of these pairs failed, which no uplink explains."""
+    return 2 * sum(bool(link.fault) for link in links) >= len(links)
 
 
 def diagnose(links: Iterable[Link], layout: Layout, trusts_fastest: bool = False) -> Diagnosis:

@@ -132,7 +132,8 @@ def _times(mesh: Mesh) -> dict[NodeOrPair, float]:
     times: dict[NodeOrPair, float] = {node: mesh.diagnosis.usual(node) for node in mesh.diagnosis.good}
     times |= {pair: link.seconds for pair, link in mesh.links.items() if link.seconds}
     # What this run has failed needs no second finding.
-    return times | dict.fromkeys([*_failed_nodes(mesh), *_failed_pairs(mesh)], 0.0)
+    twins = [node for link in mesh.hardware_diagnosis.slow_twins for node in link.pair]
+    return times | dict.fromkeys([*_failed_nodes(mesh), *_failed_pairs(mesh), *twins], 0.0)
 
 
 def _failed_nodes(mesh: Mesh) -> set[str]:
@@ -155,6 +156,12 @@ def _nodes(fleet: FleetResults, mesh: Mesh, settled: set[NodeOrPair]) -> Iterato
     """Yield a finding for each device of each node that is not known to be good."""
     diagnosis, failed = mesh.diagnosis, _failed_nodes(mesh)
     doubtful = diagnosis.slow_nodes | diagnosis.suspects | mesh.hardware_diagnosis.slow_nodes
+    twins = [link for link in mesh.hardware_diagnosis.slow_twins if not settled.issuperset(link.pair)]
+    for link in twins:
+        # The whole pool is re-tested, since no good node is known to share their rack.
+        both = _with_both_ends(_slow_twins(fleet, mesh, link), mesh, link.pair)
+        yield from (replace(finding, retest_hosts=()) for finding in both)
+    settled = settled | {node for link in twins for node in link.pair}
     for node, against in doubtful.items():
         gave_wrong_result = any(link.fault == Status.WRONG_RESULT for link in against)
         if node in settled and not gave_wrong_result:
@@ -198,6 +205,17 @@ def _slow_node(fleet: FleetResults, mesh: Mesh, node: str, against: list[Link], 
     sentence += _other_explanations(fleet, mesh, [node], is_proven)
     step = "check the host's network adapters, cables and switch ports."
     return evidence.finding("host network", is_proven, sentence, "the node" if is_proven else None, step)
+
+
+def _slow_twins(fleet: FleetResults, mesh: Mesh, link: Link) -> LinkFinding:
+    evidence, ends = _node_evidence(mesh, [link]), " and ".join(mesh.names[node] for node in link.pair)
+    sentence = (
+        f"{ends} are slow with every other node, and with each other: {evidence.clause}. They may be a rack "
+        f"of two, so one of them may be good.{_other_explanations(fleet, mesh, link.pair, True)}"
+    )
+    step = "check the network adapters, cables and switch ports of both hosts."
+    finding = evidence.finding("network of one host or both", True, sentence, "either node", step)
+    return LinkFinding(**vars(finding))
 
 
 def _links(fleet: FleetResults, mesh: Mesh, settled: set[NodeOrPair]) -> Iterator[Finding]:
@@ -280,6 +298,8 @@ def _about(finding: Finding, mesh: Mesh, nodes: list[str]) -> Finding:
     mates = ([one for one in mesh.diagnosis.rack_mates(end) if one not in nodes] for end in ends)
     partners = [one for own in mates for one in own[:RETEST_PARTNERS]]
     has_partners = len(nodes) > 1 or len(partners) >= min(MIN_PARTNERS, len(mesh.diagnosis.good))
+    # Other slow nodes may share its rack, and it would then be slow without them even after a repair.
+    has_partners &= len(nodes) > 1 or len(mesh.diagnosis.slow_nodes) < 2 or bool(mesh.labels.get(nodes[0]))
     hosts = dict.fromkeys(mesh.hosts[node] for node in (*nodes, *partners) if has_partners)
     return replace(finding, nodes=tuple(mesh.names[node] for node in nodes), retest_hosts=tuple(hosts))
 
