@@ -202,7 +202,7 @@ def test_racks_that_cannot_be_found_put_no_node_in_doubt():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("sizes", "factor"), [([2, 2], 2.2), ([6, 2], 2.2), ([3, 3, 2], 1.5)])
+@pytest.mark.parametrize(("sizes", "factor"), [([2, 2], 2.2), ([6, 2], 1.8), ([3, 3, 2], 1.5)])
 def test_a_slow_node_in_a_rack_of_two_fails_the_check_and_sends_neither_back(tmp_path, sizes, factor):
     last = sum(sizes) - 1
     old = racked(sizes, 2.4, {last: factor}, labelled=False, run_id="1").sweep(tmp_path / "old")
