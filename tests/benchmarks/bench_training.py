@@ -9,7 +9,7 @@ from tests.benchmarks.common import torchrun, verdict
 from tests.support.cluster import Cluster
 from tests.support.sweeps import sweep
 
-STRATEGIES, SECONDS, TURNS = ["ddp", "fsdp"], 3, 5
+STRATEGIES, SECONDS, TURNS = ["ddp", "fsdp"], 3, 9
 
 
 def ours(cluster):
