@@ -33,7 +33,7 @@ def all_gather(device: Device, kib: Size) -> Benchmark:
 
 @collective
 def reduce_scatter(device: Device, kib: Size) -> Benchmark:
-    """Every device gets its piece of the sum of all devices' float32 buffers."""
+    """Every device gets its piece of the sum of float32 buffers."""
     from fleetmark.workloads.collectives import benchmark
 
     return benchmark.reduce_scatter(device, kib << 10)
