@@ -31,6 +31,6 @@ def main():
         verdict(
             f"{FLEETS} fleets, {noise:.0%} noise, nodes {least}× to 2× slower",
             f"{named} of {slow_nodes} named, {wronged} others doubted, at most {most_rounds} rounds",
-            "all, none, 9",
-            named == slow_nodes and not wronged and most_rounds <= 9,
+            "all, none, 6",
+            named == slow_nodes and not wronged and most_rounds <= 6,
         )
