@@ -32,6 +32,20 @@ def criteria(folder, bound):
     return path
 
 
+def test_a_wrong_result_in_a_group_that_runs_as_load_blames_no_other_rank(tmp_path, monkeypatch):
+    site = Site(tmp_path, hosts=6, gpus=1)
+    slow = straggle(site, 1.4, host=5, slot=0)
+    site.break_card(world.CORRUPTING, host=1, slot=0)
+    strikes = iter([False, True])  # only while the straggler's group is re-tested
+    monkeypatch.setattr(site.hosts[1].faults[0], "strikes", lambda *_: next(strikes, False))
+    rows = fleetmark.load(site.night(f"{TRAIN},group=2_nodes")).query("status != 'ok'")
+    assert dict(zip(rows["host"], rows["status"], strict=True)) == {
+        "node01": "aborted",
+        "node02": "wrong_result",
+    }
+    assert site.check().attrs["hosts"] == ["node06"] and site.blocked()[slow] == "fail"
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("is_swapped", [True, False])
 def test_a_straggler_is_one_finding_that_its_own_host_settles(tmp_path, is_swapped):

@@ -128,12 +128,14 @@ class Measurer:
 
     async def _run_as_load(self, group: Group, this_try: _Try, rendezvous: Address | None) -> None:
         """Run a group only for its load, and record the attempt only if it shows a fault."""
-        attempts = await self._dispatcher.run(group, this_try.assignment.case, rendezvous, lambda *_: None)
+        case = this_try.assignment.case
+        attempts = await self._dispatcher.run(group, case, rendezvous, lambda *_: None)
+        attempts = rank_failures.reconcile(attempts, [device.info for device in group], case)
         if any(_shows_fault(measurement) for attempt in attempts for measurement in attempt.measurements):
             self._emit(events.Measured(self._labelled(group, attempts, this_try)))
         else:
             for device, attempt in zip(group, attempts, strict=True):
-                self._emit_health(label_attempt(attempt, device.info, this_try.assignment.case, UNNUMBERED))
+                self._emit_health(label_attempt(attempt, device.info, case, UNNUMBERED))
 
     def _emit_health(self, labelled: Attempt) -> None:
         if labelled.health:
