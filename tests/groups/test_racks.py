@@ -14,6 +14,8 @@ from fleetmark.orchestrator.inputs.criteria import read_criteria
 from tests.support.fleets import checked, checked_together
 from tests.support.network_model import verdicts
 from tests.support.rack_model import RackedFleet
+from tests.support.simulator import world
+from tests.support.simulator.site import Site
 from tests.support.wiring_model import racked
 
 
@@ -143,6 +145,66 @@ def test_a_node_does_not_fail_because_its_only_rack_mate_is_out(tmp_path, troubl
     network = racked(sizes, 3, labelled=labelled)
     getattr(network, trouble).add(sum(sizes) - 1)
     assert verdicts(network.sweep(tmp_path)).get(f"host{sum(sizes) - 2}") != "fail"
+
+
+@pytest.mark.parametrize(("racks", "out"), [(("AD", "BCE"), "D"), (("AEG", "BFH", "CI"), "I")])
+def test_a_mate_that_is_out_need_not_be_next_by_name(racks, out):
+    nodes = sorted("".join(racks))
+    pairs = itertools.combinations([node for node in nodes if node != out], 2)
+    links = [
+        Link(pair=pair, seconds=1 if any(set(pair) <= set(rack) for rack in racks) else 3, is_retest=True)
+        for pair in pairs
+    ]
+    found = diagnose(links, Layout({node: node for node in nodes}))
+    assert not found.slow_nodes and len(found.suspects) == 1
+
+
+def in_two_racks(folder, labelled=False, hosts=6):
+    """Make a site whose first and third hosts are a rack of their own. Returns it, and its sweep."""
+    site, small, large = Site(folder, hosts, gpus=1), world.Rack("a", 2.7), world.Rack("b", 2.7)
+    site.world.labels_racks = labelled
+    for number, host in enumerate(site.hosts):
+        host.rack = small if number in (0, 2) else large
+    return site, "fleetmark run --workload all_reduce:group=pairs,kib=262144"
+
+
+def slow_network(site, host, slowdown):
+    details = {"affects": {world.NETWORK}, "slowdown": slowdown, "is_mendable": True}
+    site.break_card(world.SLOW_NETWORK, host=host, slot=None, **details)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("labelled", [False, True])
+@pytest.mark.parametrize(("slowdown", "failed"), [(2, "node01 and node03"), (3.5, "node01")])
+def test_a_known_rack_of_two_keeps_its_good_node_when_the_other_slows(tmp_path, labelled, slowdown, failed):
+    site, pairs = in_two_racks(tmp_path, labelled)
+    site.night(f"{pairs} --exhaustive")
+    slow_network(site, 0, slowdown)
+    site.night(pairs)
+    assert list(site.check().query("verdict == 'fail'")["host"]) == [failed]
+
+
+@pytest.mark.slow
+def test_the_retest_of_a_very_slow_node_takes_its_possible_mate_along(tmp_path):
+    site, pairs = in_two_racks(tmp_path, hosts=4)
+    slow_network(site, 0, 9)
+    site.night(f"{pairs} --exhaustive")
+    assert site.blocked() == {site.ids(0)[0]: "fail"}
+    site.world.repair(site.hosts[0])
+    site.follow_advice()
+    assert not site.blocked()
+
+
+@pytest.mark.slow
+def test_a_repaired_node_stays_cleared_when_it_next_meets_only_another_rack(tmp_path):
+    site, pairs = in_two_racks(tmp_path, labelled=True)
+    slow_network(site, 1, 9)
+    site.night(pairs)
+    assert site.blocked() == {site.ids(1)[0]: "fail"}
+    site.world.repair(site.hosts[1])
+    site.night(pairs)
+    site.night(f"{pairs} --host node01 --host node02")
+    assert not site.blocked()
 
 
 def test_no_retest_takes_a_node_away_from_its_only_possible_mate():

@@ -141,13 +141,15 @@ class Diagnosis:
         if node not in self._strays or self._is_placed(node):
             return False
         at, own = self.layout.positions.get(node, 0), self._strays[node].best
-        is_beside_untimed = any(
+        # A mate is next by name, unless the names are known to mislead, or too few to go by.
+        is_anywhere = not self.names_follow_racks if self.between else len(self.good) < WANTED_PARTNERS
+        has_untimed_mate = any(
             other not in self.good and other not in self._strays and not self.layout.are_apart(node, other)
-            for other in self.layout.nodes[max(at - 1, 0) : at + 2]
+            for other in (self.layout.nodes if is_anywhere else self.layout.nodes[max(at - 1, 0) : at + 2])
         )
         is_plausible = self._is_like_uplinks(own) if self.between else own <= MAX_OVERSUBSCRIPTION * self.bar
         return (
-            (is_beside_untimed and is_plausible)
+            (has_untimed_mate and is_plausible)
             or self._is_only_far_one(node)
             or any(self.possible_mates(node))
         )
@@ -302,6 +304,8 @@ class Diagnosis:
 
     def _is_only_far_one(self, node: str) -> bool:
         """Say whether all good nodes have one other label, so that nothing shows what the uplinks cost."""
+        if any(self.layout.are_together(*link.pair) for link in self.by_node[node] if link.seconds):
+            return False  # that pair crossed no uplink
         labels = {self.layout.labels.get(other) for other in self.good}
         return self.layout.labels.get(node) not in (None, *labels) and len(labels) == 1
 
@@ -319,7 +323,8 @@ class Diagnosis:
         if not self.between:  # two slow nodes are likelier than a second rack, unless the names or sizes fit
             ends = {*self.layout.nodes[:2]}, {*self.layout.nodes[-2:]}
             fits = {node, other} in ends or len(self.good) < WANTED_PARTNERS
-            return fits and len(self._strays) == 2 and own <= MAX_OVERSUBSCRIPTION * self.bar
+            may_be_rack = (fits and len(self._strays) == 2) or self.layout.are_together(node, other)
+            return may_be_rack and own <= MAX_OVERSUBSCRIPTION * self.bar
         if self.names_follow_racks:
             return self.layout.distance(node, other) == 1
         return self._is_like_uplinks(own)

@@ -1,7 +1,7 @@
 """Gathers a run's measurements of pairs of nodes."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -14,6 +14,7 @@ from fleetmark.orchestrator.analysis.network.links import Link, Pair
 from fleetmark.orchestrator.analysis.network.racks import Labels, Layout
 from fleetmark.orchestrator.analysis.record import counting
 from fleetmark.orchestrator.model.flags import Flag
+from fleetmark.orchestrator.model.formatting import natural_order
 from fleetmark.orchestrator.model.measurement import Measurement
 from fleetmark.orchestrator.model.run import Run
 from fleetmark.orchestrator.model.status import Status
@@ -85,6 +86,10 @@ class Mesh:
         nodes = Counter(self.hosts.values())
         return {node: host if nodes[host] == 1 else f"{host} ({node})" for node, host in self.hosts.items()}
 
+    def named(self, nodes: Iterable[str]) -> list[str]:
+        """List these nodes' names in order, which then stays the same when a card is replaced."""
+        return sorted((self.names[node] for node in nodes), key=natural_order)
+
     @cached_property
     def bus_gigabytes(self) -> float | None:
         """Return what one call moves, so that a time can be shown as a bus bandwidth."""
@@ -96,21 +101,28 @@ class Mesh:
 
 
 def meshes_over(runs: Sequence[Run]) -> list[Mesh]:
-    """Gather each run's meshes, the oldest first. A run on a few hosts knows a larger one's racks."""
+    """Gather each run's meshes, the oldest first. A run that can't see all racks knows an earlier one's."""
     meshes: list[Mesh] = []
     largest: dict[tuple[str, str], Mesh] = {}
     for of_run in (*_imported_meshes(runs), *(_own_meshes(run) for run in runs if not run.is_imported)):
         for mesh in of_run:
             earlier = largest.get((mesh.pool, mesh.case_id), mesh)
-            if len(earlier.hosts) <= len(mesh.hosts):
-                largest[mesh.pool, mesh.case_id] = mesh
-            elif earlier.diagnosis.between and not mesh.labels.keys() & mesh.hosts:
+            is_partial = len(mesh.hosts) < len(earlier.hosts)
+            lacks_labels = earlier.diagnosis.between and not mesh.labels.keys() & mesh.hosts
+            if lacks_labels and (is_partial or _may_hide_a_rack(mesh.diagnosis)):
                 racks = earlier.diagnosis.rack_of
                 found = {earlier.names[node]: rack.nodes[0] for node, rack in racks.items()}
-                mesh.labels = {node: found.get(name) for node, name in mesh.names.items()}
-                mesh.has_own_labels = False
+                labels = {node: found.get(name) for node, name in (mesh.names | mesh.unpaired).items()}
+                mesh = replace(mesh, labels=labels, has_own_labels=False)
+            elif not is_partial:
+                largest[mesh.pool, mesh.case_id] = mesh
             meshes.append(mesh)
     return meshes
+
+
+def _may_hide_a_rack(diagnosis: Diagnosis) -> bool:
+    """Say whether the nodes in doubt could be all of a rack, as a rack of two is when one is slow."""
+    return len(diagnosis.slow_nodes | diagnosis.suspects) > 1 and not diagnosis.between
 
 
 def _own_meshes(run: Run) -> list[Mesh]:

@@ -103,11 +103,11 @@ def _failed_once(case: str, ends: Sequence[str]) -> LinkFinding:
 
 def node_pairs(fleet: FleetResults) -> Iterator[Finding]:
     """Judge each run. A later run clears a node or a link that now meets the earlier run's bar."""
-    newest_times: dict[tuple[str, str, int], dict[NodeOrPair, float]] = defaultdict(dict)
+    best_times: dict[tuple[str, str, int], dict[NodeOrPair, float]] = defaultdict(dict)
     slow_in_test: dict[tuple[str, str], set[str]] = defaultdict(set)  # at a larger or a later message
     for mesh in reversed(fleet.meshes):
         key = (mesh.pool, mesh.case_id, mesh.group_size)
-        later = newest_times[key]
+        later = best_times[key]
         bars: dict[NodeOrPair, float] = dict.fromkeys(mesh.devices, mesh.diagnosis.bar)
         bars |= {pair: mesh.diagnosis.healthy_time(link) for pair, link in mesh.links.items()}
         settled = {one for one, bar in bars.items() if later.get(_name(one, mesh), math.nan) <= bar}
@@ -116,14 +116,18 @@ def node_pairs(fleet: FleetResults) -> Iterator[Finding]:
         yield from _nodes(fleet, mesh, settled | (named - _failed_nodes(mesh)))
         slow.update(mesh.names[node] for node in mesh.diagnosis.slow_nodes.keys() - settled)
         yield from _links(fleet, mesh, settled)
-        newest_times[key] = {_name(one, mesh): time for one, time in _times(mesh).items()} | later
+        for one, time in _times(mesh).items():
+            name = _name(one, mesh)
+            # A repair stays proven, although the node has since had only partners in other racks.
+            if name not in later or 0 < time < later[name]:
+                later[name] = time
 
 
 def _name(subject: NodeOrPair, mesh: Mesh) -> NodeOrPair:
     """Name a node or a pair by its hosts, which stay the same when a card is replaced."""
     if isinstance(subject, str):
         return mesh.names[subject]
-    first, second = sorted(mesh.names[node] for node in subject)
+    first, second = mesh.named(subject)
     return first, second
 
 
@@ -208,7 +212,7 @@ def _slow_node(fleet: FleetResults, mesh: Mesh, node: str, against: list[Link], 
 
 
 def _slow_twins(fleet: FleetResults, mesh: Mesh, link: Link) -> LinkFinding:
-    evidence, ends = _node_evidence(mesh, [link]), " and ".join(mesh.names[node] for node in link.pair)
+    evidence, ends = _node_evidence(mesh, [link]), " and ".join(mesh.named(link.pair))
     sentence = (
         f"{ends} are slow with every other node, and with each other: {evidence.clause}. They may be a rack "
         f"of two, so one of them may be good.{_other_explanations(fleet, mesh, link.pair, True)}"
@@ -227,7 +231,7 @@ def _links(fleet: FleetResults, mesh: Mesh, settled: set[NodeOrPair]) -> Iterato
             yield from _with_both_ends(_slow_link(fleet, mesh, link, link.pair in failed), mesh, link.pair)
     unsettled = mesh.ever_failed - settled
     for pair, link in mesh.links.items():
-        ends = [mesh.names[node] for node in pair]
+        ends = mesh.named(pair)
         if link.fault == Status.WRONG_RESULT and diagnosis.slow_nodes.keys().isdisjoint(pair):
             yield from _with_both_ends(_wrong_result(mesh.case, ends), mesh, pair)
         elif pair in unsettled and (diagnosis.is_fast(link) or link in diagnosis.between):
@@ -235,7 +239,7 @@ def _links(fleet: FleetResults, mesh: Mesh, settled: set[NodeOrPair]) -> Iterato
 
 
 def _slow_link(fleet: FleetResults, mesh: Mesh, link: Link, is_proven: bool) -> LinkFinding:
-    evidence, ends = _node_evidence(mesh, [link]), " and ".join(mesh.names[node] for node in link.pair)
+    evidence, ends = _node_evidence(mesh, [link]), " and ".join(mesh.named(link.pair))
     if is_proven:
         sentence = (
             f"The link between {ends} is at fault, rather than either node: {evidence.clause}. "
@@ -299,9 +303,10 @@ def _about(finding: Finding, mesh: Mesh, nodes: list[str]) -> Finding:
     partners = [one for own in mates for one in own[:RETEST_PARTNERS]]
     has_partners = len(nodes) > 1 or len(partners) >= min(MIN_PARTNERS, len(mesh.diagnosis.good))
     # Other slow nodes may share its rack, and it would then be slow without them even after a repair.
-    has_partners &= len(nodes) > 1 or len(mesh.diagnosis.slow_nodes) < 2 or bool(mesh.labels.get(nodes[0]))
+    slow = len(mesh.diagnosis.slow_nodes) + sum(map(bool, mesh.diagnosis.suspects.values()))
+    has_partners &= len(nodes) > 1 or slow < 2 or bool(mesh.labels.get(nodes[0]))
     hosts = dict.fromkeys(mesh.hosts[node] for node in (*nodes, *partners) if has_partners)
-    return replace(finding, nodes=tuple(mesh.names[node] for node in nodes), retest_hosts=tuple(hosts))
+    return replace(finding, nodes=tuple(mesh.named(nodes)), retest_hosts=tuple(hosts))
 
 
 # Pairs of GPUs within a node
