@@ -163,6 +163,18 @@ def test_a_busy_host_takes_no_verdict_from_the_others(tmp_path):
     assert site.blocked() == dict.fromkeys(site.ids(2), "not_measured")
 
 
+def test_a_size_that_the_pool_has_outgrown_does_not_stay_overdue(tmp_path):
+    site = Site(tmp_path, hosts=3, gpus=1)
+    site.night(TRAIN)
+    site.hold(1, 0)
+    site.night(TRAIN, after_days=9)
+    assert site.blocked()[site.ids(1)[0]] == "not_measured"
+    site.hold(1)
+    site.world.add_host(site.hosts[0].model)
+    site.night(TRAIN)
+    assert not site.blocked()
+
+
 def test_a_rank_that_overheated_is_cleared_on_its_own_host(tmp_path):
     site = Site(tmp_path, hosts=3, gpus=2)
     hot = site.break_card(world.HOT, slot=0, slowdown=1.2, is_mendable=True)

@@ -14,7 +14,7 @@ from tests.benchmarks.common import verdict
 from tests.support.simulator import scoring
 from tests.support.simulator.story import play
 
-FIRST_SEED = 2000  # the rules were tuned on lower ones
+FIRST_SEED = 3000  # the rules were tuned on lower ones
 SEEDS = 300
 
 

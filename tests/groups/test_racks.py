@@ -207,6 +207,23 @@ def test_a_repaired_node_stays_cleared_when_it_next_meets_only_another_rack(tmp_
     assert not site.blocked()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("is_repaired", [True, False])
+def test_a_run_on_whole_nodes_settles_a_node_that_failed_on_half_of_its_gpus(tmp_path, is_repaired):
+    site, pairs = Site(tmp_path, gpus=2), "fleetmark run --workload all_reduce:group=pairs,kib=262144"
+    slow_network(site, 1, 6)
+    for host in range(4):
+        site.hold(host, 0)
+    site.night(pairs)
+    assert site.check().attrs["hosts"] == ["node02"]
+    for host in site.hosts:
+        site.world.drain(host)
+    if is_repaired:
+        site.world.repair(site.hosts[1])
+    site.night(pairs)
+    assert site.blocked() == ({} if is_repaired else dict.fromkeys(site.ids(1), "fail"))
+
+
 def test_no_retest_takes_a_node_away_from_its_only_possible_mate():
     found = all_pairs("ABCDEFG", lambda *pair: 1.5 if pair == ("F", "G") else two_switches(*pair))
     assert found.suspects.keys() == {"F", "G"} and not found.rack_mates("F")

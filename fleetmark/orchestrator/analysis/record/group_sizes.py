@@ -15,8 +15,8 @@ def nodes_of(rows: pd.DataFrame) -> pd.Series:
     return labels.astype(object).str.extract(IN_LABEL, expand=False).astype(float).reindex(rows.index)
 
 
-def is_passed_at_like_size(failures: pd.DataFrame, passes: pd.DataFrame) -> pd.Series:
-    """Mark each failure on N nodes whose device passed on over half as many in a newer run.
+def is_passed_at_like_size(results: pd.DataFrame, passes: pd.DataFrame) -> pd.Series:
+    """Mark each result on N nodes whose device passed on over half as many in a newer run.
 
     A pool that has lost or gained a host never runs its old largest size again.
     """
@@ -26,10 +26,10 @@ def is_passed_at_like_size(failures: pd.DataFrame, passes: pd.DataFrame) -> pd.S
         work = rows["case"].astype(object).str.replace(IN_LABEL, "", regex=True)
         return rows[["device_id", "run_number", "nodes"]].assign(work=work)
 
-    both = sized(failures).reset_index(names="row").merge(sized(passes), on=["device_id", "work"])
+    both = sized(results).reset_index(names="row").merge(sized(passes), on=["device_id", "work"])
     is_passed = (both["run_number_y"] > both["run_number_x"]) & (2 * both["nodes_y"] > both["nodes_x"])
     is_passed &= both["nodes_y"] != both["nodes_x"]
-    return pd.Series(failures.index.isin(both.loc[is_passed, "row"]), failures.index)
+    return pd.Series(results.index.isin(both.loc[is_passed, "row"]), results.index)
 
 
 def lacked_only_partners(rows: pd.DataFrame, answers: pd.DataFrame) -> pd.Series:

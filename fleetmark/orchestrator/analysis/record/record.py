@@ -357,7 +357,8 @@ class Record:
         newest = self.by_time(answers).drop_duplicates(key, keep="last")
         newest["wanted_at"] = wanted_at.reindex(pd.MultiIndex.from_frame(newest[key])).array
         newest["age"] = newest["wanted_at"] - newest["measured_at"]
-        return newest[newest["age"] > pd.Timedelta(0)]
+        is_outgrown = group_sizes.is_passed_at_like_size(newest, answers)
+        return newest[(newest["age"] > pd.Timedelta(0)) & ~is_outgrown]
 
     @cached_property
     def expected_rows(self) -> pd.DataFrame:

@@ -21,7 +21,7 @@ from fleetmark.orchestrator.analysis.acceptance.fleet_results import FleetResult
 from fleetmark.orchestrator.analysis.network.gpu_pairs import GpuMesh
 from fleetmark.orchestrator.analysis.network.links import Link, Pair, pair_of
 from fleetmark.orchestrator.analysis.network.mesh import Mesh
-from fleetmark.orchestrator.analysis.statistics.thresholds import MIN_PARTNERS, WANTED_PARTNERS
+from fleetmark.orchestrator.analysis.statistics.thresholds import MIN_PARTNERS, MIN_PEERS, WANTED_PARTNERS
 from fleetmark.orchestrator.model import identity
 from fleetmark.orchestrator.model.flags import Flag
 from fleetmark.orchestrator.model.formatting import at_least_or_most, count, listed, outcome, pair_speed
@@ -105,12 +105,15 @@ def node_pairs(fleet: FleetResults) -> Iterator[Finding]:
     """Judge each run. A later run clears a node or a link that now meets the earlier run's bar."""
     best_times: dict[tuple[str, str, int], dict[NodeOrPair, float]] = defaultdict(dict)
     slow_in_test: dict[tuple[str, str], set[str]] = defaultdict(set)  # at a larger or a later message
+    most_ranks: dict[tuple[str, str, NodeOrPair], int] = defaultdict(int)  # with which it did well later
     for mesh in reversed(fleet.meshes):
         key = (mesh.pool, mesh.case_id, mesh.group_size)
         later = best_times[key]
         bars: dict[NodeOrPair, float] = dict.fromkeys(mesh.devices, mesh.diagnosis.bar)
         bars |= {pair: mesh.diagnosis.healthy_time(link) for pair, link in mesh.links.items()}
         settled = {one for one, bar in bars.items() if later.get(_name(one, mesh), math.nan) <= bar}
+        # Where other jobs held some of the GPUs, no later run may have groups of that size again.
+        settled |= {one for one in bars if most_ranks[(*key[:2], _name(one, mesh))] > mesh.group_size}
         slow = slow_in_test[mesh.pool, identity.without_message_size(mesh.case)]
         named = {node for node in mesh.devices if mesh.is_small and mesh.names[node] in slow}
         yield from _nodes(fleet, mesh, settled | (named - _failed_nodes(mesh)))
@@ -121,6 +124,8 @@ def node_pairs(fleet: FleetResults) -> Iterator[Finding]:
             # A repair stays proven, although the node has since had only partners in other racks.
             if name not in later or 0 < time < later[name]:
                 later[name] = time
+            if time <= mesh.diagnosis.bar and len(mesh.diagnosis.good) >= MIN_PEERS:
+                most_ranks[(*key[:2], name)] = max(most_ranks[(*key[:2], name)], mesh.group_size)
 
 
 def _name(subject: NodeOrPair, mesh: Mesh) -> NodeOrPair:
