@@ -19,12 +19,17 @@ def ours(cluster):
     return [metrics["tokens_per_second"] for metrics in rows.query("group_rank == 0")["metrics"]]
 
 
+def bare():
+    """Run each strategy in new processes, as a case does. After DDP in the same ones, FSDP is 5% faster."""
+    return [torchrun("training_peer.py", SECONDS, strategy) for strategy in STRATEGIES]
+
+
 def main():
     with Cluster() as cluster:
         cluster.add_head("--include-dashboard=false")
         cluster.add_node()
         cluster.add_node()
-        turns = [(torchrun("training_peer.py", SECONDS, *STRATEGIES), ours(cluster)) for _ in range(TURNS)]
+        turns = [(bare(), ours(cluster)) for _ in range(TURNS)]
     theirs, mine = (pd.DataFrame(side, columns=STRATEGIES) for side in zip(*turns, strict=True))
     for name in STRATEGIES:
         ratio, own_noise = (mine / theirs)[name].median(), theirs[name].pct_change().abs().median()

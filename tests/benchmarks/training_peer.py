@@ -1,4 +1,4 @@
-"""A bare training loop over `llm_train`'s small model. Arguments: seconds for each strategy, then those."""
+"""A bare training loop over `llm_train`'s small model. Arguments: the seconds to time, and the strategy."""
 
 import json
 import statistics
@@ -43,7 +43,7 @@ def tokens_per_second(strategy, seconds):
 torch.set_num_threads(1)
 dist.init_process_group("gloo")
 torch.manual_seed(dist.get_rank())
-figures = [tokens_per_second(strategy, float(sys.argv[1])) for strategy in sys.argv[2:]]
+figure = tokens_per_second(sys.argv[2], float(sys.argv[1]))
 if dist.get_rank() == 0:
-    print(json.dumps(figures))
+    print(json.dumps(figure))
 dist.destroy_process_group()
