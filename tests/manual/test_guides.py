@@ -97,8 +97,10 @@ def test_the_commands_for_a_cluster_run_at_small_sizes(suite, tmp_path):
     command = shlex.join(next(arguments for arguments in commands if arguments[1:2] == [suite])[1:])
     on_cpus = shlex.split(re.sub(r"--(address|expect-gpus|output) \S+", "", command))
     quickly = [*SMALL_SIZES[suite], "--set", "min_time=0", "--set", "time_budget=0.1", "--output", tmp_path]
+    # Shared cores drift apart in speed, and a burn-in would fail the slower of two peers.
+    pools = {"a": "first", "b": "second"} if suite == "burn-in" else {}
 
-    WithoutRay({"a": "", "b": ""}).fleetmark("run", *on_cpus, *quickly)
+    WithoutRay({"a": "", "b": ""}, pools).fleetmark("run", *on_cpus, *quickly)
 
     assert set(fleetmark.load(tmp_path).query("status == 'ok'").host) == {"a", "b"}
 
